@@ -1,0 +1,33 @@
+"""Recurrences: sets of instants, declared in text and exact in every zone.
+
+Nothing here reads the host's clock or its zone files. `parsing` turns a declaration into `readings` of a
+wall clock, and `wall_clock` places those on the time line.
+"""
+
+from .durations import parse_duration
+from .errors import RecurrenceError
+from .instants import FIRST_INSTANT, LAST_INSTANT, Instants
+from .parsing import UNITS
+from .recurrence import Recurrence, instants_of, parse_with_default, unit_of
+from .timestamps import format_instant, parse_instant, to_datetime, to_seconds
+from .zones import TZDATA_VERSION, Zone, find_zone
+
+__all__ = [
+    "FIRST_INSTANT",
+    "LAST_INSTANT",
+    "TZDATA_VERSION",
+    "UNITS",
+    "Instants",
+    "Recurrence",
+    "RecurrenceError",
+    "Zone",
+    "find_zone",
+    "format_instant",
+    "instants_of",
+    "parse_duration",
+    "parse_instant",
+    "parse_with_default",
+    "to_datetime",
+    "to_seconds",
+    "unit_of",
+]

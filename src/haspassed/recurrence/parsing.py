@@ -1,0 +1,136 @@
+"""From a declaration's text to what it means."""
+
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import lru_cache
+
+from .cron import parse_cron
+from .cron_fields import Values
+from .durations import format_duration, parse_duration
+from .errors import RecurrenceError, quote
+from .instants import FIRST_INSTANT, FIRST_YEAR, LAST_YEAR, Instants, Periodic
+from .text import clean
+from .zones import Zone, find_zone, zone_names
+
+DIALECTS = ("debian", "modulo")
+_UNIT_EXPRESSIONS = {
+    "second": "* * * * * *",
+    "minute": "* * * * *",
+    "hour": "0 * * * *",
+    "day": "0 0 * * *",
+    "week": "0 0 * * mon",
+    "month": "0 0 1 * *",
+    "quarter": "0 0 1 1,4,7,10 *",
+    "year": "0 0 1 1 *",
+}
+UNITS = tuple(_UNIT_EXPRESSIONS)
+_PREFIX = re.compile(
+    r"(CRON_TZ|TZ|CRON_DIALECT) ?= ?(\"[^\"]*\"|\S*(?:(?: \S+){0,3} Time\b)?) ?", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Meaning:
+    canonical: str
+    zone: Zone
+    instants: Instants
+    unit: str | None = None
+    fields: tuple[Values, ...] | None = None
+
+
+@lru_cache(maxsize=128)
+def parse(text: str, zone: str | None, default_zone: str, dialect: str | None) -> Meaning:
+    """`zone` and `dialect` must agree with the text. `default_zone` applies when neither names a zone."""
+    text = clean(text, "declaration")
+    zones = [] if zone is None else [zone]
+    dialects = [] if dialect is None else [dialect]
+    body = " ".join(text.split())
+    while prefix := _PREFIX.match(body):
+        (dialects if prefix[1].upper() == "CRON_DIALECT" else zones).append(prefix[2].strip("\"'"))
+        body = body[prefix.end() :]
+    modulo = _one_dialect(dialects) == "modulo"
+    body, named = _split_zone(body)
+    meaning = _one_line(body, _one_zone(zones + named, default_zone), modulo)
+    if meaning.instants.after(FIRST_INSTANT - 1) is None:
+        raise RecurrenceError(
+            f"{quote(text)} never occurs in {meaning.zone.name} from {FIRST_YEAR} to {LAST_YEAR}; "
+            "check that its dates exist and that its parts do not rule each other out"
+        )
+    return meaning
+
+
+def every(period: timedelta, zone: Zone) -> Meaning:
+    seconds, fraction = divmod(period, timedelta(seconds=1))
+    if fraction or not timedelta(seconds=1) <= period <= timedelta(days=366):
+        raise RecurrenceError(
+            f"period {quote(str(period))} is not allowed; use whole seconds, from 1 second to 366 days"
+        )
+    return Meaning(f"Every {format_duration(seconds)} {zone.name}", zone, Periodic(seconds))
+
+
+def _one_line(body: str, zone: Zone, modulo: bool) -> Meaning:
+    word, _, rest = body.partition(" ")
+    if (unit := body.lower()) in UNITS:
+        instants = parse_cron(_UNIT_EXPRESSIONS[unit], modulo=False).instants(zone)
+        return Meaning(f"{unit} {zone.name}", zone, instants, unit=unit)
+    if word.lower() == "every" and rest.lower() not in UNITS:
+        return every(parse_duration(rest), zone)
+    if word.lower() == "daily":
+        return _daily(body, zone)
+    if not re.match(r"[*?@\d]", body) and len(body.split()) < 5:
+        raise RecurrenceError(
+            f'{quote(body)} is not a declaration; write a unit ({", ".join(UNITS)}), "Every 90m", '
+            '"Daily at 09:00", a cron expression, or DTSTART with an RRULE'
+        )
+    cron = parse_cron(body, modulo=modulo)
+    canonical = f"CRON_TZ={zone.name} {'CRON_DIALECT=modulo ' if modulo else ''}{cron.spelling()}"
+    return Meaning(canonical, zone, cron.instants(zone), fields=cron.fields)
+
+
+def _daily(body: str, zone: Zone) -> Meaning:
+    match = re.fullmatch(r"daily at ([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", body.lower())
+    if not match:
+        raise RecurrenceError(
+            f"{quote(body)} needs one time from 00:00 to 23:59, on the 24-hour clock; "
+            'write it as in "Daily at 21:30" or "Daily at 21:30 Europe/London"'
+        )
+    hour, minute, second = map(int, match.groups("0"))
+    time = f"{hour:02}:{minute:02}:{second:02}".removesuffix(":00")
+    instants = parse_cron(f"{second} {minute} {hour} * * *", modulo=False).instants(zone)
+    return Meaning(f"Daily at {time} {zone.name}", zone, instants)
+
+
+def _split_zone(body: str) -> tuple[str, list[str]]:
+    """Takes a zone off the end. What can only be meant as one is taken too, to be refused as a zone."""
+    start, _, last = body.rpartition(" ")
+    if start and last.lower() in zone_names():
+        return start, [last]
+    areas = "africa|america|antarctica|asia|atlantic|australia|etc|europe|indian|pacific|us"
+    for pattern in (
+        rf"((?:{'|'.join(UNITS)})|daily at [\d:]+) (?![ap]\.?m\b|\d)(.+)",
+        rf"(.+?) ((?:{areas})/.+|(?:[a-z.]+ ){{1,3}}(?:standard|daylight) time)",
+    ):
+        if match := re.fullmatch(pattern, body, re.IGNORECASE):
+            return match[1], [match[2]]
+    return body, []
+
+
+def _one_zone(names: list[str], default: str) -> Zone:
+    first, *others = map(find_zone, names or [default])
+    for other in others:
+        if other.name != first.name:
+            raise RecurrenceError(
+                f'zone "{other.name}" in the declaration contradicts zone "{first.name}"; give only one'
+            )
+    return first
+
+
+def _one_dialect(names: list[str]) -> str:
+    first, *others = (clean(name, "dialect").lower() for name in names or ["debian"])
+    for name in (first, *others):
+        if name not in DIALECTS:
+            raise RecurrenceError(f'dialect {quote(name)} is unknown; use "debian" or "modulo"')
+        if name != first:
+            raise RecurrenceError(f'dialect "{name}" in the declaration contradicts "{first}"; give only one')
+    return first
