@@ -4,7 +4,7 @@ Nothing here reads the host's clock or its zone files. `parsing` turns a declara
 wall clock, and `wall_clock` places those on the time line.
 """
 
-from .durations import parse_duration
+from .durations import format_duration, parse_duration
 from .errors import RecurrenceError
 from .instants import FIRST_INSTANT, LAST_INSTANT, Instants
 from .parsing import UNITS
@@ -22,6 +22,7 @@ __all__ = [
     "RecurrenceError",
     "Zone",
     "find_zone",
+    "format_duration",
     "format_instant",
     "instants_of",
     "parse_duration",

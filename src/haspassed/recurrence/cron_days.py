@@ -1,10 +1,10 @@
 """Which days a cron expression's three date fields select."""
 
-from calendar import SATURDAY, SUNDAY, isleap, monthrange, weekday
+from calendar import SATURDAY, SUNDAY, monthrange
 from functools import cache, lru_cache
 
 from .cron_fields import Values
-from .readings import YEARS
+from .readings import each_year
 
 
 @lru_cache(maxsize=64)
@@ -24,15 +24,7 @@ def cron_days(monthdays: Values, months: Values, weekdays: Values, either: bool)
             month_days(*shape) if month in months else bytes(shape[1]) for month, shape in shapes.items()
         )
 
-    calendars = {year: year_days(year) for year in set(_same_calendars())}
-    return b"".join(calendars[year] for year in _same_calendars())
-
-
-@cache
-def _same_calendars() -> list[int]:
-    """For each year, the first that has the same calendar. There are only fourteen."""
-    first: dict[tuple[int, bool], int] = {}
-    return [first.setdefault((weekday(year, 1, 1), isleap(year)), year) for year in YEARS]
+    return each_year(year_days)
 
 
 def _monthday(value: int | str, first_weekday: int, length: int) -> int:

@@ -9,9 +9,10 @@ from .cron import parse_cron
 from .cron_fields import Values
 from .durations import format_duration, parse_duration
 from .errors import RecurrenceError, quote
+from .ical import is_ical, parse_ical
 from .instants import FIRST_INSTANT, FIRST_YEAR, LAST_YEAR, Instants, Periodic
-from .text import clean
-from .zones import Zone, find_zone, zone_names
+from .text import MAX_LENGTH, clean
+from .zones import Zone, agreed_zone, find_zone, zone_names
 
 DIALECTS = ("debian", "modulo")
 _UNIT_EXPRESSIONS = {
@@ -26,7 +27,7 @@ _UNIT_EXPRESSIONS = {
 }
 UNITS = tuple(_UNIT_EXPRESSIONS)
 _PREFIX = re.compile(
-    r"(CRON_TZ|TZ|CRON_DIALECT) ?= ?(\"[^\"]*\"|\S*(?:(?: \S+){0,3} Time\b)?) ?", re.IGNORECASE
+    r"""(CRON_TZ|TZ|CRON_DIALECT)\s*=\s*("[^"]*"|(?:[a-z.]+ ){1,4}time\b|\S*)\s*""", re.IGNORECASE
 )
 
 
@@ -45,13 +46,16 @@ def parse(text: str, zone: str | None, default_zone: str, dialect: str | None) -
     text = clean(text, "declaration")
     zones = [] if zone is None else [zone]
     dialects = [] if dialect is None else [dialect]
-    body = " ".join(text.split())
+    body = text
     while prefix := _PREFIX.match(body):
         (dialects if prefix[1].upper() == "CRON_DIALECT" else zones).append(prefix[2].strip("\"'"))
         body = body[prefix.end() :]
     modulo = _one_dialect(dialects) == "modulo"
-    body, named = _split_zone(body)
-    meaning = _one_line(body, _one_zone(zones + named, default_zone), modulo)
+    if is_ical(body):
+        meaning = _calendar(body, zones, default_zone)
+    else:
+        body, named = _split_zone(" ".join(body.split()))
+        meaning = _one_line(body, agreed_zone(zones + named, default_zone), modulo)
     if meaning.instants.after(FIRST_INSTANT - 1) is None:
         raise RecurrenceError(
             f"{quote(text)} never occurs in {meaning.zone.name} from {FIRST_YEAR} to {LAST_YEAR}; "
@@ -67,6 +71,17 @@ def every(period: timedelta, zone: Zone) -> Meaning:
             f"period {quote(str(period))} is not allowed; use whole seconds, from 1 second to 366 days"
         )
     return Meaning(f"Every {format_duration(seconds)} {zone.name}", zone, Periodic(seconds))
+
+
+def _calendar(body: str, zones: list[str], default_zone: str) -> Meaning:
+    calendar = parse_ical(body, zones, default_zone)
+    canonical = str(calendar)
+    if len(canonical) > MAX_LENGTH:
+        raise RecurrenceError(
+            f"{quote(body)} has {len(canonical)} characters when written out in full; "
+            f"list fewer dates, to stay within {MAX_LENGTH}"
+        )
+    return Meaning(canonical, find_zone(calendar.start.zone), calendar.instants())
 
 
 def _one_line(body: str, zone: Zone, modulo: bool) -> Meaning:
@@ -114,16 +129,6 @@ def _split_zone(body: str) -> tuple[str, list[str]]:
         if match := re.fullmatch(pattern, body, re.IGNORECASE):
             return match[1], [match[2]]
     return body, []
-
-
-def _one_zone(names: list[str], default: str) -> Zone:
-    first, *others = map(find_zone, names or [default])
-    for other in others:
-        if other.name != first.name:
-            raise RecurrenceError(
-                f'zone "{other.name}" in the declaration contradicts zone "{first.name}"; give only one'
-            )
-    return first
 
 
 def _one_dialect(names: list[str]) -> str:

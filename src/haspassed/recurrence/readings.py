@@ -6,8 +6,10 @@ that occur are one byte each, 1 or 0, so that `bytes.find` and `bytes.count` do 
 
 from array import array
 from bisect import bisect_left
+from calendar import isleap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime, timedelta
+from functools import cache
 from itertools import compress
 
 from .instants import DAY, FIRST_YEAR, LAST_YEAR
@@ -28,6 +30,24 @@ def to_reading(naive: datetime) -> int:
 DAYS = to_day(date(YEARS.stop, 1, 1))
 EPOCH_READING = to_reading(datetime(1970, 1, 1))
 NONE_LATER, NONE_EARLIER = DAYS * DAY, -1
+
+
+def each_year(year_days: Callable[[int], bytes]) -> bytes:
+    """The days of all the years. There are only fourteen calendars, so each is worked out once."""
+    calendars = {year: year_days(year) for year in set(_same_calendars())}
+    return b"".join([calendars[year] for year in _same_calendars()])
+
+
+@cache
+def _same_calendars() -> list[int]:
+    """For each year, the first that has the same calendar."""
+    first: dict[tuple[int, bool], int] = {}
+    return [first.setdefault((date(year, 1, 1).weekday(), isleap(year)), year) for year in YEARS]
+
+
+def both(days: bytes, others: bytes) -> bytes:
+    """The days that are marked in both."""
+    return (int.from_bytes(days) & int.from_bytes(others)).to_bytes(DAYS)
 
 
 def times_of_day(hours: Iterable[int], minutes: Iterable[int], seconds: Iterable[int]) -> Sequence[int]:
@@ -87,6 +107,17 @@ class Readings:
                 yield midnight + time
             day = find(1, day + 1, last_day + 1)
 
+    def nth_from(self, reading: int, n: int) -> int:
+        """The nth reading >= this one, counting from 1, or NONE_LATER."""
+        first_day = reading // DAY
+        index = n - 1 + self._earlier_that_day(reading)
+        for day in compress(range(first_day, DAYS), self.days[first_day:]):
+            times = self.times_on(day)
+            if index < len(times):
+                return day * DAY + times[index]
+            index -= len(times)
+        return NONE_LATER
+
     def _earlier_that_day(self, reading: int) -> int:
         day, time = divmod(reading, DAY)
         return bisect_left(self.times_on(day), time) if self.days[day] else 0
@@ -104,3 +135,24 @@ class RegularReadings(Readings):
 
     def _on_days(self, first: int, stop: int) -> int:
         return self.days.count(1, first, stop) * self._per_day
+
+
+class Bounded:
+    """Those of some readings that are in [first, stop)."""
+
+    def __init__(self, readings: Readings, first: int, stop: int) -> None:
+        self._readings, self._first, self._stop = readings, first, max(first, stop)
+
+    def first_from(self, reading: int) -> int:
+        found = self._readings.first_from(max(reading, self._first))
+        return found if found < self._stop else NONE_LATER
+
+    def last_before(self, reading: int) -> int:
+        found = self._readings.last_before(min(reading, self._stop))
+        return found if found >= self._first else NONE_EARLIER
+
+    def count(self, low: int, high: int) -> int:
+        return self._readings.count(max(low, self._first), min(high, self._stop))
+
+    def between(self, low: int, high: int, shift: int) -> Iterator[int]:
+        return self._readings.between(max(low, self._first), min(high, self._stop), shift)

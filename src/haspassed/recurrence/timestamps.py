@@ -60,7 +60,7 @@ def parse_instant(value: str | datetime, zone: str | None = None) -> datetime:
         if zone is None:
             shown = moment.isoformat()
             raise RecurrenceError(
-                f'time {quote(str(value).strip())} has no offset, so it names no instant; '
+                f"time {quote(str(value).strip())} has no offset, so it names no instant; "
                 f'write "{shown}Z" for UTC, or an offset as in "{shown}+01:00"'
             )
         to_covered_seconds(moment.replace(tzinfo=UTC))

@@ -15,7 +15,7 @@ from functools import cache
 from itertools import accumulate
 
 from .instants import FIRST_INSTANT, LAST_INSTANT
-from .readings import EPOCH_READING, Readings
+from .readings import EPOCH_READING, Bounded, Readings
 from .zones import Zone
 
 
@@ -52,7 +52,7 @@ def first_unreached(t: int, zone: Zone) -> int:
 class WallClock:
     """The instants at which a zone's wall clock reaches some readings."""
 
-    def __init__(self, readings: Readings, zone: Zone, *, fixed: bool) -> None:
+    def __init__(self, readings: Readings | Bounded, zone: Zone, *, fixed: bool) -> None:
         windows = _windows(zone, fixed)
         self._readings = readings
         self._span, self._starts = zone.span, zone.starts

@@ -101,6 +101,17 @@ def find_zone(name: str) -> Zone:
     return _load(known)
 
 
+def agreed_zone(names: list[str], default: str) -> Zone:
+    """The one zone that all the names mean, or the default when there are none."""
+    first, *others = map(find_zone, names or [default])
+    for other in others:
+        if other.name != first.name:
+            raise RecurrenceError(
+                f'zone "{other.name}" in the declaration contradicts zone "{first.name}"; give only one'
+            )
+    return first
+
+
 def _why_unknown(name: str) -> str:
     example = 'an IANA name such as "Europe/London"'
     if re.search(r"(standard|daylight|summer) time|time zone \d|^\((utc|gmt)", name):
