@@ -35,6 +35,7 @@ MACROS = {
     "@annually": "0 0 1 1 *",
 }
 _FIELDS = (SECOND, MINUTE, HOUR, MONTHDAY, MONTH, WEEKDAY)
+_FIELD_START = re.compile(r"[*?\d]|[LH]\b|(SUN|MON|TUES?|WED(NES)?|THU(RS?)?|FRI|SAT(UR)?)(DAY)?L?\b(?!\.)")
 _ON_THE_MINUTE: Values = frozenset({0})
 
 
@@ -75,11 +76,9 @@ class Cron:
         first, second = (spell(field, values, self.modulo) for field, values in pair.items())
         if "*" in first + second:
             return [first, second]
-        starred = [spell_starred(field, values, self.modulo) for field, values in pair.items()]
-        return min(
-            [[starred[0] or "", second], [first, starred[1] or ""]],
-            key=lambda words: ("" in words, len("".join(words))),
-        )
+        first_starred, second_starred = (spell_starred(*item, self.modulo) for item in pair.items())
+        choices = [[first_starred, second], [first, second_starred]]
+        return min(filter(all, choices), key=lambda words: len("".join(words)))
 
 
 def parse_cron(expression: str, *, modulo: bool) -> Cron:
@@ -109,12 +108,13 @@ def _expand_macro(expression: str) -> str:
 
 
 def _refuse_other_layouts(expression: str, words: list[str]) -> None:
-    if any(word.startswith(",") or word.endswith(",") for word in words):
+    if loose := re.search(r"^#|[,/-] | ,|,$", " ".join(words[:6])):
         raise RecurrenceError(
-            f"{quote(expression)} has a comma with no value next to it; write a list as in 1,15"
+            f'{quote(expression)} has a "{loose[0].strip()}" that joins nothing; spaces separate fields, '
+            "so write them as in 1,15 or 1-5/2, and leave out comments"
         )
     for index in range(5, len(words)):
-        if not _looks_like_field(words[index]):
+        if not _FIELD_START.match(words[index].upper()):
             raise _crontab_line(expression, " ".join(words[index:]))
     if len(words) == 7 or (len(words) == 6 and _ends_in_year(words)):
         raise RecurrenceError(
@@ -128,14 +128,6 @@ def _refuse_other_layouts(expression: str, words: list[str]) -> None:
         )
 
 
-def _looks_like_field(word: str) -> bool:
-    return bool(
-        re.match(
-            r"[*?\d]|(sun|mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?)(day)?l?\b(?!\.)|[lh]\b", word.lower()
-        )
-    )
-
-
 def _ends_in_year(words: list[str]) -> bool:
     """AWS's six fields run from minute to year, and have a "?" where ours have the hour or the month."""
     marked = words.count("?") == 1 and "?" in (words[2], words[4]) and words[:2] != ["*", "*"]
@@ -144,6 +136,6 @@ def _ends_in_year(words: list[str]) -> bool:
 
 def _crontab_line(expression: str, command: str) -> RecurrenceError:
     return RecurrenceError(
-        f"{quote(expression)} looks like a crontab line: {quote(command)} is neither a field nor a zone; "
-        "leave out the command"
+        f"{quote(expression)} looks like a crontab line: {quote(command)} is not a day of the week "
+        "or a zone; leave out the command"
     )

@@ -122,10 +122,11 @@ class FieldParser:
 
 def _stepped(field: Field, first: int, last: int, step: int, modulo: bool) -> set[int]:
     """The values of `first-last/step`, which wraps around when `last` is the smaller."""
+    values = list(range(first, last + 1))
     if last < first:
-        last += field.size
-    values = [field.low + (value - field.low) % field.size for value in range(first, last + 1)]
-    return {value for value in values if value % step == 0} if modulo else set(values[::step])
+        values = [*range(first, field.low + field.size), *range(field.low, last + 1)]
+    kept = [value for value in values if value % step == 0] if modulo else values[::step]
+    return {value % 7 for value in kept} if field is WEEKDAY else set(kept)
 
 
 def spell_listed(values: Set[int | str]) -> str:
@@ -138,16 +139,16 @@ def spell_listed(values: Set[int | str]) -> str:
     return ",".join(terms + sorted(value for value in values if isinstance(value, str)))
 
 
-def spell_starred(field: Field, values: Values, modulo: bool) -> str | None:
-    """The values in a spelling that starts with a star, if there is one: "*/15" or "*/20,5"."""
+def spell_starred(field: Field, values: Values, modulo: bool) -> str:
+    """A spelling that starts with a star, such as "*/15" or "*/20,5". Empty if there is none."""
     for step in range(1, field.size + 1):
         stepped = _stepped(field, field.low, field.high, step, modulo)
         if stepped <= values:
             return f"{'*' if step == 1 else f'*/{step}'},{spell_listed(values - stepped)}".rstrip(",")
-    return None
+    return ""
 
 
 def spell(field: Field, values: Values, modulo: bool) -> str:
     """The values in the spelling that reads best."""
-    starred = spell_starred(field, values, modulo) if len(values) > 2 else None
+    starred = spell_starred(field, values, modulo) if len(values) > 2 else ""
     return starred if starred and "," not in starred else spell_listed(values)

@@ -98,7 +98,8 @@ def _unfold(text: str) -> list[str]:
 def _parse_line(line: str) -> Line:
     if "FREQ=" in line.upper() and ":" not in line:
         return Line("RRULE", None, line.upper())
-    head, _, value = line.partition(":")
+    # A quoted TZID may hold a colon of its own.
+    head, _, value = line.rpartition(":") if '"' in line else line.partition(":")
     name, *parameters = head.split(";")
     if name.upper() not in _SUPPORTED:
         raise RecurrenceError(

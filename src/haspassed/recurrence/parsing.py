@@ -123,7 +123,7 @@ def _split_zone(body: str) -> tuple[str, list[str]]:
         return start, [last]
     areas = "africa|america|antarctica|asia|atlantic|australia|etc|europe|indian|pacific|us"
     for pattern in (
-        rf"((?:{'|'.join(UNITS)})|daily at [\d:]+) (?![ap]\.?m\b|\d)(.+)",
+        rf"((?:{'|'.join(UNITS)})|daily at [\d:]+) (?![ap]\.?m\b|\d|and )(.+)",
         rf"(.+?) ((?:{areas})/.+|(?:[a-z.]+ ){{1,3}}(?:standard|daylight) time)",
     ):
         if match := re.fullmatch(pattern, body, re.IGNORECASE):

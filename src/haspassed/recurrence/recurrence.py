@@ -1,7 +1,6 @@
 """The public face of the engine: a value that answers in datetimes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from itertools import repeat
 from typing import Any
@@ -14,7 +13,6 @@ from .timestamps import to_covered_seconds, to_datetime
 from .zones import find_zone
 
 
-@dataclass(frozen=True, repr=False, init=False)
 class Recurrence:
     """An immutable set of distinct instants, made by `parse` or `every`.
 
@@ -22,9 +20,9 @@ class Recurrence:
     canonical forms are.
     """
 
-    _canonical: str
-    _meaning: parsing.Meaning = field(compare=False)
-    _source: tuple[str, str | None] = field(compare=False)
+    __slots__ = ("_meaning", "_source")
+    _meaning: parsing.Meaning
+    _source: tuple[str, str | None]  # text and dialect as given, since `fields` keeps to what was written
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("make a Recurrence with Recurrence.parse(text) or Recurrence.every(period)")
@@ -47,7 +45,7 @@ class Recurrence:
     @property
     def canonical(self) -> str:
         """One text for all equal spellings. It holds the zone and the dialect, and parses back."""
-        return self._canonical
+        return self._meaning.canonical
 
     @property
     def zone(self) -> str:
@@ -84,11 +82,20 @@ class Recurrence:
         """Whether t is one of the instants. They are whole seconds, so a fraction never matches."""
         return self.latest_at_or_before(t) == t.astimezone(UTC)
 
+    def __eq__(self, other: object) -> bool:
+        return self.canonical == other.canonical if isinstance(other, Recurrence) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.canonical)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"cannot set {name}: a Recurrence is immutable, so parse a new one")
+
     def __str__(self) -> str:
-        return self._canonical
+        return self.canonical
 
     def __repr__(self) -> str:
-        return f"Recurrence.parse({self._canonical!r})"
+        return f"Recurrence.parse({self.canonical!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         text, dialect = self._source
@@ -96,9 +103,9 @@ class Recurrence:
 
 
 def _parse(text: str, zone: str | None, default_zone: str, dialect: str | None) -> Recurrence:
-    meaning = parsing.parse(text, zone, default_zone, dialect)
     recurrence = object.__new__(Recurrence)
-    vars(recurrence).update(_canonical=meaning.canonical, _meaning=meaning, _source=(text, dialect))
+    object.__setattr__(recurrence, "_meaning", parsing.parse(text, zone, default_zone, dialect))
+    object.__setattr__(recurrence, "_source", (text, dialect))
     return recurrence
 
 

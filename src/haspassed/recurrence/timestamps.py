@@ -64,7 +64,10 @@ def parse_instant(value: str | datetime, zone: str | None = None) -> datetime:
                 f'write "{shown}Z" for UTC, or an offset as in "{shown}+01:00"'
             )
         to_covered_seconds(moment.replace(tzinfo=UTC))
-        moment = EPOCH + timedelta(0, place(to_reading(moment), find_zone(zone)), moment.microsecond)
+        found, reading = find_zone(zone), to_reading(moment)
+        t = place(reading, found)
+        skipped = place(reading + 1, found) == t
+        moment = EPOCH + timedelta(seconds=t, microseconds=0 if skipped else moment.microsecond)
     to_covered_seconds(moment)
     return moment.astimezone(UTC)
 

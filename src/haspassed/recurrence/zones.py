@@ -35,7 +35,11 @@ class Zone:
         data = files("tzdata").joinpath(f"zoneinfo/{name}").read_bytes()
         self.name = name
         self.tzinfo: ZoneInfo = _PackagedZoneInfo.from_file(BytesIO(data), key=name)
-        changes = [self._change(a, b) for a, b in self._brackets(_listed_changes(data))]
+        changes: list[int] = []
+        for a, b in self._brackets(_listed_changes(data)):
+            # Most changes come 52 or 53 weeks after the last but one, which saves a search.
+            guesses = [t + weeks * 7 * DAY for t in changes[-2:-1] for weeks in (52, 53)]
+            changes.append(self._change(a, b, guesses))
         self.starts = [FIRST_INSTANT, *changes, LAST_INSTANT + 1]
         self.offsets = [self._probe(start) // timedelta(seconds=1) for start in self.starts[:-1]]
 
@@ -64,7 +68,10 @@ class Zone:
         probed = [(t, self._probe(t)) for t in probes]
         return [(a, b) for (a, before), (b, after) in pairwise(probed) if before != after]
 
-    def _change(self, a: int, b: int) -> int:
+    def _change(self, a: int, b: int, guesses: list[int]) -> int:
+        for t in guesses:
+            if a < t <= b and self._probe(t - 1) != self._probe(t):
+                return t
         before = self._probe(a)
         return a + bisect_left(range(a, b), True, key=lambda t: self._probe(t) != before)
 
