@@ -1,0 +1,107 @@
+"""`haspassed preview`: when a declaration occurs."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from math import floor
+
+import click
+
+from haspassed import host
+from haspassed.recurrence import (
+    LAST_INSTANT,
+    Recurrence,
+    Zone,
+    find_zone,
+    format_duration,
+    format_instant,
+    instants_of,
+    parse_instant,
+    to_datetime,
+    to_seconds,
+)
+
+_MOST = 100_000
+
+
+@click.command()
+@click.argument("declaration", nargs=-1, required=True, metavar="DECLARATION")
+@click.option(
+    "--zone",
+    envvar="HASPASSED_ZONE",
+    metavar="ZONE",
+    help="An IANA zone, for a declaration that names none.  [default: UTC]",
+)
+@click.option(
+    "--after",
+    envvar="HASPASSED_AFTER",
+    metavar="TIME",
+    help="Start after this ISO 8601 time, which is local if it has no offset.  [default: now]",
+)
+@click.option(
+    "--count",
+    envvar="HASPASSED_COUNT",
+    type=click.IntRange(1, _MOST),
+    default=10,
+    show_default=True,
+    help="How many occurrences to show.",
+)
+@click.option(
+    "--dialect",
+    envvar="HASPASSED_DIALECT",
+    metavar="[debian|modulo]",
+    help="How to read a cron expression.  [default: debian]",
+)
+@click.option("--json", "as_json", envvar="HASPASSED_JSON", is_flag=True, help="Print one JSON array.")
+def preview(
+    declaration: tuple[str, ...],
+    zone: str | None,
+    after: str | None,
+    count: int,
+    dialect: str | None,
+    as_json: bool,
+) -> None:
+    """Show when a declaration occurs, in local time and in UTC.
+
+    \b
+    Examples:
+      haspassed preview day --zone Europe/London --after 2027-03-27
+      haspassed preview "Daily at 02:30 Europe/Warsaw" --count 3
+      haspassed preview "*/15 9-17 * * mon-fri" --zone America/New_York --json
+      haspassed preview "DTSTART:20270131T090000Z RRULE:FREQ=MONTHLY;BYMONTHDAY=-1"
+    """
+    recurrence = Recurrence.parse(" ".join(declaration), zone=zone, dialect=dialect)
+    start = floor(host.now()) if after is None else to_seconds(parse_instant(after, recurrence.zone))
+    rows = list(islice(_rows(recurrence, start), count))
+    if as_json:
+        click.echo(json.dumps(rows, indent=2))
+        return
+    click.echo(f"{recurrence}\n")
+    if rows:
+        click.echo(f"{'':5}{'local':{len(rows[0]['local']) + 2}}UTC")
+    for row in rows:
+        click.echo(f"{row['weekday']}  {row['local']}  {row['utc']}  {row['clock_change']}".rstrip())
+    if len(rows) < count:
+        last = rows[-1]["utc"] if rows else format_instant(start)
+        click.echo(f"No occurrence after {last}, through {to_datetime(LAST_INSTANT).year}.")
+
+
+def _rows(recurrence: Recurrence, start: int) -> Iterator[dict[str, str]]:
+    zone, previous = find_zone(recurrence.zone), start
+    for t in instants_of(recurrence).iterate(start):
+        local = to_datetime(t).astimezone(zone.tzinfo)
+        yield {
+            "utc": format_instant(t),
+            "local": local.isoformat(),
+            "weekday": f"{local:%a}",
+            "clock_change": _clock_change(zone, previous, t),
+        }
+        previous = t
+
+
+def _clock_change(zone: Zone, previous: int, t: int) -> str:
+    """How the zone's offset differs from that of the row before, or nothing."""
+    moved = zone.offset(t) - zone.offset(previous)
+    if not moved:
+        return ""
+    return f"clock change: {'forward' if moved > 0 else 'back'} {format_duration(abs(moved))}"
