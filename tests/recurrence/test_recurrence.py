@@ -14,6 +14,7 @@ from haspassed.recurrence import (
     Recurrence,
     RecurrenceError,
     find_zone,
+    has_fixed_times,
     instants_of,
     parse_with_default,
     to_datetime,
@@ -64,6 +65,12 @@ def test_the_longer_units(unit, expected):
 def test_only_a_unit_has_a_unit():
     assert tuple(unit_of(Recurrence.parse(unit.upper())) for unit in UNITS) == UNITS
     assert unit_of(Recurrence.parse("@daily")) is None
+
+
+def test_which_forms_have_fixed_times():
+    fixed = ["day", "year", "Daily at 09:00", "* 0 0-23 * * *", "DTSTART:20270101 RRULE:FREQ=HOURLY"]
+    others = ["hour", "Every 1d", "0 */2 * * *", "* 9 * * *"]
+    assert [text for text in fixed + others if has_fixed_times(Recurrence.parse(text))] == fixed
 
 
 def test_a_period_from_a_timedelta():

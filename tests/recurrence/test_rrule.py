@@ -36,6 +36,11 @@ def test_until_is_inclusive(until, count):
     assert len(upcoming(f"{DAILY};UNTIL={until}", "2027-01-01T00:00Z", 9)) == count
 
 
+def test_until_in_the_second_pass_of_a_repeat_takes_in_all_of_the_first():
+    # Warsaw, 31 October 2027: 01:10Z is the second 02:10, which comes after the first 02:30.
+    assert upcoming(f"{DAILY};UNTIL=20271031T011000Z", "2027-10-31T00:00Z", 9) == ["2027-10-31T00:30:00Z"]
+
+
 @pytest.mark.parametrize(
     "exdate",
     [

@@ -8,7 +8,7 @@ from .durations import format_duration, parse_duration
 from .errors import RecurrenceError
 from .instants import FIRST_INSTANT, LAST_INSTANT, Instants
 from .parsing import UNITS
-from .recurrence import Recurrence, instants_of, parse_with_default, unit_of
+from .recurrence import Recurrence, has_fixed_times, instants_of, parse_with_default, unit_of
 from .timestamps import format_instant, parse_instant, to_datetime, to_seconds
 from .zones import TZDATA_VERSION, Zone, find_zone
 
@@ -24,6 +24,7 @@ __all__ = [
     "find_zone",
     "format_duration",
     "format_instant",
+    "has_fixed_times",
     "instants_of",
     "parse_duration",
     "parse_instant",

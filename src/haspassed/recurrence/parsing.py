@@ -36,6 +36,7 @@ class Meaning:
     canonical: str
     zone: Zone
     instants: Instants
+    fixed: bool = False
     unit: str | None = None
     fields: tuple[Values, ...] | None = None
 
@@ -81,14 +82,14 @@ def _calendar(body: str, zones: list[str], default_zone: str) -> Meaning:
             f"{quote(body)} has {len(canonical)} characters when written out in full; "
             f"list fewer dates, to stay within {MAX_LENGTH}"
         )
-    return Meaning(canonical, find_zone(calendar.start.zone), calendar.instants())
+    return Meaning(canonical, find_zone(calendar.start.zone), calendar.instants(), fixed=True)
 
 
 def _one_line(body: str, zone: Zone, modulo: bool) -> Meaning:
     word, _, rest = body.partition(" ")
     if (unit := body.lower()) in UNITS:
-        instants = parse_cron(_UNIT_EXPRESSIONS[unit], modulo=False).instants(zone)
-        return Meaning(f"{unit} {zone.name}", zone, instants, unit=unit)
+        cron = parse_cron(_UNIT_EXPRESSIONS[unit], modulo=False)
+        return Meaning(f"{unit} {zone.name}", zone, cron.instants(zone), fixed=cron.fixed, unit=unit)
     if word.lower() == "every" and rest.lower() not in UNITS:
         return every(parse_duration(rest), zone)
     if word.lower() == "daily":
@@ -100,7 +101,7 @@ def _one_line(body: str, zone: Zone, modulo: bool) -> Meaning:
         )
     cron = parse_cron(body, modulo=modulo)
     canonical = f"CRON_TZ={zone.name} {'CRON_DIALECT=modulo ' if modulo else ''}{cron.spelling()}"
-    return Meaning(canonical, zone, cron.instants(zone), fields=cron.fields)
+    return Meaning(canonical, zone, cron.instants(zone), fixed=cron.fixed, fields=cron.fields)
 
 
 def _daily(body: str, zone: Zone) -> Meaning:
@@ -113,7 +114,7 @@ def _daily(body: str, zone: Zone) -> Meaning:
     hour, minute, second = map(int, match.groups("0"))
     time = f"{hour:02}:{minute:02}:{second:02}".removesuffix(":00")
     instants = parse_cron(f"{second} {minute} {hour} * * *", modulo=False).instants(zone)
-    return Meaning(f"Daily at {time} {zone.name}", zone, instants)
+    return Meaning(f"Daily at {time} {zone.name}", zone, instants, fixed=True)
 
 
 def _split_zone(body: str) -> tuple[str, list[str]]:

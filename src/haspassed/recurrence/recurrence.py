@@ -128,6 +128,11 @@ def instants_of(recurrence: Recurrence) -> Instants:
     return recurrence._meaning.instants
 
 
+def has_fixed_times(recurrence: Recurrence) -> bool:
+    """Whether it names local times that each happen once, whatever the clocks do."""
+    return recurrence._meaning.fixed
+
+
 def unit_of(recurrence: Recurrence) -> str | None:
     """The unit, if the recurrence was declared as one."""
     return recurrence._meaning.unit
