@@ -1,0 +1,104 @@
+"""Messages as CloudEvents 1.0 in structured mode, and back."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from haspassed.events.stepping import Finished, TimeHasReached
+from haspassed.events.ticks import MODELS, Tick
+from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT, format_instant, to_datetime, to_seconds
+
+CONTENT_TYPE = "application/cloudevents+json"
+SOURCE = "/haspassed"
+LARGEST_MESSAGE = 64 * 1024
+QUESTION = "time-has-reached"
+ANSWER = "subscriber-has-finished"
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+class BadMessage(ValueError):
+    """A message that is not to be acted on. `reason` is one word, such as "malformed"."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(f"{reason} message: {detail}")
+        self.reason = reason
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    id: str
+    routing_key: str
+    body: bytes
+
+
+class _Envelope(BaseModel):
+    specversion: Literal["1.0"]
+    id: str
+    source: str
+    type: str
+    data: Any = None
+    # The version of the format. The first is written without it.
+    haspassedversion: int = Field(default=1, le=1)
+
+
+def encode_tick(tick: Tick) -> Encoded:
+    kind = f"{tick.series}-has-passed"
+    return _encode(tick.id, kind, f"{kind}.{tick.zone}", tick)
+
+
+def encode_question(question: TimeHasReached, unique: str) -> Encoded:
+    return _encode(f"simulated/{QUESTION}/{unique}", QUESTION, QUESTION, question)
+
+
+def encode_answer(answer: Finished, question_id: str, reply_to: str) -> Encoded:
+    return _encode(f"{question_id[:150]}/{answer.subscriber}", ANSWER, reply_to, answer)
+
+
+def _encode(event_id: str, kind: str, routing_key: str, model: BaseModel) -> Encoded:
+    data = model.model_dump(mode="json")
+    event = {"specversion": "1.0", "id": event_id, "source": SOURCE, "type": kind}
+    if data.get("end"):
+        event["time"] = data["end"]
+    body = json.dumps({**event, "datacontenttype": "application/json", "data": data}, separators=(",", ":"))
+    return Encoded(event_id, routing_key, body.encode())
+
+
+def decode(body: bytes) -> Tick | TimeHasReached | Finished:
+    """The message in some bytes, or BadMessage. Unknown fields are ignored."""
+    if len(body) > LARGEST_MESSAGE:
+        raise BadMessage("oversized", f"the limit is {LARGEST_MESSAGE} bytes")
+    envelope = _validate(_Envelope, body)
+    series = envelope.type.removesuffix("-has-passed")
+    if envelope.source != SOURCE or (series == envelope.type and series not in (QUESTION, ANSWER)):
+        raise BadMessage("foreign", f"type {envelope.type[:80]!r} from {envelope.source[:80]!r}")
+    data = json.dumps(envelope.data)
+    if envelope.type == ANSWER:
+        return _validate(Finished, data)
+    if envelope.type == QUESTION:
+        question = _validate(TimeHasReached, data)
+        if question.end:
+            _check_covered(to_seconds(question.end))
+        return question
+    tick = _validate(MODELS.get(series, Tick), data)
+    start, end = _check_covered(to_seconds(tick.start)), _check_covered(to_seconds(tick.end))
+    if tick.series != series or start > end or tick.simulated != envelope.id.startswith("simulated/"):
+        raise BadMessage("malformed", "its type, id and data contradict each other")
+    return tick.model_copy(update={"start": to_datetime(start), "end": to_datetime(end)})
+
+
+def _validate(model: type[_Model], text: bytes | str) -> _Model:
+    try:
+        return model.model_validate_json(text, strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise BadMessage("malformed", ": ".join([*map(str, first["loc"]), first["msg"]])) from None
+
+
+def _check_covered(instant: int) -> int:
+    if not FIRST_INSTANT <= instant <= LAST_INSTANT:
+        covered = f"{format_instant(FIRST_INSTANT)} to {format_instant(LAST_INSTANT)}"
+        raise BadMessage("malformed", f"an instant is outside {covered}")
+    return instant
