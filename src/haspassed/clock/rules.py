@@ -1,0 +1,54 @@
+"""What the clock decides, as functions of values."""
+
+from datetime import timedelta
+
+from haspassed.events.series import Series, Timeline
+from haspassed.events.ticks import Tick
+from haspassed.rabbitmq.checkpoint import Checkpoint
+from haspassed.recurrence import UNITS, format_instant, to_seconds
+
+# Replicas' hosts differ a little. A cursor this far ahead is waited for without an alarm.
+TOLERATED_SKEW = 2
+
+
+def reason_to_hold(cursor: int, now: float, max_catch_up: timedelta) -> str | None:
+    """Why nothing may be published, with what to do about it. A wrong host must not expire policies."""
+    if cursor > now + TOLERATED_SKEW:
+        return (
+            f"the cursor {format_instant(cursor)} is in the future: if this host's time is right, "
+            "run `haspassed rewind`; if not, correct it"
+        )
+    if now - cursor > max_catch_up.total_seconds():
+        return (
+            f"the cursor {format_instant(cursor)} is further behind than --max-catch-up ({max_catch_up}): "
+            "if this host's time is right, restart with a larger --max-catch-up; if not, correct it"
+        )
+    return None
+
+
+def next_batch(timeline: Timeline, now: int, size: int) -> tuple[list[Tick], int]:
+    """About `size` due ticks, and the cursor after them. The ticks of one instant stay together."""
+    ticks: list[Tick] = []
+    for tick in timeline.take(now):
+        ticks.append(tick)
+        if len(ticks) >= size:
+            cursor = to_seconds(tick.end)
+            return [*ticks, *timeline.take(cursor)], cursor
+    return ticks, now
+
+
+def declare(checkpoint: Checkpoint, series: list[Series]) -> Checkpoint:
+    """The checkpoint with these series in it. A name never gets a second meaning."""
+    declarations = {
+        key: text for key, text in checkpoint.declarations.items() if key.partition("/")[0] not in UNITS
+    }
+    for each in series:
+        canonical = each.recurrence.canonical
+        if (before := declarations.setdefault(each.key, canonical)) != canonical:
+            raise ValueError(
+                f"series {each.name!r} was declared as {before!r} and is now {canonical!r}: "
+                "its sequence would jump, so give the new declaration a new name"
+            )
+    return checkpoint.model_copy(
+        update={"series": [each.key for each in series], "declarations": declarations}
+    )

@@ -1,0 +1,57 @@
+"""Looking at a clock from outside, and rewinding it."""
+
+from dataclasses import dataclass
+
+from aio_pika.abc import AbstractConnection
+
+from haspassed.clock.rules import TOLERATED_SKEW
+from haspassed.rabbitmq.checkpoint import Checkpoint, read_copy, write_checkpoint
+from haspassed.rabbitmq.topology import count_consumers, lease_queue, replicas_queue
+from haspassed.recurrence import Recurrence, format_instant, instants_of
+
+# A failover after a freeze takes up to this long.
+OVERDUE = 20
+
+
+@dataclass(frozen=True)
+class Status:
+    held: bool
+    standbys: int
+    checkpoint: Checkpoint | None
+
+    def stopped(self, now: float) -> str | None:
+        """Why time has stopped; None while it runs."""
+        if not self.held:
+            return "no clock holds the lease"
+        if self.checkpoint is None:
+            return "the clock has not written a checkpoint"
+        cursor = self.checkpoint.cursor
+        if cursor > now + TOLERATED_SKEW:
+            return "the cursor is in the future"
+        for key in self.checkpoint.series:
+            due = instants_of(Recurrence.parse(self.checkpoint.declarations[key])).after(cursor)
+            if due is not None and due < now - OVERDUE:
+                return f"{key}/{format_instant(due)} is overdue"
+        return None
+
+
+async def read_status(connection: AbstractConnection, exchange: str) -> Status:
+    held = bool(await count_consumers(connection, lease_queue(exchange)))
+    replicas = await count_consumers(connection, replicas_queue(exchange)) or 0
+    return Status(held, max(0, replicas - 1), await read_copy(connection, exchange))
+
+
+async def rewind_cursor(connection: AbstractConnection, exchange: str, now: int) -> tuple[int, bool]:
+    """The cursor as it was, and whether it was in the future and is now `now`.
+
+    The new checkpoint outranks the leader's own, so a running clock takes it at once.
+    """
+    checkpoint = await read_copy(connection, exchange)
+    if checkpoint is None:
+        raise ValueError(f"no clock has run on exchange {exchange!r}, so there is no cursor to rewind")
+    if checkpoint.cursor <= now + TOLERATED_SKEW:
+        return checkpoint.cursor, False
+    channel = await connection.channel()
+    rewound = checkpoint.model_copy(update={"cursor": now, "rewinds": checkpoint.rewinds + 1})
+    await write_checkpoint(await channel.get_underlay_channel(), exchange, rewound)
+    return checkpoint.cursor, True

@@ -1,0 +1,147 @@
+"""Reaching the broker, and staying connected to it."""
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+import aio_pika
+from aio_pika.abc import AbstractConnection
+from aiormq import exceptions as amqp
+from yarl import URL
+
+from haspassed.names import check_name
+from haspassed.signals import is_cancelling
+
+log = logging.getLogger("haspassed.broker")
+
+# The broker hands a frozen consumer's queue on after about three of these.
+HEARTBEAT = 5
+CONNECT_TIMEOUT = 10
+CLOSE_TIMEOUT = 3
+LONGEST_BACKOFF = 3.0
+
+# aiormq reports a closed channel or connection as RuntimeError.
+LOST = (amqp.AMQPError, OSError, EOFError, RuntimeError)
+_REFUSALS = (amqp.ChannelAccessRefused, amqp.ChannelPreconditionFailed)
+
+_Result = TypeVar("_Result")
+
+
+class BrokerRefused(ValueError):
+    """The broker is there and says no. Trying again cannot help until a setting changes."""
+
+
+class Broker:
+    """Where an exchange is. Its text form never holds the password."""
+
+    def __init__(self, url: str, exchange: str, *, heartbeat: int = HEARTBEAT) -> None:
+        self._heartbeat = heartbeat
+        self._url = _parse_url(url)
+        self.exchange = check_name("exchange", exchange)
+
+    def __str__(self) -> str:
+        return str(self._url.with_password(None).with_query(None))
+
+    @asynccontextmanager
+    async def connect(self, role: str) -> AsyncIterator[AbstractConnection]:
+        """One connection. A robust one would take a lease again with a stale cursor."""
+        connection = await self._open(role)
+        try:
+            yield connection
+        except _REFUSALS as error:
+            raise BrokerRefused(f"{self} refused: {describe(error)}") from None
+        finally:
+            with suppress(*LOST):
+                await asyncio.wait([asyncio.ensure_future(connection.close())], timeout=CLOSE_TIMEOUT)
+
+    async def _open(self, role: str) -> AbstractConnection:
+        options = {"heartbeat": str(self._heartbeat), "name": f"haspassed {role}"}
+        url = self._url.with_query(options | dict(self._url.query))
+        try:
+            return await aio_pika.connect(url, timeout=CONNECT_TIMEOUT)
+        except (amqp.ProbableAuthenticationError, amqp.AuthenticationError):
+            raise BrokerRefused(f"{self} refused the user name or password") from None
+        except LOST as error:
+            if isinstance(error, amqp.InvalidFrameError) and "Connection.Close" in str(error):
+                host = self._url.path[1:] or "/"
+                raise BrokerRefused(
+                    f"{self} refused the virtual host {host!r}: it is missing, or closed to this user"
+                ) from None
+            if isinstance(cause := error.__cause__ or error, ssl.SSLCertVerificationError):
+                raise BrokerRefused(
+                    f"the certificate of {self} is not trusted ({cause.verify_message}): "
+                    "for a private CA add ?cafile=/path/to/ca.pem to the URL"
+                ) from None
+            raise ConnectionError(f"cannot reach {self}: {describe(error)}") from None
+
+    async def once(self, role: str, errand: Callable[[AbstractConnection], Awaitable[_Result]]) -> _Result:
+        """Run one short errand, or raise ConnectionError."""
+        async with self.connect(role) as connection:
+            try:
+                return await asyncio.wait_for(errand(connection), CONNECT_TIMEOUT)
+            except _REFUSALS:
+                raise
+            except LOST as error:
+                raise ConnectionError(f"no answer from {self}: {describe(error)}") from None
+
+    async def stay_connected(
+        self,
+        role: str,
+        session: Callable[[AbstractConnection], Awaitable[None]],
+        on_loss: Callable[[str], None] = lambda reason: None,
+    ) -> NoReturn:
+        """Run `session` on one connection after another.
+
+        A refusal ends this only while the settings are unproven. Later it is more likely a broker
+        in the middle of a restart or of a change of passwords.
+        """
+        delay, proven, reported = 0.0, False, ""
+        while True:
+            began, connected = time.monotonic(), False
+            try:
+                async with self.connect(role) as connection:
+                    connected = True
+                    await session(connection)
+                reason = "the connection ended"
+            except BrokerRefused as error:
+                if not proven:
+                    raise
+                reason = str(error)
+            except LOST as error:
+                reason = f"lost {self}: {describe(error)}" if connected else str(error)
+            except asyncio.CancelledError:
+                if is_cancelling():
+                    raise
+                reason = f"lost {self}: it stopped answering"  # aiormq cancels whoever was waiting
+            proven = proven or connected
+            if connected or reason != reported:
+                log.warning("%s; trying again", reason)
+                reported = reason
+            on_loss(reason)
+            lasted = connected and time.monotonic() - began > LONGEST_BACKOFF
+            delay = 0.1 if lasted else min(max(0.1, delay * 2), LONGEST_BACKOFF)
+            await asyncio.sleep(delay)
+
+
+def describe(error: BaseException | None) -> str:
+    return " ".join(str(error or "").split()) or type(error).__name__
+
+
+def _parse_url(text: str) -> URL:
+    # No message here quotes the text: a URL that does not parse has its password anywhere.
+    advice = "write amqp://user:password@host:5672/vhost, with any of / ? # @ in the password percent-encoded"
+    try:
+        url = URL(text.strip())
+    except ValueError:
+        raise ValueError(f"the broker URL cannot be read: {advice}") from None
+    if url.scheme not in ("amqp", "amqps") or not url.host or "@" in url.raw_path_qs + url.raw_fragment:
+        raise ValueError(f"the broker URL cannot be read: {advice}")
+    for option in ("cafile", "certfile", "keyfile"):
+        if option in url.query and not Path(url.query[option]).is_file():
+            raise ValueError(f"{option} {url.query[option]!r} in the broker URL is not a file")
+    return url

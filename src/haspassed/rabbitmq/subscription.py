@@ -1,0 +1,84 @@
+"""A subscriber's queue, which its replicas share and one of them is given."""
+
+import time
+from typing import NamedTuple, Self
+
+from aio_pika.abc import AbstractConnection, AbstractIncomingMessage, AbstractQueue
+
+from haspassed.events.encoding import encode_answer
+from haspassed.events.stepping import Finished
+from haspassed.rabbitmq import topology
+from haspassed.rabbitmq.inbox import Inbox
+from haspassed.rabbitmq.publishing import publish
+
+# Deleting the exchange deletes the binding and tells nobody, so a silent queue is bound again.
+REBIND_AFTER = 15.0
+# The broker closes a channel that holds one message for its consumer_timeout.
+LONGEST_HOLD = 30.0
+
+
+class Question(NamedTuple):
+    id: str
+    reply_to: str
+    retry: bool
+
+
+class Subscription:
+    """The newest message is left unacknowledged while work is owed.
+
+    If this replica dies the broker hands that message on, and so the next one starts at once.
+    """
+
+    def __init__(
+        self, connection: AbstractConnection, exchange: str, queue: AbstractQueue, inbox: Inbox
+    ) -> None:
+        self.alone = not queue.declaration_result.consumer_count
+        self._connection = connection
+        self._exchange = exchange
+        self._queue = queue
+        self._inbox = inbox
+        self._held: AbstractIncomingMessage | None = None
+        self._in_hand = False  # whether work has begun on all that is held
+        self._since = time.monotonic()
+
+    @classmethod
+    async def open(cls, connection: AbstractConnection, exchange: str, subscriber: str) -> Self:
+        channel = await connection.channel()
+        await channel.set_qos(prefetch_count=200)
+        name = topology.subscriber_queue(exchange, subscriber)
+        queue = await channel.declare_queue(name, durable=True, arguments=topology.SUBSCRIBER_ARGUMENTS)
+        await topology.listen_to_all(connection, queue, exchange)
+        return cls(connection, exchange, queue, await Inbox.consume(queue))
+
+    async def take(self, timeout: float) -> list[AbstractIncomingMessage]:
+        messages = await self._inbox.take(timeout)
+        quiet = time.monotonic() - self._since
+        if messages:
+            self._since, self._in_hand = time.monotonic(), False
+        elif self._held and quiet > LONGEST_HOLD:
+            held, self._held = self._held, None
+            await held.nack(requeue=True)  # it comes straight back
+        elif not self._held and quiet > REBIND_AFTER:
+            self._since = time.monotonic()
+            await topology.listen_to_all(self._connection, self._queue, self._exchange)
+        return messages
+
+    async def hold(self, messages: list[AbstractIncomingMessage]) -> None:
+        """Acknowledge all but the last. What they say must be stored by now."""
+        *spent, self._held = [self._held, *messages]
+        if spent[-1]:
+            await spent[-1].ack(multiple=True)
+
+    def begin_work(self) -> None:
+        self._in_hand = True
+
+    async def release(self) -> None:
+        if self._held and self._in_hand:
+            held, self._held = self._held, None
+            await held.ack()
+
+    async def answer(self, questions: list[Question], answer: Finished) -> None:
+        for question in dict.fromkeys(questions):
+            channel = await self._queue.channel.get_underlay_channel()
+            message = encode_answer(answer, question.id, question.reply_to)
+            await publish(channel, "", message, correlation_id=question.id)

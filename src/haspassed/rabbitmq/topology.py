@@ -1,0 +1,82 @@
+"""The exchange and the queues.
+
+RabbitMQ refuses to declare an existing queue with other arguments, so these are a stored format:
+changing one takes a new version and a migration.
+"""
+
+from contextlib import suppress
+
+from aio_pika import ExchangeType
+from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractQueue
+from aiormq.exceptions import ChannelAccessRefused, ChannelNotFoundEntity, ChannelPreconditionFailed
+from pamqp.common import FieldTable
+
+from haspassed.rabbitmq.connection import BrokerRefused, describe
+
+_QUORUM: FieldTable = {
+    "x-haspassed-version": 1,
+    "x-queue-type": "quorum",
+    # RabbitMQ 4 drops a message after 20 deliveries, and 3.10 reads -1 as "at once".
+    "x-delivery-limit": 1_000_000_000,
+}
+LEASE_ARGUMENTS: FieldTable = {**_QUORUM, "x-single-active-consumer": True}
+STATUS_ARGUMENTS: FieldTable = {**_QUORUM, "x-max-length": 1}
+# Always empty, and consumed by every replica: RabbitMQ 4 counts only the lease's active consumer.
+REPLICAS_ARGUMENTS = STATUS_ARGUMENTS
+# The oldest messages are dropped, which loses nothing: the newest says all that they did.
+SUBSCRIBER_ARGUMENTS: FieldTable = {**LEASE_ARGUMENTS, "x-max-length": 1000, "x-overflow": "drop-head"}
+
+
+# No exchange or subscriber has a colon in its name, so the clock's queues collide with none.
+def lease_queue(exchange: str) -> str:
+    return f"{exchange}:lease"
+
+
+def status_queue(exchange: str) -> str:
+    return f"{exchange}:status"
+
+
+def replicas_queue(exchange: str) -> str:
+    return f"{exchange}:replicas"
+
+
+def clock_queues(exchange: str) -> list[str]:
+    return [lease_queue(exchange), status_queue(exchange), replicas_queue(exchange)]
+
+
+def subscriber_queue(exchange: str, subscriber: str) -> str:
+    return f"{exchange}.{subscriber}"
+
+
+async def declare_exchange(connection: AbstractConnection, name: str) -> None:
+    channel = await connection.channel()
+    try:
+        await channel.declare_exchange(name, ExchangeType.TOPIC, durable=True)
+    except ChannelPreconditionFailed as error:
+        raise BrokerRefused(
+            f"exchange {name!r} exists and is not a durable topic exchange: "
+            f"delete it or choose another name ({describe(error)})"
+        ) from None
+    await channel.close()
+
+
+async def listen_to_all(connection: AbstractConnection, queue: AbstractQueue, exchange: str) -> None:
+    """Bind a queue to every message. A listener may lack the right to make the exchange."""
+    with suppress(ChannelAccessRefused):
+        await declare_exchange(connection, exchange)
+    await queue.bind(exchange, "#")
+
+
+async def declare_private(channel: AbstractChannel) -> AbstractQueue:
+    return await channel.declare_queue(exclusive=True)
+
+
+async def count_consumers(connection: AbstractConnection, queue: str) -> int | None:
+    """How many consume a queue; None when there is no such queue."""
+    channel = await connection.channel()
+    try:
+        found = await channel.declare_queue(queue, passive=True)
+    except ChannelNotFoundEntity:
+        return None
+    await channel.close()
+    return found.declaration_result.consumer_count
