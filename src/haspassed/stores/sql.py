@@ -1,0 +1,109 @@
+"""The store on SQLite or PostgreSQL."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+from haspassed.stores import StoreSetting
+from haspassed.stores.callers import on_commit, with_connection
+from haspassed.stores.engines import Engines, begin_writing, place_of
+from haspassed.stores.interface import BLOCKING, Db, Result, Transaction, View
+from haspassed.stores.memory import MemoryState
+from haspassed.stores.records import Change
+from haspassed.stores.schema import Tables
+from haspassed.stores.sql_state import SqlState
+from haspassed.stores.statements import Statements
+from haspassed.stores.transactions import SqlTransaction
+
+
+class SqlStore:
+    def __init__(self, setting: StoreSetting, prefix: str, *, scratch: bool = False) -> None:
+        self._engines = Engines(setting, durable=not scratch)
+        self._tables = Tables(prefix)
+        self._statements = Statements(self._tables, self._engines.dialect)
+        self._scratch = scratch
+        self._exists = False
+        self.place: Hashable = (self._engines.place, prefix)
+
+    async def read(self, query: Callable[[View], Result], db: "Db | None" = None) -> Result:
+        def ask(connection: sa.Connection) -> Result:
+            if self._exists or self._tables.exist(connection):
+                return query(SqlState(connection, self._statements))
+            return query(MemoryState())
+
+        if not self._exists:
+            self._exists = await self._connected(self._tables.exist)
+        if db is not None and not await self._is_elsewhere(db):
+            return await with_connection(db, ask)
+        return await self._connected(ask)
+
+    async def write(
+        self, changes: Sequence[Change], db: "Db | None" = None, then: Callable[[View], Any] | None = None
+    ) -> Any:
+        def apply(connection: sa.Connection) -> Any:
+            state = SqlState(connection, self._statements)
+            state.apply(changes)
+            return then(state) if then else None
+
+        def transact(connection: sa.Connection) -> Any:
+            begin_writing(connection)
+            answer = apply(connection)
+            connection.commit()
+            return answer
+
+        if db is None:
+            await self._create()
+            return await self._connected(transact)
+        if await self._is_elsewhere(db):
+            await self._create()
+            return await with_connection(db, lambda link: on_commit(link, lambda: self._inline(transact)))
+        await self._create(db)
+        return await with_connection(db, apply)
+
+    async def begin(self, subscriber: str, claim: Sequence[Change], *, asynchronous: bool) -> Transaction:
+        await self._create()
+        engine = self._engines.asynchronous if asynchronous else self._engines.blocking
+        return await SqlTransaction.begin(engine, self._statements, subscriber, claim)
+
+    async def close(self) -> None:
+        await self._engines.close()
+
+    async def _create(self, db: "Db | None" = None) -> None:
+        def upgrade(connection: sa.Connection) -> None:
+            begin_writing(connection)
+            self._tables.upgrade(connection)
+
+        def upgrade_and_commit(connection: sa.Connection) -> None:
+            upgrade(connection)
+            connection.commit()
+
+        self._exists = self._exists or await self._connected(self._tables.exist)
+        if self._exists:
+            return
+        if db is not None and self._engines.dialect == "sqlite":
+            # The caller may hold the file's only write lock, and may yet roll the tables back.
+            await with_connection(db, upgrade)
+        else:
+            await self._connected(upgrade_and_commit)
+            self._exists = True
+
+    async def _is_elsewhere(self, db: Db) -> bool:
+        """An application under a fake clock goes on passing sessions on its own database."""
+        if not self._scratch:
+            return False
+        return await with_connection(db, lambda link: place_of(link.engine.url) != self._engines.place)
+
+    async def _connected(self, action: Callable[[sa.Connection], Result]) -> Result:
+        if BLOCKING.get():
+            return self._inline(action)
+        if isinstance(self._engines.given, AsyncEngine):
+            async with self._engines.given.connect() as connection:
+                return await connection.run_sync(action)
+        return await asyncio.to_thread(self._inline, action)
+
+    def _inline(self, action: Callable[[sa.Connection], Result]) -> Result:
+        with self._engines.blocking.connect() as connection:
+            return action(connection)

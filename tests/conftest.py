@@ -1,0 +1,54 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.needs import need
+from tests.support.postgres import Postgres, find_postgres
+from tests.support.processes import Process
+
+pytest_plugins = ["pytester"]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres(need(find_postgres(), "PostgreSQL's initdb")) as server:
+        yield server
+
+
+@pytest.fixture
+def postgresql_url(postgres):
+    with postgres.database() as url:
+        yield url
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/store.db"
+
+
+@pytest.fixture
+def memory_url():
+    return "memory://"
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def sql_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgresql"])
+def store_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def spawn():
+    """Start processes that end with the test. A failed test's report shows their logs."""
+    with ExitStack() as stack:
+
+        def start(*command, **options):
+            process = stack.enter_context(Process(*command, **options))
+            stack.callback(lambda: print(f"--- {' '.join(map(str, command))}\n{process.log[-6000:]}"))
+            return process
+
+        yield start
