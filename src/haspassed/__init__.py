@@ -1,1 +1,35 @@
-"""The passage of time as events."""
+"""The passage of time as events. These names and those of `haspassed.testing` are the public ones."""
+
+from haspassed.events.ticks import (
+    DayHasPassed,
+    HourHasPassed,
+    MinuteHasPassed,
+    MonthHasPassed,
+    QuarterHasPassed,
+    SecondHasPassed,
+    Tick,
+    WeekHasPassed,
+    YearHasPassed,
+)
+from haspassed.recurrence import Recurrence, RecurrenceError
+from haspassed.subscriber.keyed import Countdown, Counter
+from haspassed.subscriber.subscriber import Subscriber
+from haspassed.subscriber.work import Due
+
+__all__ = [
+    "Countdown",
+    "Counter",
+    "DayHasPassed",
+    "Due",
+    "HourHasPassed",
+    "MinuteHasPassed",
+    "MonthHasPassed",
+    "QuarterHasPassed",
+    "Recurrence",
+    "RecurrenceError",
+    "SecondHasPassed",
+    "Subscriber",
+    "Tick",
+    "WeekHasPassed",
+    "YearHasPassed",
+]

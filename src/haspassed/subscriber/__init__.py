@@ -1,0 +1,1 @@
+"""The SDK: handlers, countdowns, and the dispatcher that runs them."""

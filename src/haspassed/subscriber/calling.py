@@ -1,0 +1,62 @@
+"""Calling a handler, within its timeout."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from concurrent.futures import Future
+from typing import Any
+
+from haspassed.subscriber.handlers import Handler
+
+
+class Overran(TimeoutError):
+    """A handler ran past its timeout."""
+
+    def __init__(self, handler: Handler) -> None:
+        super().__init__(f"{handler.name} ran past its timeout of {handler.timeout:g} s")
+
+
+async def call_async(handler: Handler, argument: object, keywords: dict[str, Any]) -> None:
+    limit = asyncio.timeout(handler.timeout)
+    try:
+        async with limit:
+            await handler.function(argument, **keywords)
+    except Exception as error:
+        if limit.expired():
+            raise Overran(handler) from error.__cause__
+        raise
+    if limit.expired():  # it swallowed the cancellation
+        raise Overran(handler)
+
+
+def start_thread(
+    handler: Handler, argument: object, keywords: dict[str, Any]
+) -> Future[BaseException | None]:
+    """Call a plain function. Its thread is a daemon, so that one that hangs cannot keep the process alive."""
+    ended: Future[BaseException | None] = Future()
+    ended.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            result = handler.function(argument, **keywords)
+            if inspect.isawaitable(result):
+                raise TypeError(f"{handler.name} returned an awaitable: declare it with `async def`")
+        except BaseException as error:
+            ended.set_result(error)
+        else:
+            ended.set_result(None)
+
+    name = f"haspassed {handler.name}"
+    threading.Thread(target=contextvars.copy_context().run, args=[call], name=name, daemon=True).start()
+    return ended
+
+
+async def wait_for_thread(handler: Handler, thread: Future[BaseException | None]) -> None:
+    try:
+        async with asyncio.timeout(handler.timeout):
+            error = await asyncio.wrap_future(thread)
+    except TimeoutError:
+        raise Overran(handler) from None
+    if error:
+        raise error

@@ -1,0 +1,247 @@
+"""Runs the work that a subscriber is owed. The real clock and the fake one both drive this."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from concurrent.futures import Future
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from haspassed.host import Now
+from haspassed.signals import is_cancelling
+from haspassed.stores.interface import Store, View
+from haspassed.stores.records import Change, Conflict, Failure, Follow, Move, Position, Reach, Retry, TakeOver
+from haspassed.subscriber.agenda import Agenda
+from haspassed.subscriber.calling import Overran, call_async, start_thread, wait_for_thread
+from haspassed.subscriber.handlers import Declared
+from haspassed.subscriber.history import History, Totals, describe_error
+from haspassed.subscriber.runs import CURRENT, FAILED, SUCCESSFUL, TERMINATED, Run
+from haspassed.subscriber.terms import corrected
+from haspassed.subscriber.work import Firing, Work
+
+log = logging.getLogger("haspassed.subscriber")
+
+FIRST_BACKOFF = 1.0
+LONGEST_BACKOFF = 300.0
+# Work that never waits must still let heartbeats and cancellation through.
+YIELD_EVERY = 0.02
+
+
+class Dispatcher:
+    def __init__(
+        self, declared: Declared, store: Store, totals: defaultdict[str, Totals], now: Now, *, simulated: bool
+    ) -> None:
+        self.declared = declared
+        self.name = declared.subscriber
+        self.simulated = simulated
+        self.reached: int | None = None
+        self.paused = False  # stops `work` after the run in hand
+        self.runs = 0
+        self.last_error: BaseException | None = None
+        self.history = History(self.name, store, totals)
+        self._store = store
+        self._now = now
+        self._agenda: Agenda | None = None
+        self._overrunning: dict[tuple[str, str | None], Future[Any]] = {}
+        self._yielded = 0.0
+
+    async def open(self) -> list[str]:
+        """Check the store and start new handlers. Gives the names that have state and no handler."""
+        progress = await self._store.write(
+            [Follow(self.name, self.simulated)], then=lambda view: view.progress(self.name)
+        )
+        if progress.simulated != self.simulated:
+            fix = "set simulated=True, or use" if progress.simulated else "leave simulated off, or use"
+            kind = "a fake" if progress.simulated else "the real"
+            raise ValueError(
+                f"the store of {self.name!r} follows {kind} clock, for good: {fix} another store"
+            )
+        self.reached = progress.reached
+        start = self.reached if self.simulated else int(self._now())
+        if start is not None:
+            await self._store.write(self._new_positions(start))
+        stored = await self._store.read(lambda view: {*view.positions(self.name), *view.tally(self.name, 0)})
+        return sorted(stored - set(self.declared.names))
+
+    async def take_over(self) -> None:
+        """Become the replica that works."""
+        await self._store.write([TakeOver(self.name)])
+        await self.history.take_over()
+        self.forget()
+
+    def forget(self) -> None:
+        """Read the store afresh before the next work."""
+        self._agenda = None
+
+    async def hear(self, instant: int) -> None:
+        """Time has reached an instant. Once this returns, the message that said so may be lost."""
+        if self.reached is None:
+            await self._store.write([Reach(self.name, instant), *self._new_positions(instant)])
+        elif instant > self.reached:
+            await self._store.write([Reach(self.name, instant)])
+        if self.reached is None or instant > self.reached:
+            self.reached = instant
+
+    async def retry_now(self) -> None:
+        agenda = self._agenda or await self._load()
+        if agenda and (names := {work.handler.name for work, _ in agenda.failed()}):
+            await self._store.write([Retry(self.name, name) for name in names])
+            self.forget()
+
+    async def work(self) -> Agenda | None:
+        """Run all that is owed and not backing off. Gives what is left; None before time has begun."""
+        if (agenda := self._agenda) and agenda.has_countdowns:
+            await self._store.read(agenda.look)
+        while (agenda := self._agenda or await self._load()) and self.reached is not None and not self.paused:
+            now = self._now()
+            work = agenda.choose(self.reached, now)
+            if work is None:
+                break
+            try:
+                if not isinstance(work, Firing) or (work := await self._prepare(agenda, work)):
+                    await self._run(agenda, work, now)
+            except Conflict:
+                self.forget()
+            except BaseException:
+                self.forget()
+                raise
+        return agenda
+
+    def _new_positions(self, start: int) -> list[Change]:
+        return [
+            Move(self.name, handler.name, None, Position(start, handler.series.zone.offset(start)))
+            for handler in self.declared.ticks
+        ]
+
+    async def _load(self) -> Agenda | None:
+        def load(view: View) -> tuple[int | None, Agenda | None]:
+            progress = view.progress(self.name)
+            if progress is None or progress.reached is None:
+                return None, None
+            agenda = Agenda(self.declared, view.positions(self.name), self.simulated)
+            agenda.look(view)
+            return progress.reached, agenda
+
+        reached, self._agenda = await self._store.read(load)
+        if reached is not None and (self.reached is None or reached > self.reached):
+            self.reached = reached
+        return self._agenda
+
+    async def _prepare(self, agenda: Agenda, first: Firing) -> Firing | None:
+        firing: Firing | None = first
+        if first.handler.batch and not first.failure:
+            firing = await self._store.read(lambda view: agenda.fill_batch(view, first))
+        if firing and any(map(corrected, {entry for _, entry in firing.entries})):
+            await self._store.write(
+                firing.replaced(lambda entry: corrected(entry) or entry), then=agenda.look
+            )
+            return None
+        return firing
+
+    async def _run(self, agenda: Agenda, work: Work, now: float) -> None:
+        if work.failure and self._is_overrunning(work):
+            await self._store.write(work.failed(work.failure._replace(retry_at=now + FIRST_BACKOFF)))
+            return self.forget()
+        began = monotonic()
+        if began - self._yielded > YIELD_EVERY:
+            self._yielded = began
+            await asyncio.sleep(0)
+        self.runs += 1
+        run = Run(self.name, self._store.place, work, now)
+        try:
+            if self.history.begin(run, began):
+                await self.history.write()
+            error = await self._attempt(agenda, work, run)
+        except BaseException as interruption:
+            run.status = FAILED
+            lost = isinstance(interruption, Conflict)
+            run.error = "the work was changed or done elsewhere" if lost else describe_error(interruption)
+            raise
+        finally:
+            self.history.end(run, monotonic() - began)
+        if error:
+            return await self._fail(agenda, work, run, error)
+        work.committed()
+        if isinstance(work, Firing) and work.handler.batch:
+            agenda.grow_batch(work.handler)
+        return None
+
+    async def _attempt(self, agenda: Agenda, work: Work, run: Run) -> BaseException | None:
+        """Call the handler and commit. Gives what it raised; the store's own errors are raised."""
+        handler, argument = work.handler, work.argument()
+        transaction, thread, keywords = None, None, {}
+        if handler.takes_db:
+            transaction = await self._store.begin(
+                self.name, run.take_unwritten(), asynchronous=handler.is_async
+            )
+            run.db = keywords["db"] = transaction.db
+        token = CURRENT.set(run)
+        try:
+            if not handler.is_async:
+                thread = start_thread(handler, argument, keywords)
+                await wait_for_thread(handler, thread)
+            elif handler.timeout is None:
+                await handler.function(argument, **keywords)
+            else:
+                await call_async(handler, argument, keywords)
+            run.status = SUCCESSFUL
+            if committing := transaction:
+                transaction = None
+                await committing.commit(run.take_unwritten(), agenda.look)  # fails for what the handler wrote
+                return None
+        except BaseException as error:
+            run.status = TERMINATED if isinstance(error, Overran) else FAILED
+            running = thread if thread and not thread.done() else None
+            if running:
+                self._overrunning.update({(handler.name, key): running for key in work.keys})
+            if transaction:
+                await transaction.rollback(running)
+            if _is_interruption(error):
+                raise
+            run.error = describe_error(error)
+            return error
+        finally:
+            CURRENT.reset(token)
+        try:
+            await self._store.write(run.changes, then=agenda.look)
+        except Conflict:
+            await self._commit_the_rest(work, run)
+        return None
+
+    async def _commit_the_rest(self, work: Work, run: Run) -> None:
+        """A key was cancelled or restarted while its handler ran. The rest of a batch need not run again."""
+        if not isinstance(work, Firing) or len(run.changes) > len(work.done()):
+            raise Conflict
+        for key, entry in work.entries:
+            with suppress(Conflict):
+                await self._store.write(Firing(self.name, work.handler, [(key, entry)]).done())
+        self.forget()
+
+    async def _fail(self, agenda: Agenda, work: Work, run: Run, error: BaseException) -> None:
+        if isinstance(work, Firing) and len(work.keys) > 1 and run.status == FAILED:
+            log.warning("%s failed (%r); halving the batch to find the key", run, error)
+            agenda.halve_batch(work)
+            return await self._store.read(agenda.look)
+        self.last_error = error
+        delay = min(FIRST_BACKOFF * 2 ** min(run.attempt - 1, 20), LONGEST_BACKOFF)
+        log.error("%s failed, and is retried in %g s", run, delay, exc_info=error)
+        changes = work.failed(Failure(run.instant, run.attempt, self._now() + delay, run.error or ""))
+        if isinstance(work, Firing):
+            agenda.expect_failed_keys(run.name)
+            await self._store.write(changes, then=agenda.look)
+        else:
+            await self._store.write(changes)
+            self.forget()
+        return None
+
+    def _is_overrunning(self, work: Work) -> bool:
+        self._overrunning = {key: thread for key, thread in self._overrunning.items() if not thread.done()}
+        return (work.handler.name, work.keys[0]) in self._overrunning
+
+
+def _is_interruption(error: BaseException) -> bool:
+    """Whether to stop, as against count a failure. A handler's stray exit or cancellation is a failure."""
+    if isinstance(error, asyncio.CancelledError):
+        return is_cancelling()
+    return not isinstance(error, Exception | SystemExit)

@@ -1,0 +1,220 @@
+"""The subscriber, as its user declares and runs it."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+
+from haspassed import host
+from haspassed.events.series import Series, unit_series
+from haspassed.events.ticks import MODELS, Tick, unit_of_event
+from haspassed.names import check_subscriber
+from haspassed.recurrence import Recurrence, find_zone, parse_with_default, unit_of
+from haspassed.signals import run_until_signal
+from haspassed.stores import MEMORY, StoreSetting
+from haspassed.stores.memory import MemoryStore
+from haspassed.subscriber.blocking import blocking
+from haspassed.subscriber.dispatcher import Dispatcher
+from haspassed.subscriber.handlers import CountdownHandler, Declared, Missed, TickHandler, Timeout
+from haspassed.subscriber.history import Totals
+from haspassed.subscriber.keeper import Keeper
+from haspassed.subscriber.keyed import Countdown, Counter
+from haspassed.subscriber.runs import tag_log_records
+from haspassed.subscriber.watch import Watch
+from haspassed.subscriber.work import Due
+
+if TYPE_CHECKING:
+    from prometheus_client.registry import Collector
+
+    from haspassed.subscriber.lifespan import Lifespan
+    from haspassed.subscriber.runner import Runner
+
+_Event = TypeVar("_Event", bound=Tick)
+_Rest = ParamSpec("_Rest")
+_Result = TypeVar("_Result")
+
+
+class _TickDecorator(Protocol[_Event]):
+    def __call__(
+        self, function: Callable[Concatenate[_Event, _Rest], _Result], /
+    ) -> Callable[Concatenate[_Event, _Rest], _Result]: ...
+
+
+class Subscriber:
+    """A service's handlers and countdowns, and their state. Nothing is opened until it is used.
+
+    `zone` is where its days end. `store` is a SQLAlchemy URL or engine (SQLite, PostgreSQL) or
+    "memory://". `simulated`, by default the variable HASPASSED_SIMULATED, makes it follow a fake clock.
+
+    Every decorator takes an async or a plain function; a plain one runs in a thread. One with a `db`
+    parameter gets a session whose writes commit with its progress. State is kept under `name`, by default
+    the function's. `missed="latest"` runs only the last of several owed ticks. `timeout` is in seconds.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        zone: str,
+        store: "StoreSetting | None" = None,
+        simulated: bool | None = None,
+        table_prefix: str = "haspassed_",
+    ) -> None:
+        self._declared = Declared(check_subscriber(name))
+        self._zone = find_zone(zone).name
+        self._keeper = Keeper(self.name, store, table_prefix, simulated)
+        self._totals: defaultdict[str, Totals] = defaultdict(Totals)
+        self._watch = Watch(self._declared)
+        tag_log_records()
+
+    @property
+    def name(self) -> str:
+        """Names its queue and its state. Replicas share it."""
+        return self._declared.subscriber
+
+    @property
+    def zone(self) -> str:
+        """The IANA zone of every handler and countdown that names no other."""
+        return self._zone
+
+    def on(
+        self,
+        event: type[_Event],
+        *,
+        zone: str | None = None,
+        missed: Missed = "all",
+        timeout: Timeout = None,
+        name: str | None = None,
+    ) -> _TickDecorator[_Event]:
+        """Call a function on every tick of a unit."""
+        return self.every(1, event, zone=zone, missed=missed, timeout=timeout, name=name)
+
+    def every(
+        self,
+        n: int,
+        event: type[_Event],
+        *,
+        zone: str | None = None,
+        missed: Missed = "all",
+        timeout: Timeout = None,
+        name: str | None = None,
+    ) -> _TickDecorator[_Event]:
+        """Call a function on its n-th tick of a unit, its 2n-th, and so on."""
+        series = unit_series(unit_of_event(event), self._zone_or(zone))
+        return self._tick_decorator(series.recurrence, n, missed, timeout, name)
+
+    def schedule(
+        self,
+        declaration: str | Recurrence,
+        *,
+        zone: str | None = None,
+        missed: Missed = "all",
+        timeout: Timeout = None,
+        name: str | None = None,
+    ) -> _TickDecorator[Tick]:
+        """Call a function at each instant of a recurrence. The clock need not publish it."""
+        if zone is not None:
+            recurrence = Recurrence.parse(str(declaration), zone=zone)
+        elif isinstance(declaration, Recurrence):
+            recurrence = declaration
+        else:
+            recurrence = parse_with_default(declaration, self._zone)
+        return self._tick_decorator(recurrence, 1, missed, timeout, name)
+
+    @overload
+    def countdown(
+        self, name: str, *, zone: str | None = None, timeout: Timeout = None, batch: None = None
+    ) -> Callable[[Callable[Concatenate[Due, ...], object]], Countdown]: ...
+
+    @overload
+    def countdown(
+        self, name: str, *, zone: str | None = None, timeout: Timeout = None, batch: int
+    ) -> Callable[[Callable[Concatenate[list[Due], ...], object]], Countdown]: ...
+
+    def countdown(
+        self, name: str, *, zone: str | None = None, timeout: Timeout = None, batch: int | None = None
+    ) -> Callable[[Callable[..., object]], Countdown]:
+        """Turn a function into a Countdown. With `batch` it takes a list of up to that many Dues."""
+        if callable(name):
+            raise TypeError('a countdown needs a name: write @subscriber.countdown("expiry")')
+        countdown = Countdown(self._keeper, name, self._zone_or(zone))
+
+        def declare(function: Callable[..., object]) -> Countdown:
+            self._declared.add(CountdownHandler(name, function, timeout, batch))
+            return countdown
+
+        return declare
+
+    def counter(self, name: str, *, zone: str | None = None) -> Counter:
+        """Make a Counter."""
+        counter = Counter(self._keeper, name, self._zone_or(zone))
+        self._declared.add(name)
+        return counter
+
+    async def now(self) -> datetime:
+        """The time for domain code, in UTC.
+
+        In a handler it is that work's instant. Elsewhere it is the fake clock's time if the store follows
+        one, and otherwise the host's.
+        """
+        return await self._keeper.now()
+
+    now_sync = blocking(now)
+
+    async def run(self, broker: str, *, exchange: str = "haspassed") -> None:
+        """Follow the clock until cancelled, through any loss of the broker or the database."""
+        await self._runner(broker, exchange).run()
+
+    def run_sync(self, broker: str, *, exchange: str = "haspassed") -> None:
+        """`run`, until SIGTERM or SIGINT."""
+        run_until_signal(self.run(broker, exchange=exchange))
+
+    def lifespan(self, broker: str, *, exchange: str = "haspassed") -> "Lifespan":
+        """`run` in the background: `FastAPI(lifespan=...)`, or `async with` in a lifespan of your own.
+
+        Under a FakeClock in this process it does nothing.
+        """
+        from haspassed.subscriber.lifespan import Lifespan
+
+        return Lifespan(lambda: None if self._keeper.lent else self._runner(broker, exchange))
+
+    def metrics(self) -> "Collector":
+        """Lag, overdue countdowns, failures and durations, for a Prometheus registry's `register`."""
+        from haspassed.subscriber.metrics import SubscriberMetrics
+
+        return SubscriberMetrics(self._declared, self._keeper, self._totals, self._watch)
+
+    def _zone_or(self, zone: str | None) -> str:
+        return self._zone if zone is None else find_zone(zone).name
+
+    def _tick_decorator(
+        self, recurrence: Recurrence, every: int, missed: Missed, timeout: Timeout, name: str | None
+    ) -> _TickDecorator[Any]:
+        def declare(function: Callable[..., _Result]) -> Callable[..., _Result]:
+            known_as = getattr(function, "__name__", "<lambda>") if name is None else name
+            if known_as == "<lambda>":
+                raise TypeError(f"{function!r} has no name to keep its position under: give name=")
+            unit = unit_of(recurrence)
+            if unit is None and known_as in MODELS:
+                raise ValueError(
+                    f"a schedule named {known_as!r} would pass for that unit: give another name="
+                )
+            series = Series(unit or known_as, recurrence)
+            self._declared.add(TickHandler(known_as, function, timeout, series, every, missed))
+            return function
+
+        return declare
+
+    def _dispatcher(self, *, simulated: bool) -> Dispatcher:
+        store = self._keeper.store
+        for handler in self._declared.handlers:
+            if handler.takes_db and isinstance(store, MemoryStore):
+                raise ValueError(f"handler {handler.name!r} takes db, and {MEMORY} has none: use a SQL store")
+        return Dispatcher(self._declared, store, self._totals, host.now, simulated=simulated)
+
+    def _runner(self, broker: str, exchange: str) -> "Runner":
+        from haspassed.rabbitmq.connection import Broker
+        from haspassed.subscriber.runner import Runner
+
+        dispatcher = self._dispatcher(simulated=self._keeper.simulated)
+        return Runner(dispatcher, self._keeper.store, Broker(broker, exchange), self._watch, host.now)
