@@ -1,0 +1,3 @@
+from haspassed.cli import main
+
+main()

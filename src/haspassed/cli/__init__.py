@@ -1,0 +1,64 @@
+"""The `haspassed` command."""
+
+import os
+import sys
+
+import click
+
+from haspassed.cli.advance import advance
+from haspassed.cli.inspect import inspect
+from haspassed.cli.logs import without_passwords
+from haspassed.cli.preview import preview
+from haspassed.cli.replay import replay
+from haspassed.cli.rewind import rewind
+from haspassed.cli.run import run
+from haspassed.cli.settings import add_settings
+from haspassed.cli.status import status
+from haspassed.cli.subscribe import subscribe
+from haspassed.cli.tail import tail
+from haspassed.testing import HandlerFailed
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="haspassed", prog_name="haspassed")
+def haspassed() -> None:
+    """The passage of time as events.
+
+    Every flag is also a variable (--broker is HASPASSED_BROKER) and a key in --config FILE.toml.
+    A flag beats a variable, which beats the file.
+
+    \b
+    Examples:
+      haspassed run --print --units second
+      haspassed run --broker amqp://localhost --zone Europe/London
+      haspassed tail --broker amqp://localhost
+      haspassed preview "Daily at 02:30 Europe/Warsaw"
+    """
+
+
+for command in (run, tail, preview, subscribe, advance, replay, status, rewind, inspect):
+    haspassed.add_command(command)
+add_settings(haspassed)
+
+
+def main() -> None:
+    """Run the command line. What the user can put right is one line, with no traceback."""
+    try:
+        sys.exit(haspassed.main(prog_name="haspassed", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.Abort:
+        sys.exit(130)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again at exit
+    except ValueError as error:
+        _fail(str(error), 2)
+    except (OSError, HandlerFailed) as error:
+        _fail(str(error), 1)
+
+
+def _fail(message: str, status: int) -> None:
+    click.echo(f"haspassed: {without_passwords(' '.join(message.splitlines()))}", err=True)
+    sys.exit(status)

@@ -1,0 +1,56 @@
+"""Logs on standard error, as readable lines or as JSON."""
+
+import json
+import logging
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import click
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def log_options(command: _Command) -> _Command:
+    def choice(*words: str) -> click.Choice[str]:
+        return click.Choice(words, case_sensitive=False)
+
+    level = click.option("--log-level", type=choice("debug", "info", "warning", "error"), default="info")
+    return level(click.option("--log-format", type=choice("text", "json"), default="text")(command))
+
+
+def start_logging(level: str = "warning", form: str = "text") -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(as_json=form == "json"))
+    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+    # They repeat, with tracebacks, what the reconnecting loop says in one line.
+    for library in "aiormq", "aio_pika":
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+
+
+def without_passwords(text: str) -> str:
+    return re.sub(r"(://[^\s:/@]*:)\S*@", r"\1***@", text)
+
+
+def printable(text: str) -> str:
+    """Users' text with its line breaks and terminal controls spelt out."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda found: ascii(found[0])[1:-1], text)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, *, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+        message = without_passwords(record.getMessage())
+        run = getattr(record, "haspassed_run", "")
+        error = without_passwords(self.formatException(record.exc_info)) if record.exc_info else ""
+        if self._as_json:
+            line = {"time": moment, "level": record.levelname.lower(), "logger": record.name}
+            extras = {"message": message, "run": run, "error": error}
+            return json.dumps(line | {key: value for key, value in extras.items() if value})
+        text = printable(f"{moment} {record.levelname:<7} {f'[{run}] ' if run else ''}{message}")
+        return "\n  ".join([text, *map(printable, error.splitlines())])

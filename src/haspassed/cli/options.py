@@ -1,0 +1,59 @@
+"""Options that several commands share."""
+
+import re
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import click
+
+from haspassed.recurrence import parse_duration
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def broker_options(*, required: bool = True) -> Callable[[_Command], _Command]:
+    broker = click.option(
+        "--broker",
+        metavar="URL",
+        required=required,
+        help="amqp://user:password@host:5672/vhost, or amqps://...?cafile=ca.pem",
+    )
+    exchange = click.option("--exchange", metavar="NAME", default="haspassed", show_default=True)
+    return lambda command: broker(exchange(command))
+
+
+def list_option(*names: str, default: str = "", **details: Any) -> Callable[[_Command], _Command]:
+    """An option that may be repeated, and whose values may be lists with commas."""
+
+    def split(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[str]:
+        return [word.strip() for value in values for word in value.split(",") if word.strip()]
+
+    defaults = [default] if default else []
+    return click.option(*names, multiple=True, default=defaults, show_default=True, callback=split, **details)
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> timedelta:
+        try:
+            return parse_duration(value)
+        except ValueError as error:
+            self.fail(str(error))
+
+
+class Address(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    name = "host:port"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[str, int]:
+        found = re.fullmatch(r"(?:\[?(.*?)\]?:)?(\d{1,5})", value.strip())
+        if not found or int(found[2]) > 65535:
+            self.fail(f"{value!r} is not HOST:PORT, such as 127.0.0.1:8080")
+        return found[1] or "127.0.0.1", int(found[2])
+
+
+http_option = click.option("--http", type=Address(), help="Serve /healthz, /readyz and /metrics here.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

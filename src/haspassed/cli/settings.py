@@ -1,0 +1,95 @@
+"""Flags from variables and from a TOML file, for every command alike."""
+
+import difflib
+import os
+import tomllib
+from pathlib import Path
+
+import click
+
+from haspassed.names import suggest
+
+PREFIX = "HASPASSED_"
+LARGEST_FILE = 1024 * 1024
+
+
+def add_settings(group: click.Group) -> None:
+    """Give each option its variable, and each command --config. One file can serve them all."""
+    keys = sorted({_key(option) for command in group.commands.values() for option in _options(command)})
+
+    def load(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+        _warn_of_misspelt_variables(keys)
+        if path:
+            values = _read(path, keys)
+            context.default_map = {
+                str(option.name): _as_typed(path, option, values[_key(option)])
+                for option in _options(context.command)
+                if _key(option) in values
+            }
+
+    for command in group.commands.values():
+        config = click.Option(
+            ["--config"],
+            type=click.Path(exists=True, dir_okay=False, path_type=Path),
+            help="A TOML file with a key for any flag.",
+            is_eager=True,
+            expose_value=False,
+            callback=load,
+        )
+        command.params.append(config)
+        for option in _options(command):
+            option.envvar = _variable(_key(option))
+
+
+def _options(command: click.Command) -> list[click.Option]:
+    return [parameter for parameter in command.params if isinstance(parameter, click.Option)]
+
+
+def _key(option: click.Option) -> str:
+    return max(option.opts, key=len).removeprefix("--")
+
+
+def _variable(key: str) -> str:
+    return PREFIX + key.upper().replace("-", "_")
+
+
+def _read(path: Path, keys: list[str]) -> dict[str, object]:
+    if path.stat().st_size > LARGEST_FILE:
+        raise ValueError(f"{path} is larger than {LARGEST_FILE} bytes, the limit for a config file")
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from None
+    values: dict[str, object] = {}
+    for written, value in document.items():
+        key = written.strip().lower().replace("_", "-")
+        if key not in keys:
+            raise ValueError(f"unknown key {written!r} in {path}: {suggest(key, keys)}")
+        if key in values:
+            raise ValueError(f"key {key!r} is given twice in {path}")
+        values[key] = value
+    return values
+
+
+def _as_typed(path: Path, option: click.Option, value: object) -> str | list[str]:
+    """A TOML value as it would stand on the command line."""
+    if isinstance(value, dict):
+        value = [f"{name}={each}" for name, each in value.items()]
+    words = [str(each) for each in value] if isinstance(value, list) else [str(value)]
+    if option.multiple:
+        return words
+    if len(words) != 1:
+        raise ValueError(f"key {_key(option)!r} in {path} takes one value here, not {len(words)}")
+    return words[0]
+
+
+def _warn_of_misspelt_variables(keys: list[str]) -> None:
+    # Only near misses: Kubernetes sets HASPASSED_PORT and the like for a service of that name.
+    known = [_variable(key).removeprefix(PREFIX) for key in [*keys, "config"]]
+    for variable in os.environ:
+        name = variable.removeprefix(PREFIX)
+        if name != variable and name not in known:
+            for nearest in difflib.get_close_matches(name, known, n=1, cutoff=0.75):
+                click.echo(
+                    f"haspassed: {variable} is not a setting: did you mean {PREFIX}{nearest}?", err=True
+                )

@@ -1,0 +1,37 @@
+"""Reading what `haspassed tail` wrote: one event a line."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from haspassed.events.encoding import LARGEST_MESSAGE, decode
+from haspassed.events.ticks import Tick
+from haspassed.recurrence import to_seconds
+
+
+def read_recording(path: Path) -> Iterator[Tick]:
+    """Its ticks, made simulated, one line in memory at a time."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(iter(partial(file.readline, LARGEST_MESSAGE + 2), ""), start=1):
+            if not line.strip():
+                continue
+            try:
+                if "\ufffd" in line:
+                    raise ValueError("it is not UTF-8")
+                tick = decode(line.rstrip("\n").encode())
+                if not isinstance(tick, Tick):
+                    raise ValueError("it is not a tick")
+            except ValueError as error:
+                raise ValueError(f"{path}, line {number}: {error}") from None
+            yield tick.model_copy(update={"simulated": True})
+
+
+def check_recording(path: Path) -> tuple[int, int]:
+    """Read all of it. Gives the start of its first tick, and the latest end."""
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} is not a file")
+    ticks = read_recording(path)
+    if (first := next(ticks, None)) is None:
+        raise ValueError(f"{path} holds no ticks")
+    latest = max(first.end, max((tick.end for tick in ticks), default=first.end))
+    return min(to_seconds(first.start), to_seconds(first.end) - 1), to_seconds(latest)

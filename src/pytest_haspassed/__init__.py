@@ -1,0 +1,52 @@
+"""The pytest plugin. It is a package of its own, so that a run which uses no fixture imports no haspassed.
+
+The fixtures are plain ones, and so serve plain tests, pytest-asyncio and anyio alike.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from haspassed.testing import FakeClock
+    from haspassed.testing.exchange import OwnExchange
+
+
+@pytest.fixture
+def fake_clock() -> "Iterator[Callable[..., FakeClock]]":
+    """Takes the arguments of FakeClock, and gives one that is entered until the test ends."""
+    from haspassed.testing import FakeClock
+
+    with ExitStack() as stack:
+
+        def enter(*subscribers: Any, **options: Any) -> FakeClock:
+            return stack.enter_context(FakeClock(*subscribers, **options))
+
+        yield enter
+
+
+@pytest.fixture(scope="session")
+def haspassed_broker() -> Iterator[str]:
+    """The URL of one RabbitMQ for the whole run. With none to be had it skips, or fails where CI is set."""
+    from haspassed.testing import NoBroker, rabbitmq_broker
+
+    with ExitStack() as stack:
+        try:
+            url = stack.enter_context(rabbitmq_broker())
+        except NoBroker as error:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip(str(error))
+        yield url
+
+
+@pytest.fixture
+def haspassed_exchange(haspassed_broker: str) -> "Iterator[OwnExchange]":
+    """`.url` and an `.exchange` for this test alone, which is removed with its queues afterwards."""
+    from haspassed.testing.exchange import own_exchange
+
+    with own_exchange(haspassed_broker) as exchange:
+        yield exchange
