@@ -1,0 +1,73 @@
+"""`python -m tests.chaos.broken FLAW,FLAW ARGUMENTS...` is the haspassed command with flaws patched in."""
+
+import asyncio
+import sys
+from contextlib import closing
+from datetime import datetime
+
+
+def drop_a_tick():
+    from haspassed.rabbitmq.lease import Lease
+
+    publish = Lease.publish
+    Lease.publish = lambda lease, messages: publish(lease, [m for m in messages if not m.id.endswith("3Z")])
+
+
+def checkpoint_first():
+    from haspassed.rabbitmq.lease import Lease
+
+    publish = Lease.publish
+
+    async def save_then_publish(lease, messages):
+        if messages := list(messages):
+            end = datetime.fromisoformat(messages[-1].id.rpartition("/")[2])
+            await lease.save(lease.checkpoint.model_copy(update={"cursor": int(end.timestamp())}))
+            await asyncio.sleep(0.8)  # so that a few kills are enough to find it
+        return await publish(lease, messages)
+
+    Lease.publish = save_then_publish
+
+
+def run_fast():
+    from haspassed import host
+
+    if "run" in sys.argv:
+        now = host.now
+        host.now = lambda: now() + 1.5
+
+
+def progress_first():
+    from haspassed.stores.sql import SqlStore
+
+    begin = SqlStore.begin
+
+    async def commit_then_begin(store, subscriber, claim, **options):
+        await store.write(claim)
+        return await begin(store, subscriber, [], **options)
+
+    SqlStore.begin = commit_then_begin
+
+
+def effects_first():
+    import sqlalchemy as sa
+
+    @sa.event.listens_for(sa.Engine, "before_cursor_execute", retval=True)
+    def commit_apart(connection, cursor, statement, parameters, context, many):
+        if not statement.startswith("INSERT INTO effects"):
+            return statement, parameters
+        with closing(connection.engine.raw_connection()) as other:
+            other.cursor().executemany(statement, parameters if many else [parameters])
+            other.commit()
+        return "SELECT 1", parameters
+
+
+FLAWS = {
+    flaw.__name__: flaw for flaw in (drop_a_tick, checkpoint_first, run_fast, progress_first, effects_first)
+}
+
+if __name__ == "__main__":
+    for name in sys.argv.pop(1).split(","):
+        FLAWS[name]()
+    from haspassed.cli import main
+
+    main()

@@ -1,0 +1,116 @@
+"""One replica's process, with its log read as it is written."""
+
+import asyncio
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tests.chaos.record import Line
+from tests.support.processes import clean_environment
+
+ROOT = Path(__file__).parents[2]
+STATES = {
+    "; standing by": "connected",
+    "is listening to exchange": "connected",
+    " leading;": "leading",
+    "in a transaction": "leading",
+}
+
+
+def find_faketime():
+    return next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+
+
+class Host:
+    """The time that one process sees, through libfaketime. Its monotonic clock is left alone."""
+
+    def __init__(self, file):
+        self._file = file
+        self.environment = {
+            "LD_PRELOAD": find_faketime(),
+            "FAKETIME_TIMESTAMP_FILE": file,
+            "FAKETIME_NO_CACHE": 1,
+            "FAKETIME_DONT_FAKE_MONOTONIC": 1,
+        }
+        self.set_error(0)
+
+    def set_error(self, seconds):
+        draft = self._file.with_suffix(".new")
+        draft.write_text(f"{seconds:+d}\n")
+        draft.replace(self._file)
+
+
+class Replica:
+    def __init__(self, name, command, environment, record, *, network, database=None, host=None):
+        self.name = name
+        self.network = network
+        self.database = database
+        self.host = host
+        self.state = "down"
+        self.led_at = 0.0
+        self._command = command
+        self._environment = clean_environment(**environment)
+        self._record = record
+        self._process = None
+        self._spoke = asyncio.Event()
+
+    async def start(self):
+        self._process = await asyncio.create_subprocess_exec(
+            *self._command,
+            env=self._environment,
+            cwd=ROOT,
+            stdin=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.PIPE,
+        )
+        self._doomed = False
+        self._reader = asyncio.create_task(self._read(self._process))
+
+    def signal(self, number):
+        with suppress(ProcessLookupError):
+            self._process.send_signal(number)
+
+    async def kill(self):
+        if self._process:
+            await self._end(signal.SIGKILL)
+
+    async def terminate(self):
+        try:
+            status = await asyncio.wait_for(self._end(signal.SIGTERM), 30)
+        except TimeoutError:
+            status = "none in 30 s"
+            await self.kill()
+        if status != 0:
+            self._record.incidents.append(f"the exit status of {self.name} after SIGTERM was {status}")
+
+    async def is_in_a_transaction(self):
+        """Return while a handler dawdles; or else after a while."""
+        self._spoke.clear()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._spoke.wait(), 2)
+
+    async def _end(self, number):
+        self._doomed = True
+        self.signal(number)
+        await asyncio.shield(self._reader)
+        return self._process.returncode
+
+    async def _read(self, process):
+        async for raw in process.stderr:
+            text = raw.decode(errors="replace").rstrip()
+            self._record.log.append(Line(time.time(), self.name, text))
+            if "trying again" in text and "the store" not in text:
+                self.state = "disconnected"
+            for words, state in STATES.items():
+                if words in text:
+                    self.state = state
+                    if state == "leading":
+                        self.led_at = time.time()
+                        self._spoke.set()
+        status = await process.wait()
+        self.state = "down"
+        if self.host:  # libfaketime tidies up only after a clean exit
+            for name in "faketime_shm", "sem.faketime_sem":
+                Path(f"/dev/shm/{name}_{process.pid}").unlink(missing_ok=True)
+        if not self._doomed:
+            self._record.incidents.append(f"{self.name} ended by itself, with status {status}")

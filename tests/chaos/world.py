@@ -1,0 +1,166 @@
+"""The system under test: three clocks, two subscribers and a recorder, each behind its own proxy."""
+
+import asyncio
+import inspect
+import sys
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import aio_pika
+import psycopg
+
+from tests.chaos.checker import HANDLERS, MAX_CATCH_UP
+from tests.chaos.proxy import Proxy
+from tests.chaos.record import Effect, Line
+from tests.chaos.recorder import Recorder
+from tests.chaos.replica import Host, Replica
+from tests.support.processes import HASPASSED
+
+EXCHANGE = "haspassed"
+PATIENCE = 90
+CLOCK = [
+    *("run", "--units", "second,minute", "--max-catch-up", f"{MAX_CATCH_UP}s"),
+    *("--series", "fifth=*/5 * * * * *", "--series", "seventh=Every 7s"),
+]
+SUBSCRIBER = ["subscribe", "tests.chaos.app:ledger"]
+EFFECTS = """
+    CREATE TABLE effects (
+        number bigserial, written float8 DEFAULT extract(epoch FROM clock_timestamp()),
+        handler text, key text, instant bigint
+    )
+"""
+
+
+class Stuck(Exception):
+    """Something that must happen did not."""
+
+
+async def wait_until(what, condition, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
+    while True:
+        value = condition()
+        if value := await value if inspect.isawaitable(value) else value:
+            return value
+        if time.monotonic() > deadline:
+            raise Stuck(f"not within {seconds} s: {what}")
+        await asyncio.sleep(0.1)
+
+
+def amqp_url(port):
+    return f"amqp://guest:guest@127.0.0.1:{port}/"
+
+
+def store_url(port):
+    return f"postgresql://postgres@127.0.0.1:{port}/postgres"
+
+
+class World:
+    def __init__(self, nodes, postgres, folder, record, flaws):
+        self.nodes = nodes
+        self.postgres = postgres
+        self.record = record
+        self.clocks = []
+        self.subscribers = []
+        self._folder = folder
+        self._command = [sys.executable, "-m", "tests.chaos.broken", ",".join(flaws)] if flaws else HASPASSED
+        self._claimed = set()
+        self._stack = AsyncExitStack()
+
+    @asynccontextmanager
+    async def running(self):
+        async with self._stack:
+            await self._query(EFFECTS)
+            self.recorder = Recorder(amqp_url((await self._network(0)).port), self.record.deliveries)
+            await self.recorder.bind(EXCHANGE)
+            self._stack.callback(asyncio.create_task(self.recorder.run()).cancel)
+            for n in range(3):
+                host = Host(self._folder / f"time{n}")
+                self.clocks.append(await self._start(f"clock{n}", n, CLOCK, host.environment, host=host))
+            for n in range(2):
+                database = await self._stack.enter_async_context(Proxy([self.postgres.port]))
+                store = {"CHAOS_STORE": store_url(database.port)}
+                self.subscribers.append(
+                    await self._start(f"subscriber{n}", n + 1, SUBSCRIBER, store, database=database)
+                )
+            await wait_until("every replica is connected, and one clock leads", self._is_whole)
+            self.record.began = int(time.time()) + 1
+            yield self
+
+    def note(self, text):
+        self.record.log.append(Line(time.time(), "run", text))
+
+    def leader(self, replicas):
+        """The clock that leads, or the subscriber that works, by its own latest word."""
+        latest = max(replicas, key=lambda replica: replica.led_at)
+        return latest if latest.state == "leading" else None
+
+    @asynccontextmanager
+    async def claim(self, choose):
+        """Wait until all that `choose` lists is there and under no other fault, and keep it so."""
+
+        def free():
+            chosen = choose()
+            return all(chosen) and self._claimed.isdisjoint(chosen) and chosen
+
+        chosen = await wait_until("something to aim at", free, 2 * PATIENCE)
+        self._claimed.update(chosen)
+        try:
+            yield chosen
+        finally:
+            self._claimed.difference_update(chosen)
+
+    async def recovery(self):
+        """Wait until every replica is back and all work is done through now. Gives that instant."""
+        now = int(time.time())
+        await wait_until("every replica is connected, and one clock leads", self._is_whole)
+        await wait_until("ticks reach the present", lambda: self.recorder.reached > now)
+        await wait_until("handlers reach the present", lambda: self._has_worked_through(now))
+        return now
+
+    async def effects(self):
+        rows = await self._query("SELECT written, handler, key, instant FROM effects ORDER BY number")
+        return [Effect(*row) for row in rows]
+
+    async def administer(self, action):
+        """Do something on a channel of one's own. A node that has just booted may refuse at first."""
+
+        async def attempt():
+            async with asyncio.timeout(20), await aio_pika.connect(self.nodes[0].url) as connection:
+                await action(await connection.channel())
+
+        async def done():
+            [error] = await asyncio.gather(attempt(), return_exceptions=True)
+            if error:
+                self.note(f"the broker refused an operator: {error!r}")
+            return not error
+
+        await wait_until("the broker obeys an operator", done)
+
+    async def _network(self, n):
+        ports = [node.port for node in self.nodes]
+        first = n % len(ports)
+        return await self._stack.enter_async_context(Proxy(ports[first:] + ports[:first]))
+
+    async def _start(self, name, n, arguments, environment, **parts):
+        network = await self._network(n)
+        command = [*self._command, *arguments, "--broker", amqp_url(network.port)]
+        replica = Replica(name, command, environment, self.record, network=network, **parts)
+        self._stack.push_async_callback(replica.kill)
+        await replica.start()
+        return replica
+
+    def _is_whole(self):
+        connected = all(each.state in ("connected", "leading") for each in self.clocks + self.subscribers)
+        return connected and sum(clock.state == "leading" for clock in self.clocks) == 1
+
+    async def _has_worked_through(self, instant):
+        latest = dict(await self._query("SELECT handler, max(instant) FROM effects GROUP BY handler"))
+        if any(latest.get(name, self.record.began) + period <= instant for name, period in HANDLERS.items()):
+            return False
+        return not await self._query(f"SELECT 1 FROM haspassed_keys WHERE due <= {instant} LIMIT 1")
+
+    async def _query(self, statement):
+        url = store_url(self.postgres.port)
+        async with await psycopg.AsyncConnection.connect(url) as connection:
+            cursor = await connection.execute(statement)
+            return await cursor.fetchall() if cursor.description else None
