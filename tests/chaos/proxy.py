@@ -5,9 +5,10 @@ from contextlib import contextmanager, suppress
 
 
 class Proxy:
-    def __init__(self, ports):
+    def __init__(self, ports, host="127.0.0.1"):
         self.upstream = None  # the port that the latest connection went to
         self._ports = ports
+        self._host = host
         self._flowing = asyncio.Event()
         self._flowing.set()
         self._writers = set()
@@ -64,7 +65,7 @@ class Proxy:
     async def _connect(self):
         for port in self._ports:
             with suppress(OSError):
-                streams = await asyncio.open_connection("127.0.0.1", port)
+                streams = await asyncio.open_connection(self._host, port)
                 self.upstream = port
                 return streams
         raise ConnectionRefusedError

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NoReturn, TypeVar
 
@@ -12,9 +12,10 @@ from aio_pika.abc import AbstractConnection
 
 from haspassed.events.stepping import Finished, TimeHasReached
 from haspassed.host import Now
-from haspassed.rabbitmq.connection import LOST, Broker, describe
+from haspassed.rabbitmq.connection import CLOSE_TIMEOUT, LOST, Broker, describe
 from haspassed.rabbitmq.subscription import Question, Subscription
 from haspassed.recurrence import to_datetime, to_seconds
+from haspassed.signals import is_cancelling
 from haspassed.stores.interface import Store
 from haspassed.subscriber.agenda import Agenda
 from haspassed.subscriber.dispatcher import Dispatcher
@@ -69,8 +70,8 @@ class Runner:
                 raise AssertionError("neither task ends by itself")
             finally:
                 await self._finish(worker)  # first, so that no other replica starts on the work in hand
-                listener.cancel()
-                await asyncio.wait([listener])
+                while listener.cancel():  # Python 3.11's wait_for can swallow a cancellation
+                    await asyncio.wait([listener], timeout=CLOSE_TIMEOUT + 1)
         finally:
             worker.cancel()
             await self._store.close()
@@ -143,7 +144,7 @@ class Runner:
                 soonest = min(failure.retry_at for _, failure in failed)
                 patience = max(0.01, min(POLL, soonest - self._now()))
             if self._subscription and not dispatcher.paused:
-                with suppress(*LOST):
+                with _whatever_becomes_of_the_connection():
                     if questions:
                         await self._subscription.answer(questions, self._answer(questions[-1], agenda))
                     if not failed and not self._wake.is_set():
@@ -192,3 +193,13 @@ class Runner:
             else:
                 self._store_trouble = None
                 return result
+
+
+@contextmanager
+def _whatever_becomes_of_the_connection() -> Iterator[None]:
+    """The listener connects again, and the broker then hands back all that was not acknowledged."""
+    try:
+        yield
+    except (*LOST, asyncio.CancelledError):  # on a missed heartbeat aiormq cancels whoever was waiting
+        if is_cancelling():
+            raise asyncio.CancelledError from None

@@ -28,6 +28,10 @@ async def worst_moment(replica, rng):
         await sleep(rng.random())
     elif replica.host:
         await replica.network.has_sent(rng.choice([b"has-passed", b"has-passed", b"checkpoint"]))
+    elif rng.random() < 0.3:  # any transaction, such as one of the subscriber's own
+        await replica.database.has_sent(b"BEGIN")
+        for _ in range(rng.randint(1, 3)):
+            await replica.database.has_sent(b"")
     else:
         await replica.is_in_a_transaction()
         if rng.random() < 0.3:
