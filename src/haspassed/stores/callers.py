@@ -23,33 +23,30 @@ async def with_connection(db: Db, action: Callable[[Connection], Result]) -> Res
     return await connection.run_sync(action)
 
 
-def on_commit(connection: Connection, action: Callable[[], object]) -> None:
-    """Act if the connection's present transaction commits: for a store that is not in its database."""
-    if not connection.in_transaction():
-        connection.begin()
-    pending = [action]
-    # The savepoints whose rollback would undo a write made now.
-    depth = 0
+async def on_outcome(
+    db: Db, *, committed: Callable[[], object] = lambda: None, undone: Callable[[], object] = lambda: None
+) -> None:
+    """Call one of the two, once it is known what would have become of a write made on `db` now."""
+    open_ = True
+    depth = 0  # of savepoints begun since: rolling those back undoes nothing from before
 
-    def commit(*_: object) -> None:
-        while pending:
-            pending.pop()()
+    def end(action: Callable[[], object]) -> None:
+        nonlocal open_
+        if open_:
+            open_ = False
+            action()
 
-    def enter(*_: object) -> None:
+    def nest(by: int) -> None:
         nonlocal depth
-        depth += 1
+        depth = max(0, depth + by)
 
-    def release(*_: object) -> None:
-        nonlocal depth
-        depth = max(0, depth - 1)
+    def listen(connection: Connection) -> None:
+        if not connection.in_transaction():
+            connection.begin()
+        event.listen(connection, "commit", lambda *_: end(committed))
+        event.listen(connection, "rollback", lambda *_: end(undone))
+        event.listen(connection, "savepoint", lambda *_: nest(+1))
+        event.listen(connection, "release_savepoint", lambda *_: nest(-1))
+        event.listen(connection, "rollback_savepoint", lambda *_: nest(-1) if depth else end(undone))
 
-    def undo(*_: object) -> None:
-        if depth == 0:
-            pending.clear()
-        release()
-
-    event.listen(connection, "commit", commit)
-    event.listen(connection, "rollback", lambda _: pending.clear())
-    event.listen(connection, "savepoint", enter)
-    event.listen(connection, "release_savepoint", release)
-    event.listen(connection, "rollback_savepoint", undo)
+    await with_connection(db, listen)

@@ -50,6 +50,9 @@ class Transaction(Protocol):
 
     async def commit(self, changes: Sequence[Change], then: Callable[[View], Result]) -> Result: ...
 
+    async def interrupt(self) -> None:
+        """Stop an async handler's running statement, where cancelling its task does not."""
+
     async def rollback(self, thread: Future[Any] | None = None) -> None:
         """`thread` is a handler that overran and still has the session. It gets no further."""
 

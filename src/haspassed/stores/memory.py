@@ -26,9 +26,9 @@ class MemoryStore:
     ) -> Any:
         if db is None:
             return self._apply(changes, then)
-        from haspassed.stores.callers import on_commit, with_connection
+        from haspassed.stores.callers import on_outcome
 
-        return await with_connection(db, lambda link: on_commit(link, lambda: self._apply(changes, None)))
+        return await on_outcome(db, committed=lambda: self._apply(changes, None))
 
     async def begin(self, subscriber: str, claim: Sequence[Change], *, asynchronous: bool) -> Transaction:
         raise TypeError("the memory store has no database")

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from haspassed.stores import StoreSetting
-from haspassed.stores.callers import on_commit, with_connection
+from haspassed.stores.callers import on_outcome, with_connection
 from haspassed.stores.engines import Engines, begin_writing, place_of
 from haspassed.stores.interface import BLOCKING, Db, Result, Transaction, View
 from haspassed.stores.memory import MemoryState
@@ -59,7 +59,7 @@ class SqlStore:
             return await self._connected(transact)
         if await self._is_elsewhere(db):
             await self._create()
-            return await with_connection(db, lambda link: on_commit(link, lambda: self._inline(transact)))
+            return await on_outcome(db, committed=lambda: self._inline(transact))
         await self._create(db)
         return await with_connection(db, apply)
 

@@ -1,6 +1,7 @@
 """The transaction that a handler shares with its own progress."""
 
 import asyncio
+import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -24,6 +25,7 @@ class SqlTransaction:
     def __init__(self, connection: sa.Connection | AsyncConnection, statements: Statements) -> None:
         self._connection = connection
         self._statements = statements
+        self._driver: Any = None
         self.db: Any
         if isinstance(connection, AsyncConnection):
             self.db = AsyncSession(connection, **_JOINED)
@@ -37,6 +39,7 @@ class SqlTransaction:
     ) -> Self:
         def begin(connection: sa.Connection) -> None:
             begin_writing(connection)
+            transaction._driver = connection.connection.driver_connection
             state = SqlState(connection, statements)
             state.mark_as_handler(subscriber)
             state.apply(claim)
@@ -66,6 +69,11 @@ class SqlTransaction:
 
         return await self._run(commit)
 
+    async def interrupt(self) -> None:
+        if self._connection.dialect.name == "sqlite":
+            with suppress(ValueError, sqlite3.Error):  # the cancellation has closed it already
+                await self._driver.interrupt()
+
     async def rollback(self, thread: Future[Any] | None = None) -> None:
         if thread is None:
             await self._run(self._close)
@@ -89,9 +97,8 @@ class SqlTransaction:
         sa.event.listen(connection, "before_cursor_execute", _refuse)
         sa.event.listen(connection, "commit", _refuse)
         with suppress(Exception):
-            driver: Any = connection.connection.driver_connection
-            driver.interrupt() if connection.dialect.name == "sqlite" else driver.cancel()
-            driver.rollback()
+            self._driver.interrupt() if connection.dialect.name == "sqlite" else self._driver.cancel()
+            self._driver.rollback()
 
         def discard(_: object) -> None:
             connection.invalidate()

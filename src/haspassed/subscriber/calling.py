@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import Future
 from typing import Any
 
+from haspassed.stores.interface import Transaction
 from haspassed.subscriber.handlers import Handler
 
 
@@ -17,8 +18,15 @@ class Overran(TimeoutError):
         super().__init__(f"{handler.name} ran past its timeout of {handler.timeout:g} s")
 
 
-async def call_async(handler: Handler, argument: object, keywords: dict[str, Any]) -> None:
-    limit = asyncio.timeout(handler.timeout)
+async def call_within_timeout(
+    handler: Handler, argument: object, keywords: dict[str, Any], transaction: Transaction | None
+) -> None:
+    async def interrupt() -> None:
+        await asyncio.sleep(handler.timeout or 0)
+        if transaction:
+            await transaction.interrupt()
+
+    limit, interrupting = asyncio.timeout(handler.timeout), asyncio.create_task(interrupt())
     try:
         async with limit:
             await handler.function(argument, **keywords)
@@ -26,6 +34,8 @@ async def call_async(handler: Handler, argument: object, keywords: dict[str, Any
         if limit.expired():
             raise Overran(handler) from error.__cause__
         raise
+    finally:
+        interrupting.cancel()
     if limit.expired():  # it swallowed the cancellation
         raise Overran(handler)
 

@@ -13,7 +13,7 @@ from haspassed.signals import is_cancelling
 from haspassed.stores.interface import Store, View
 from haspassed.stores.records import Change, Conflict, Failure, Follow, Move, Position, Reach, Retry, TakeOver
 from haspassed.subscriber.agenda import Agenda
-from haspassed.subscriber.calling import Overran, call_async, start_thread, wait_for_thread
+from haspassed.subscriber.calling import Overran, call_within_timeout, start_thread, wait_for_thread
 from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.history import History, Totals, describe_error
 from haspassed.subscriber.runs import CURRENT, FAILED, SUCCESSFUL, TERMINATED, Run
@@ -48,9 +48,9 @@ class Dispatcher:
 
     async def open(self) -> list[str]:
         """Check the store and start new handlers. Gives the names that have state and no handler."""
-        progress = await self._store.write(
-            [Follow(self.name, self.simulated)], then=lambda view: view.progress(self.name)
-        )
+        # Nothing is written that need not be: it would wait for a lock held by the replica at work.
+        while not (progress := await self._store.read(lambda view: view.progress(self.name))):
+            await self._store.write([Follow(self.name, self.simulated)])
         if progress.simulated != self.simulated:
             fix = "set simulated=True, or use" if progress.simulated else "leave simulated off, or use"
             kind = "a fake" if progress.simulated else "the real"
@@ -59,8 +59,8 @@ class Dispatcher:
             )
         self.reached = progress.reached
         start = self.reached if self.simulated else int(self._now())
-        if start is not None:
-            await self._store.write(self._new_positions(start))
+        if start is not None and (positions := await self._new_positions(start)):
+            await self._store.write(positions)
         stored = await self._store.read(lambda view: {*view.positions(self.name), *view.tally(self.name, 0)})
         return sorted(stored - set(self.declared.names))
 
@@ -77,7 +77,7 @@ class Dispatcher:
     async def hear(self, instant: int) -> None:
         """Time has reached an instant. Once this returns, the message that said so may be lost."""
         if self.reached is None:
-            await self._store.write([Reach(self.name, instant), *self._new_positions(instant)])
+            await self._store.write([Reach(self.name, instant), *await self._new_positions(instant)])
         elif instant > self.reached:
             await self._store.write([Reach(self.name, instant)])
         if self.reached is None or instant > self.reached:
@@ -108,10 +108,12 @@ class Dispatcher:
                 raise
         return agenda
 
-    def _new_positions(self, start: int) -> list[Change]:
+    async def _new_positions(self, start: int) -> list[Change]:
+        stored = await self._store.read(lambda view: view.positions(self.name))
         return [
             Move(self.name, handler.name, None, Position(start, handler.series.zone.offset(start)))
             for handler in self.declared.ticks
+            if handler.name not in stored
         ]
 
     async def _load(self) -> Agenda | None:
@@ -172,9 +174,7 @@ class Dispatcher:
         handler, argument = work.handler, work.argument()
         transaction, thread, keywords = None, None, {}
         if handler.takes_db:
-            transaction = await self._store.begin(
-                self.name, run.take_unwritten(), asynchronous=handler.is_async
-            )
+            transaction = await self._store.begin(self.name, run.progress, asynchronous=handler.is_async)
             run.db = keywords["db"] = transaction.db
         token = CURRENT.set(run)
         try:
@@ -184,11 +184,11 @@ class Dispatcher:
             elif handler.timeout is None:
                 await handler.function(argument, **keywords)
             else:
-                await call_async(handler, argument, keywords)
+                await call_within_timeout(handler, argument, keywords, transaction)
             run.status = SUCCESSFUL
             if committing := transaction:
                 transaction = None
-                await committing.commit(run.take_unwritten(), agenda.look)  # fails for what the handler wrote
+                await committing.commit(run.calls, agenda.look)  # fails for what the handler wrote
                 return None
         except BaseException as error:
             run.status = TERMINATED if isinstance(error, Overran) else FAILED
@@ -204,14 +204,14 @@ class Dispatcher:
         finally:
             CURRENT.reset(token)
         try:
-            await self._store.write(run.changes, then=agenda.look)
+            await self._store.write(run.progress + run.calls, then=agenda.look)
         except Conflict:
             await self._commit_the_rest(work, run)
         return None
 
     async def _commit_the_rest(self, work: Work, run: Run) -> None:
         """A key was cancelled or restarted while its handler ran. The rest of a batch need not run again."""
-        if not isinstance(work, Firing) or len(run.changes) > len(work.done()):
+        if not isinstance(work, Firing) or run.calls:
             raise Conflict
         for key, entry in work.entries:
             with suppress(Conflict):

@@ -58,7 +58,9 @@ class History:
         return True
 
     def end(self, run: Run, duration: float) -> None:
-        run.duration, run.changes, run.db = duration, [], None
+        run.duration = duration
+        run.progress = run.calls = []  # a hundred batches are large
+        run.db = None
         totals = self._totals[run.name]
         totals.buckets[bisect_left(DURATIONS, duration)] += 1
         totals.seconds += duration

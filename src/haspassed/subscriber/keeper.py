@@ -79,17 +79,18 @@ class Keeper:
         if run is None or run.place != store.place or db not in (None, run.db):
             await store.write([change], db)
             return
-        run.changes.append(change)
-        if db is not None:  # at once, so that the handler's own rollback undoes it
-            await store.write(run.take_unwritten(), db)
+        if db is not None:
+            from haspassed.stores.callers import on_outcome
+
+            await on_outcome(db, undone=lambda: run.withdraw(change))
+        run.calls.append(change)
 
     async def entry(self, name: str, key: str, db: "Db | None") -> Entry | None:
         run, store = current_run(), self.store
         entry = await store.read(lambda view: view.entry(self.subscriber, name, key), db)
         if run is None or run.place != store.place:
             return entry
-        unseen = run.changes[run.written :] if db is not None and db is run.db else run.changes
-        return as_changed(entry, unseen, self.subscriber, name, key)
+        return as_changed(entry, run.progress + run.calls, self.subscriber, name, key)
 
 
 _YES = ("1", "true", "t", "yes", "y", "on")

@@ -17,7 +17,7 @@ class Run:
     __slots__ = (
         "attempt",
         "began",
-        "changes",
+        "calls",
         "db",
         "duration",
         "error",
@@ -26,9 +26,9 @@ class Run:
         "name",
         "number",
         "place",
+        "progress",
         "status",
         "subscriber",
-        "written",
     )
 
     def __init__(self, subscriber: str, place: Hashable, work: Work, began: float) -> None:
@@ -40,9 +40,9 @@ class Run:
         self.instant = work.due
         self.attempt = work.failure.attempts + 1 if work.failure else 1
         self.began = began
-        # The work's own progress, then the countdown calls that the handler makes.
-        self.changes = work.done()
-        self.written = 0  # how many of them are already in the handler's transaction
+        self.progress = work.done()
+        # The handler's countdown calls wait here, so that one with no `db` holds no lock while it runs.
+        self.calls: list[Change] = []
         self.db: Any = None
         self.number = 0
         self.status = PENDING
@@ -54,9 +54,8 @@ class Run:
         more = f"+{len(self.keys) - 1}" if len(self.keys) > 1 else ""
         return f"{self.subscriber}/{self.name}{key}{more}/{format_instant(self.instant)}#{self.attempt}"
 
-    def take_unwritten(self) -> list[Change]:
-        changes, self.written = self.changes[self.written :], len(self.changes)
-        return changes
+    def withdraw(self, change: Change) -> None:
+        self.calls = [call for call in self.calls if call is not change]
 
 
 CURRENT: ContextVar[Run | None] = ContextVar("run", default=None)

@@ -1,0 +1,51 @@
+import pytest
+from sqlalchemy import create_engine, text
+
+from haspassed import Subscriber, host
+from tests.subscriber.rig import HostTime, Replica
+
+
+@pytest.fixture
+def host_time(monkeypatch):
+    time = HostTime("2027-03-25T15:00:00Z")
+    monkeypatch.setattr(host, "now", time)
+    return time
+
+
+@pytest.fixture
+async def subscriber_on(host_time):
+    """Make subscribers in London, whose stores are closed after the test."""
+    made = []
+
+    def make(store, name="policies", **options):
+        made.append(Subscriber(name, **{"zone": "Europe/London", "store": store, **options}))
+        return made[-1]
+
+    yield make
+    for subscriber in made:
+        if subscriber._keeper._own:
+            await subscriber._keeper.store.close()
+
+
+@pytest.fixture
+def replica(host_time):
+    return lambda subscriber: Replica.open(subscriber, host_time)
+
+
+@pytest.fixture
+def engine(sql_url):
+    """The application's own engine, with a table `books`."""
+    engine = create_engine(sql_url.replace("postgresql:", "postgresql+psycopg:"))
+    with engine.begin() as connection:
+        connection.execute(text("CREATE TABLE books (line text)"))
+    yield engine
+    engine.dispose()
+
+
+@pytest.fixture
+def books(engine):
+    def read():
+        with engine.connect() as connection:
+            return connection.scalars(text("SELECT line FROM books")).all()
+
+    return read

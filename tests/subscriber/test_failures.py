@@ -1,0 +1,179 @@
+import asyncio
+import sys
+from datetime import timedelta
+
+import pytest
+
+from haspassed import DayHasPassed, MinuteHasPassed
+from haspassed.stores.records import KEPT_RUNS
+from haspassed.subscriber import reports
+
+
+async def test_a_failing_handler_holds_back_only_itself_and_then_catches_up(
+    subscriber_on, replica, store_url
+):
+    policies, broken, closed, others = subscriber_on(store_url), [True], [], []
+
+    @policies.on(DayHasPassed)
+    async def close(tick):
+        if broken:
+            raise KeyError("no\0ledger \udc80")
+        closed.append(tick.date.day)
+
+    policies.on(DayHasPassed, name="other")(lambda tick: others.append(tick.date.day))
+    running = await replica(policies)
+    await running.hear("2027-03-28T00:00:00Z")
+    assert (closed, others) == ([], [25, 26, 27])
+    broken.clear()
+    await (await replica(policies)).wait(1)
+    assert closed == [25, 26, 27]
+    first = next(run for run in await running.runs() if run["name"] == "close")
+    assert (first["status"], first["attempt"], first["instant"]) == ("failed", 1, "2027-03-26T00:00:00Z")
+    assert "raise KeyError" in first["error"]
+
+
+async def test_backoff_doubles_to_five_minutes_and_the_id_is_stable(subscriber_on, replica, host_time):
+    policies, tries = subscriber_on("memory://"), []
+
+    @policies.countdown("expiry")
+    async def expire(due):
+        tries.append((host_time(), due.attempt, due.id))
+        raise RuntimeError
+
+    await expire.start("k", days=1)
+    running = await replica(policies)
+    await running.hear("2027-03-26T00:00:00Z")
+    while len(tries) < 12:
+        await running.wait(1)
+    times, attempts, ids = zip(*tries, strict=True)
+    assert [times[n + 1] - times[n] for n in range(11)] == [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
+    assert (attempts, len(set(ids))) == (tuple(range(1, 13)), 1)
+
+
+@pytest.mark.parametrize("batch", [None, 16])
+async def test_a_bad_key_does_not_hold_back_the_rest(subscriber_on, replica, store_url, batch):
+    policies, bad, done = subscriber_on(store_url), {"07", "31"}, []
+
+    @policies.countdown("expiry", batch=batch)
+    async def expire(dues):
+        keys = [due.key for due in (dues if batch else [dues])]
+        if bad.intersection(keys):
+            raise ValueError
+        done.extend(keys)
+
+    keys = [f"{number:02}" for number in range(40)]
+    await expire.start_many(keys, days=1)
+    running = await replica(policies)
+    await running.hear("2027-03-26T00:00:00Z")
+    assert done == [key for key in keys if key not in bad]
+    bad.clear()
+    await running.wait(1)
+    assert done[38:] == ["07", "31"]
+
+
+async def hangs(tick):
+    await asyncio.Event().wait()
+
+
+async def swallows_its_cancellation(tick):
+    try:
+        await hangs(tick)
+    except asyncio.CancelledError:
+        return
+
+
+async def raises_a_timeout_of_its_own(tick):
+    raise TimeoutError
+
+
+async def is_cancelled_by_a_library(tick):
+    raise asyncio.CancelledError
+
+
+def exits(tick):
+    sys.exit(3)
+
+
+def raises_stop_iteration(tick):
+    next(iter(()))
+
+
+def returns_a_future(tick):
+    return asyncio.Future(loop=LOOPS[0])
+
+
+LOOPS = []
+
+
+@pytest.mark.parametrize(
+    ("handler", "status"),
+    [
+        (hangs, "terminated"),
+        (swallows_its_cancellation, "terminated"),
+        (raises_a_timeout_of_its_own, "failed"),
+        (is_cancelled_by_a_library, "failed"),
+        (exits, "failed"),
+        (raises_stop_iteration, "failed"),
+        (returns_a_future, "failed"),
+    ],
+)
+async def test_no_way_of_going_wrong_counts_as_done_or_stops_the_subscriber(
+    subscriber_on, replica, handler, status
+):
+    policies, LOOPS[:] = subscriber_on("memory://"), [asyncio.get_running_loop()]
+    policies.on(DayHasPassed, timeout=timedelta(seconds=0.01 if status == "terminated" else 60))(handler)
+    running = await replica(policies)
+    await running.hear("2027-03-27T00:00:00Z")
+    assert [(run["status"], run["instant"]) for run in await running.runs()] == [
+        (status, "2027-03-26T00:00:00Z")
+    ]
+
+
+async def test_a_run_is_pending_while_it_runs_and_failed_if_its_process_dies(subscriber_on, replica, sql_url):
+    policies, started = subscriber_on(sql_url), asyncio.Event()
+
+    @policies.on(DayHasPassed)
+    async def close(tick):
+        started.set()
+        await hangs(tick)
+
+    running = await replica(policies)
+    working = asyncio.ensure_future(running.hear("2027-03-26T00:00:00Z"))
+    await started.wait()
+    assert [run["status"] for run in await running.runs()] == ["pending"]
+    working.cancel()
+    await asyncio.wait([working])
+    assert [run["status"] for run in await (await replica(policies)).runs()] == ["failed"]
+
+
+async def test_the_history_is_bounded(subscriber_on, replica, store_url):
+    policies = subscriber_on(store_url)
+    policies.on(MinuteHasPassed, name="m")(repr)
+    running = await replica(policies)
+    await running.hear("2027-03-25T17:30:00Z")
+    runs = await running.runs()
+    assert (len(runs), runs[-1]["number"], runs[-1]["instant"]) == (KEPT_RUNS, 150, "2027-03-25T17:30:00Z")
+
+
+async def test_an_operator_can_retry_and_skip(subscriber_on, replica, store_url):
+    policies, calls = subscriber_on(store_url), []
+
+    def call(label):
+        calls.append(label)
+        if label in (25, "a26", "b26"):
+            raise ValueError
+
+    policies.on(DayHasPassed, name="close")(lambda tick: call(tick.date.day))
+    expire = policies.countdown("expiry")(lambda due: call(f"{due.key}{due.at.day}"))
+    await expire.start_many(["a", "b"], days=1, repeat=1)
+    running = await replica(policies)
+    await running.hear("2027-03-27T00:00:00Z")
+    assert calls == [25, "a26", "b26"]
+    await reports.retry(policies._declared, running.store, "expiry", "b")
+    assert await reports.skip(policies._declared, running.store, "expiry", "a") == 1
+    assert await reports.skip(policies._declared, running.store, "close", None) == 1
+    running.dispatcher.forget()
+    await running.wait(0)
+    assert calls[3:] == ["b26", 26, "a27"]
+    with pytest.raises(ValueError, match="has no failed work"):
+        await reports.skip(policies._declared, running.store, "close", None)
