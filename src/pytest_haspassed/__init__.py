@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def fake_clock() -> "Iterator[Callable[..., FakeClock]]":
-    """Takes the arguments of FakeClock, and gives one that is entered until the test ends."""
+    """Takes the arguments of FakeClock, and gives one that is entered until the test ends.
+
+    Entering blocks, so a subscriber in `wait_for` must not be running on the test's own event loop.
+    """
     from haspassed.testing import FakeClock
 
     with ExitStack() as stack:
@@ -45,7 +48,11 @@ def haspassed_broker() -> Iterator[str]:
 
 @pytest.fixture
 def haspassed_exchange(haspassed_broker: str) -> "Iterator[OwnExchange]":
-    """`.url` and an `.exchange` for this test alone, which is removed with its queues afterwards."""
+    """`.url` and an `.exchange` for this test alone, which is removed with its queues afterwards.
+
+    Stop the test's subscribers first, as a fixture that depends on this one does: a live one makes its
+    queue again. Add to `.subscribers` the names of any that run elsewhere and that no clock waits for.
+    """
     from haspassed.testing.exchange import own_exchange
 
     with own_exchange(haspassed_broker) as exchange:

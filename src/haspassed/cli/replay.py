@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from haspassed.cli.simulation import simulate, simulation_options
+from haspassed.recurrence import format_instant
 from haspassed.testing import FakeClock
 from haspassed.testing.recording import check_recording
 
@@ -15,7 +16,7 @@ from haspassed.testing.recording import check_recording
 def replay(file: Path, broker: str, exchange: str, wait_for: list[str], timeout: float) -> None:
     """Play a recording of `haspassed tail` as simulated ticks, duplicates and order included.
 
-    Subscribers whose time has not begun start where the first tick's period does.
+    Subscribers whose time has not begun start where the earliest tick's period does.
 
     \b
     Example:
@@ -24,4 +25,13 @@ def replay(file: Path, broker: str, exchange: str, wait_for: list[str], timeout:
     start, end = check_recording(file)
     clock = FakeClock(broker=broker, exchange=exchange, wait_for=wait_for, timeout=timeout)
     clock._start_if_new = start
-    simulate(clock, lambda: clock.replay(file), lambda _: end)
+
+    def goal(reached: int) -> int:
+        if end < reached:
+            raise ValueError(
+                f"{file} ends at {format_instant(end)}, and the subscribers have already reached "
+                f"{format_instant(reached)}: give them new stores"
+            )
+        return end
+
+    simulate(clock, lambda: clock.replay(file), goal)

@@ -2,7 +2,8 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import click
@@ -10,7 +11,7 @@ import click
 from haspassed.cli.logs import start_logging
 from haspassed.cli.options import broker_options, list_option
 from haspassed.recurrence import format_instant, to_seconds
-from haspassed.testing import FakeClock
+from haspassed.testing import FakeClock, HandlerFailed
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -32,21 +33,42 @@ def simulate(clock: FakeClock, move: Callable[[], Awaitable[None]], goal: Callab
 
     async def main() -> None:
         async with clock:
-            start = shown = to_seconds(clock.now)
-            bar: Any = click.progressbar(
-                length=max(1, goal(start) - start),
-                file=sys.stderr,
-                hidden=not sys.stderr.isatty(),
-                item_show_func=lambda _: format_instant(shown),
-            )
-            with bar:
-                moving = asyncio.ensure_future(move())
-                while not moving.done():
-                    await asyncio.wait([moving], timeout=0.1)
-                    before, shown = shown, to_seconds(clock.now)
-                    bar.update(shown - before)
-                moving.result()
-            click.echo(f"time went from {format_instant(start)} to {format_instant(shown)}")
+            start = to_seconds(clock.now)
+            async with _progress_bar(clock, goal(start)):
+                await move()
+            click.echo(f"time went from {format_instant(start)} to {format_instant(to_seconds(clock.now))}")
 
     start_logging()
-    asyncio.run(main())
+    try:
+        asyncio.run(main())
+    except HandlerFailed as failure:
+        what, *traceback = str(failure).strip().splitlines()  # the subscriber's log has all of it
+        raise HandlerFailed(": ".join([what, *traceback[-1:]])) from None
+
+
+@asynccontextmanager
+async def _progress_bar(clock: FakeClock, end: int) -> AsyncIterator[None]:
+    start = to_seconds(clock.now)
+    bar: Any = click.progressbar(
+        length=max(1, end - start),
+        file=sys.stderr,
+        hidden=not sys.stderr.isatty(),
+        item_show_func=lambda _: format_instant(to_seconds(clock.now)),
+        width=24,
+    )
+
+    def draw() -> None:
+        bar.update(to_seconds(clock.now) - start - bar.pos)
+
+    async def keep_drawing() -> None:
+        while True:
+            await asyncio.sleep(0.1)
+            draw()
+
+    with bar:
+        drawing = asyncio.create_task(keep_drawing())
+        try:
+            yield
+        finally:
+            drawing.cancel()
+            draw()

@@ -1,5 +1,6 @@
 """Reading what `haspassed tail` wrote: one event a line."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -22,16 +23,21 @@ def read_recording(path: Path) -> Iterator[Tick]:
                 if not isinstance(tick, Tick):
                     raise ValueError("it is not a tick")
             except ValueError as error:
-                raise ValueError(f"{path}, line {number}: {error}") from None
+                # The JSON parser was given one line, so its own line number would mislead.
+                cause = re.sub(r"at line 1 (column \d+)", r"at \1; each line must be one event", str(error))
+                raise ValueError(f"{path}, line {number}: {cause}") from None
             yield tick.model_copy(update={"simulated": True})
 
 
 def check_recording(path: Path) -> tuple[int, int]:
-    """Read all of it. Gives the start of its first tick, and the latest end."""
+    """Read all of it. Gives the start of its earliest tick, and the latest end."""
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file")
     ticks = read_recording(path)
-    if (first := next(ticks, None)) is None:
+    if (earliest := next(ticks, None)) is None:
         raise ValueError(f"{path} holds no ticks")
-    latest = max(first.end, max((tick.end for tick in ticks), default=first.end))
-    return min(to_seconds(first.start), to_seconds(first.end) - 1), to_seconds(latest)
+    latest = earliest.end
+    for tick in ticks:
+        earliest, latest = tick if tick.end < earliest.end else earliest, max(latest, tick.end)
+    # The very first period of a series is empty, and time must begin before its end.
+    return min(to_seconds(earliest.start), to_seconds(earliest.end) - 1), to_seconds(latest)

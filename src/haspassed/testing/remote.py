@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Coroutine, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from haspassed.events.encoding import BadMessage, Encoded, decode, encode_question, encode_tick
+from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
+
+from haspassed.events.encoding import ANSWER, Encoded, decode, encode_question, encode_tick
 from haspassed.events.stepping import Finished, TimeHasReached
 from haspassed.events.ticks import Tick
 from haspassed.rabbitmq import topology
@@ -32,19 +34,9 @@ class RemoteLink:
 
     async def open(self) -> dict[str, int]:
         self._loop = asyncio.get_running_loop()
-        exchange = self._broker.exchange
-        connection = await self._stack.enter_async_context(self._broker.connect("fake clock"))
-        if await topology.count_consumers(connection, topology.lease_queue(exchange)) is not None:
-            raise BrokerRefused(
-                f"exchange {exchange!r} belongs to a real clock, whose lease queue is there: "
-                "give the fake clock an exchange of its own"
-            )
-        await topology.declare_exchange(connection, exchange)
-        channel = await connection.channel()
-        answers = await topology.declare_private(channel)
-        self._reply_to = answers.name
-        self._inbox = await Inbox.consume(answers, no_ack=True)
-        self._channel = await channel.get_underlay_channel()
+        async with AsyncExitStack() as stack:  # so that the connection sees a refusal, and words it
+            await self._join(await stack.enter_async_context(self._broker.connect("fake clock")))
+            self._stack = stack.pop_all()
         found = await self._ask(TimeHasReached(end=None)) if self._wait_for else []
         return {answer.subscriber: to_seconds(answer.reached) for answer in found if answer.reached}
 
@@ -58,38 +50,62 @@ class RemoteLink:
         for answer in answers:
             if answer.failure:
                 raise HandlerFailed(f"{answer.subscriber}: {answer.failure}")
-            if answer.next_due and not answer.worked and to_seconds(answer.next_due) <= instant:
+        dues = {answer.subscriber: to_seconds(answer.next_due) for answer in answers if answer.next_due}
+        worked = any(answer.worked for answer in answers)
+        for name, due in dues.items():
+            if due <= instant and not worked:  # the clock would stop here for ever
                 raise ValueError(
-                    f"{answer.subscriber} answered before its work through {format_instant(instant)}"
+                    f"{name} says that it has finished through {format_instant(instant)}, and that its "
+                    f"next work is due at {format_instant(due)}: next_due must be later, or null"
                 )
-        dues = [to_seconds(answer.next_due) for answer in answers if answer.next_due]
-        return min(dues, default=None), any(answer.worked for answer in answers)
+        return min(dues.values(), default=None), worked
 
     async def rest(self) -> None:
-        pass
+        if self._unsent:  # the call ended in an error
+            await self._on_own_loop(self._publish())
 
     async def close(self) -> None:
         await self._on_own_loop(self._stack.aclose())
 
+    async def _join(self, connection: AbstractConnection) -> None:
+        exchange = self._broker.exchange
+        if await topology.count_consumers(connection, topology.lease_queue(exchange)) is not None:
+            raise BrokerRefused(
+                f"exchange {exchange!r} belongs to a real clock, whose lease queue is there: "
+                "give the fake clock an exchange of its own"
+            )
+        await topology.declare_exchange(connection, exchange)
+        channel = await connection.channel()
+        answers = await topology.declare_private(channel)
+        self._reply_to = answers.name
+        self._inbox = await Inbox.consume(answers, no_ack=True)
+        self._channel = await channel.get_underlay_channel()
+
     async def _ask(self, question: TimeHasReached) -> list[Finished]:
-        message, answers = encode_question(question, uuid4().hex), dict[str, Finished]()
+        message = encode_question(question, uuid4().hex)
+        answers: dict[str, Finished] = {}
+        advice = "is it running there, with --simulated, and is the timeout long enough for its work?"
         deadline = self._loop.time() + self._timeout
         await self._publish(message)
         while silent := [name for name in self._wait_for if name not in answers]:
             if self._loop.time() > deadline:
                 raise TimeoutError(
                     f"no answer in {self._timeout:g} s from {', '.join(silent)} on exchange "
-                    f"{self._broker.exchange!r}: is it running there, and with --simulated?"
+                    f"{self._broker.exchange!r}: {advice}"
                 )
-            arrived = await self._inbox.take(ASK_AGAIN)
+            try:
+                arrived = await self._inbox.take(ASK_AGAIN)
+            except ConnectionError as error:
+                raise ConnectionError(f"lost {self._broker}: {error}") from None
             if not arrived:
                 await self._publish(message)
             for reply in arrived:
-                with suppress(BadMessage):
-                    if reply.correlation_id == message.id and isinstance(
-                        answer := decode(reply.body), Finished
-                    ):
+                try:
+                    if reply.correlation_id in (message.id, None):  # the rest answer earlier questions
+                        answer = _read_answer(reply, question)
                         answers.setdefault(answer.subscriber, answer)
+                except ValueError as error:
+                    advice = f"an answer came and did not count: {error}"
         return [answers[name] for name in self._wait_for]
 
     async def _publish(self, question: Encoded | None = None) -> None:
@@ -98,7 +114,8 @@ class RemoteLink:
         if question:
             sending.append(publish(self._channel, self._broker.exchange, question, reply_to=self._reply_to))
         try:
-            await asyncio.wait_for(asyncio.gather(*sending), self._timeout)
+            async with asyncio.timeout(self._timeout):  # Python 3.11's wait_for can swallow a Ctrl-C
+                await asyncio.gather(*sending)
         except LOST as error:
             raise ConnectionError(f"{self._broker} did not take the messages: {describe(error)}") from None
 
@@ -107,3 +124,15 @@ class RemoteLink:
         if asyncio.get_running_loop() is self._loop:
             return await coroutine
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, self._loop))
+
+
+def _read_answer(reply: AbstractIncomingMessage, question: TimeHasReached) -> Finished:
+    """The answer, or a ValueError for whoever is writing a subscriber without the SDK."""
+    answer = decode(reply.body)
+    if not isinstance(answer, Finished):
+        raise ValueError(f"its type is not {ANSWER}")
+    if reply.correlation_id is None:
+        raise ValueError("its correlation_id is not the question's message_id")
+    if question.end and (answer.reached is None or answer.reached < question.end):
+        raise ValueError(f"{answer.subscriber} had not reached {format_instant(to_seconds(question.end))}")
+    return answer
