@@ -71,7 +71,7 @@ def summary(record):
     versions = {*re.findall(r"Starting (RabbitMQ \S+)", "".join(record.broker_logs.values()))}
     figures = {
         "broker": f"{len(record.broker_logs)} of {', '.join(versions)}",
-        "seconds": record.through - record.began,
+        "seconds": max(0, record.through - record.began),
         "faults": f"{len(record.faults)} of {len(set(record.faults))} kinds",
         "ticks": len(firsts),
         "delivered again": len(heard) - len(firsts),

@@ -60,15 +60,15 @@ async def _run(world, names, rng, report):
         room.release()
 
     async with world.running():
-        record.through = await world.recovery()
+        await world.recovery()
         for together in _rounds(names):
             async with asyncio.TaskGroup() as group:
                 for name in together:
                     await room.acquire()
                     group.create_task(inject(name, random.Random(rng.random())))
                     await asyncio.sleep(rng.uniform(0, LONGEST_PAUSE))
-            through = await world.recovery()
-            record.through, record.effects = through, await world.effects()
+            # Kept at each round, so that a run which gets stuck is still judged this far.
+            record.through, record.effects = await world.recovery(), await world.effects()
         await asyncio.gather(*(replica.terminate() for replica in world.clocks + world.subscribers))
         record.effects = await world.effects()
 

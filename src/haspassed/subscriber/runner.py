@@ -200,6 +200,9 @@ def _whatever_becomes_of_the_connection() -> Iterator[None]:
     """The listener connects again, and the broker then hands back all that was not acknowledged."""
     try:
         yield
-    except (*LOST, asyncio.CancelledError):  # on a missed heartbeat aiormq cancels whoever was waiting
+    except (Exception, asyncio.CancelledError) as error:
         if is_cancelling():
             raise asyncio.CancelledError from None
+        # aiormq cancels whoever waits on a missed heartbeat, and gives a bare Exception for a broken pipe.
+        if not isinstance(error, LOST) and type(error) not in (asyncio.CancelledError, Exception):
+            raise
