@@ -1,0 +1,52 @@
+"""The billing service: `haspassed subscribe billing:billing`. It shares only the clock with the other."""
+
+import logging
+import os
+from datetime import date
+
+from sqlalchemy import create_engine, func, select
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+
+from haspassed import MonthHasPassed, Subscriber, Tick
+
+log = logging.getLogger("billing")
+
+engine = create_engine(os.environ.get("DATABASE_URL", "sqlite:///billing.db"))
+billing = Subscriber("billing", zone="Europe/London", store=engine)
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Account(Base):
+    __tablename__ = "accounts"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    monthly_pence: Mapped[int]
+
+
+class Invoice(Base):
+    __tablename__ = "invoices"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    account: Mapped[str]
+    month: Mapped[date]
+    pence: Mapped[int]
+
+
+Base.metadata.create_all(engine)
+
+
+# After downtime every missed month is still invoiced, once.
+@billing.on(MonthHasPassed)
+def close_the_month(tick: MonthHasPassed, db: Session) -> None:
+    for account in db.scalars(select(Account)).all():
+        db.add(Invoice(account=account.id, month=tick.date, pence=account.monthly_pence))
+
+
+# After downtime only the latest report is worth reading.
+@billing.schedule("0 9 * * mon-fri", missed="latest")
+def report(tick: Tick, db: Session) -> None:
+    pence = db.scalar(select(func.sum(Invoice.pence))) or 0
+    log.info("report of %s: %d pence invoiced", tick.end.date(), pence)

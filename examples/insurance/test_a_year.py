@@ -1,0 +1,78 @@
+"""Both services as real processes on a real RabbitMQ, taken through a year in step."""
+
+import os
+import socket
+import sqlite3
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import httpx
+import pytest
+
+from haspassed.testing import FakeClock
+
+
+@pytest.fixture
+def api(haspassed_exchange, tmp_path):
+    """Starts both services, and gives a client of the policy service. Their logs are in tmp_path."""
+    with ExitStack() as stack:
+
+        def start(name, *command, **options):
+            settings = {
+                "HASPASSED_BROKER": haspassed_exchange.url,
+                "HASPASSED_EXCHANGE": haspassed_exchange.exchange,
+                "HASPASSED_SIMULATED": "true",
+                "DATABASE_URL": f"sqlite:///{tmp_path}/{name}.db",
+            }
+            process = subprocess.Popen(
+                [sys.executable, "-m", *command],
+                cwd=Path(__file__).parent,
+                env=os.environ | settings,
+                stderr=stack.enter_context((tmp_path / f"{name}.log").open("w")),
+                **options,
+            )
+            stack.enter_context(process)
+            stack.callback(process.terminate)
+
+        server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        start("policies", "uvicorn", "policies:app", "--fd", str(server.fileno()), pass_fds=[server.fileno()])
+        start("billing", "haspassed", "subscribe", "billing:billing")
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        yield stack.enter_context(httpx.Client(base_url=url, timeout=30, trust_env=False))
+
+
+def test_a_year(haspassed_exchange, api, tmp_path):
+    clock = FakeClock(
+        broker=haspassed_exchange.url,
+        exchange=haspassed_exchange.exchange,
+        wait_for=["policies", "billing"],
+        start="2027-01-01T12:00:00Z",
+    )
+    with clock, closing(sqlite3.connect(tmp_path / "billing.db", isolation_level=None)) as ledger:
+        ledger.execute("INSERT INTO accounts VALUES ('a1', 1200)")
+        for id, zone, days in [
+            ("london", "Europe/London", 180),
+            ("new-york", "America/New_York", 365),
+            ("unpaid", "Europe/London", 30),
+        ]:
+            api.post("/policies", json={"id": id, "zone": zone, "days": days}).raise_for_status()
+        clock.advance_sync(minutes=10)
+        api.post("/policies/london/payment").raise_for_status()
+        api.post("/policies/new-york/payment").raise_for_status()
+
+        clock.advance_sync(days=365)
+
+        invoices = ledger.execute("SELECT month, pence FROM invoices ORDER BY id").fetchall()
+
+    assert invoices == [(f"2027-{month:02}-01", 1200) for month in range(1, 13)]
+    assert (tmp_path / "billing.log").read_text().count("report of") == 260  # the weekdays after 1 January
+    assert api.get("/policies/london").json()["history"] == {
+        "created": "2027-01-01T12:00:00+00:00",
+        "paid": "2027-01-01T12:10:00+00:00",
+        "reminded": "2027-06-28T00:00:00+01:00",
+        "expired": "2027-06-30T00:00:00+01:00",
+    }
+    assert api.get("/policies/new-york").json()["history"]["expired"] == "2028-01-01T00:00:00-05:00"
+    assert api.get("/policies/unpaid").json()["history"]["lapsed"] == "2027-01-01T12:15:00+00:00"

@@ -1,0 +1,54 @@
+groups:
+  - name: haspassed-clock
+    rules:
+      - alert: HaspassedClockHasNoLeader
+        expr: sum by (job) (haspassed_leader) == 0 or absent(haspassed_leader)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No replica of the clock leads, so time has stopped. Run haspassed status.
+
+      - alert: HaspassedClockIsBehind
+        expr: max by (job) (haspassed_backlog_ticks) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: The clock owes {{ $value }} ticks. Its /readyz says why.
+
+      - alert: HaspassedTicksAreRefused
+        expr: >
+          sum by (job) (increase(haspassed_nacks_total[10m]) + increase(haspassed_unconfirmed_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Some consumer's queue is full, or has lost its majority.
+
+  - name: haspassed-subscribers
+    rules:
+      - alert: HaspassedSubscriberHearsNothing
+        expr: min by (subscriber) (haspassed_heard_lag_seconds) > 180
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.subscriber }} has heard no tick for {{ $value | humanizeDuration }}."
+
+      - alert: HaspassedWorkIsLate
+        expr: max by (subscriber, handler) (haspassed_lag_seconds) > 600
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.subscriber }}/{{ $labels.handler }} is {{ $value | humanizeDuration }} late."
+
+      - alert: HaspassedWorkIsFailing
+        expr: max by (subscriber, handler) (haspassed_failing_work) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.subscriber }}/{{ $labels.handler }} keeps failing. Run haspassed inspect."
+
+      # The three rules above read the store, and are silent without it.
+      - alert: HaspassedStoreIsDown
+        expr: max by (subscriber) (haspassed_store_up) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.subscriber }} cannot read its store."

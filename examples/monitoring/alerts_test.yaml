@@ -1,0 +1,95 @@
+# Every alert is checked before it should fire, and after.
+rule_files: [alerts.yaml]
+tests:
+  - name: a failover is quiet, and losing both replicas is not
+    interval: 1m
+    input_series:
+      - { series: 'haspassed_leader{job="clock", instance="a"}', values: "1x4 0x15" }
+      - { series: 'haspassed_leader{job="clock", instance="b"}', values: "0x5 1x4 0x9" }
+    alert_rule_test:
+      - { alertname: HaspassedClockHasNoLeader, eval_time: 5m }
+      - { alertname: HaspassedClockHasNoLeader, eval_time: 10m }
+      - alertname: HaspassedClockHasNoLeader
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: clock }
+            exp_annotations: &no-leader
+              summary: No replica of the clock leads, so time has stopped. Run haspassed status.
+
+  - name: no replica can be scraped
+    interval: 1m
+    input_series:
+      - { series: 'haspassed_leader{job="clock"}', values: "1x4 stale" }
+    alert_rule_test:
+      - alertname: HaspassedClockHasNoLeader
+        eval_time: 8m
+        exp_alerts:
+          - { exp_labels: { severity: critical }, exp_annotations: *no-leader }
+
+  - name: a short catch-up is quiet, and a clock that holds is not
+    interval: 1m
+    input_series:
+      - { series: 'haspassed_backlog_ticks{job="clock"}', values: "0 900 0 0 0 1+1x9" }
+    alert_rule_test:
+      - { alertname: HaspassedClockIsBehind, eval_time: 1m }
+      - alertname: HaspassedClockIsBehind
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: clock }
+            exp_annotations: { summary: The clock owes 5 ticks. Its /readyz says why. }
+
+  - name: a queue refuses ticks
+    interval: 1m
+    input_series:
+      - { series: 'haspassed_nacks_total{job="clock"}', values: "0x4 1+1x5" }
+      - { series: 'haspassed_unconfirmed_total{job="clock"}', values: "0x10" }
+    alert_rule_test:
+      - { alertname: HaspassedTicksAreRefused, eval_time: 4m }
+      - alertname: HaspassedTicksAreRefused
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: clock }
+            exp_annotations: { summary: "Some consumer's queue is full, or has lost its majority." }
+
+  - name: ticks stop reaching a subscriber, and its work falls behind
+    interval: 1m
+    input_series:
+      - { series: 'haspassed_heard_lag_seconds{subscriber="billing"}', values: "59x4 60+60x20" }
+      - { series: 'haspassed_lag_seconds{subscriber="billing", handler="report"}', values: "0x4 60+60x20" }
+    alert_rule_test:
+      - { alertname: HaspassedSubscriberHearsNothing, eval_time: 7m }
+      - alertname: HaspassedSubscriberHearsNothing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, subscriber: billing }
+            exp_annotations: { summary: billing has heard no tick for 6m 0s. }
+      - { alertname: HaspassedWorkIsLate, eval_time: 14m }
+      - alertname: HaspassedWorkIsLate
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: { severity: warning, subscriber: billing, handler: report }
+            exp_annotations: { summary: billing/report is 15m 0s late. }
+
+  - name: a retry that succeeds is quiet, and work that keeps failing is not
+    interval: 1m
+    input_series:
+      - { series: 'haspassed_failing_work{subscriber="policies", handler="expiry"}', values: "1 1 0 0 0 2x9" }
+    alert_rule_test:
+      - { alertname: HaspassedWorkIsFailing, eval_time: 1m }
+      - alertname: HaspassedWorkIsFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, subscriber: policies, handler: expiry }
+            exp_annotations: { summary: policies/expiry keeps failing. Run haspassed inspect. }
+
+  - name: the database goes away
+    interval: 1m
+    input_series:
+      - { series: 'haspassed_store_up{subscriber="policies"}', values: "1 0 1 0x5" }
+    alert_rule_test:
+      - { alertname: HaspassedStoreIsDown, eval_time: 1m }
+      - alertname: HaspassedStoreIsDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, subscriber: policies }
+            exp_annotations: { summary: policies cannot read its store. }

@@ -1,0 +1,45 @@
+import ast
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import clean_environment
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_the_five_day_policy_prints_the_time_line_in_the_readme():
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "five_days.py"], text=True)
+    assert printed.endswith("expired\n")
+    assert f"$ python examples/five_days.py\n{printed}```" in (EXAMPLES / "README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("files", "passed"), [(["test_policies.py", "test_billing.py"], 8), (["test_a_year.py"], 1)]
+)
+def test_the_insurance_example_passes_its_own_tests(haspassed_broker, tmp_path, files, passed):
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/run", *files],
+        cwd=EXAMPLES / "insurance",
+        env=clean_environment(HASPASSED_TEST_BROKER=haspassed_broker),
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert f" {passed} passed" in result.stdout
+
+
+def test_the_examples_use_only_public_names():
+    sources = [*EXAMPLES.glob("*.py"), *EXAMPLES.glob("*/*.py")]
+    imports = [
+        node
+        for source in sources
+        for node in ast.walk(ast.parse(source.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("haspassed")
+    ]
+    assert {node.module for node in imports} == {"haspassed", "haspassed.testing"}
+    for node in imports:
+        assert {alias.name for alias in node.names} <= set(importlib.import_module(node.module).__all__)
