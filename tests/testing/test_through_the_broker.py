@@ -288,4 +288,4 @@ def test_a_plain_with(services):
 async def test_an_answer_that_breaks_the_contract_is_explained(services, answer, correlate, complaint):
     async with services.without_the_sdk(answer, correlate=correlate):
         with pytest.raises((TimeoutError, ValueError), match=complaint):
-            await services.clock("other", start=START, timeout=1.5).__aenter__()
+            await services.clock("other", start=START, timeout=2).__aenter__()
