@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import click
+from prometheus_client import CollectorRegistry
 
 from haspassed import host
 from haspassed.cli.logs import log_options, start_logging
@@ -15,7 +17,6 @@ from haspassed.clock.service import Clock, run_without_broker
 from haspassed.events.encoding import encode_tick
 from haspassed.events.series import choose_series
 from haspassed.rabbitmq.connection import Broker
-from haspassed.signals import run_until_signal
 
 # What stands before "=" inside a declaration, and so does not begin the next series.
 _INNER_KEYS = r"freq|until|count|interval|wkst|tzid|value|cron_tz|tz|dialect|by(?:second|minute|hour|day|monthday|yearday|weekno|month|setpos)"  # noqa: E501
@@ -79,10 +80,13 @@ def run(
     series = choose_series([unit for unit in units if unit.lower() != "none"], zones, named)
     if not series:
         raise ValueError("there is nothing to publish: give a --zone, and --units or --series")
+    if not max_catch_up:
+        raise ValueError("--max-catch-up is zero, so the clock would never publish: give at least 1s")
     if to_stdout:
-        run_until_signal(
-            run_without_broker(series, host.now, lambda tick: click.echo(encode_tick(tick).body))
+        printing = partial(
+            run_without_broker, series, host.now, lambda tick: click.echo(encode_tick(tick).body)
         )
+        serve(printing, http, lambda: None, CollectorRegistry())
     elif broker:
         clock = Clock(Broker(broker, exchange), series, max_catch_up, host.now)
         serve(clock.run, http, clock.not_ready, clock.metrics.registry)

@@ -20,6 +20,9 @@ from haspassed.signals import run_until_signal
 
 log = logging.getLogger("haspassed.tail")
 
+# Deleting the exchange deletes the binding and tells nobody, so a silent queue is bound again.
+REBIND_AFTER = 5.0
+
 
 class _ReaderLeft(Exception):
     """Standard output closed. As an OSError it would pass for a lost connection."""
@@ -46,10 +49,12 @@ def tail(broker: str, exchange: str) -> None:
         inbox = await Inbox.consume(queue)
         log.info("listening to exchange %r on %s", source.exchange, source)
         while True:
-            messages = await inbox.take(None)
-            for message in messages:
-                _show(message.body)
-            await messages[-1].ack(multiple=True)
+            if messages := await inbox.take(REBIND_AFTER):
+                for message in messages:
+                    _show(message.body)
+                await messages[-1].ack(multiple=True)
+            else:
+                await queue.bind(source.exchange, "#")
 
     try:
         run_until_signal(source.stay_connected("tail", listen))

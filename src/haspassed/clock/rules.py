@@ -5,10 +5,17 @@ from datetime import timedelta
 from haspassed.events.series import Series, Timeline
 from haspassed.events.ticks import Tick
 from haspassed.rabbitmq.checkpoint import Checkpoint
-from haspassed.recurrence import UNITS, format_instant, to_seconds
+from haspassed.recurrence import UNITS, format_duration, format_instant, to_seconds
 
 # Replicas' hosts differ a little. A cursor this far ahead is waited for without an alarm.
 TOLERATED_SKEW = 2
+# The broker closes a channel that holds one message for its consumer_timeout.
+LONGEST_RENEWAL = 20.0
+
+
+def renewal_period(max_catch_up: timedelta) -> float:
+    """How often the cursor is stored when no tick is due: an idle clock must never look behind."""
+    return min(LONGEST_RENEWAL, max_catch_up.total_seconds() / 4)
 
 
 def reason_to_hold(cursor: int, now: float, max_catch_up: timedelta) -> str | None:
@@ -18,9 +25,10 @@ def reason_to_hold(cursor: int, now: float, max_catch_up: timedelta) -> str | No
             f"the cursor {format_instant(cursor)} is in the future: if this host's time is right, "
             "run `haspassed rewind`; if not, correct it"
         )
-    if now - cursor > max_catch_up.total_seconds():
+    if int(now) - cursor > (limit := int(max_catch_up.total_seconds())):
         return (
-            f"the cursor {format_instant(cursor)} is further behind than --max-catch-up ({max_catch_up}): "
+            f"the cursor {format_instant(cursor)} is further behind than "
+            f"--max-catch-up ({format_duration(limit)}): "
             "if this host's time is right, restart with a larger --max-catch-up; if not, correct it"
         )
     return None

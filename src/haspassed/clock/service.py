@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -10,23 +11,21 @@ from typing import NoReturn
 from aio_pika.abc import AbstractConnection
 
 from haspassed.clock.metrics import ClockMetrics
-from haspassed.clock.rules import declare, next_batch, reason_to_hold
+from haspassed.clock.rules import declare, next_batch, reason_to_hold, renewal_period
 from haspassed.events.encoding import encode_tick
 from haspassed.events.series import Series, Timeline
 from haspassed.events.ticks import Tick
 from haspassed.host import Now
 from haspassed.rabbitmq.checkpoint import Checkpoint, read_copy
-from haspassed.rabbitmq.connection import Broker
-from haspassed.rabbitmq.lease import Lease
-from haspassed.rabbitmq.publishing import BATCH, CONFIRMED, PATIENCE
+from haspassed.rabbitmq.connection import CLOSE_TIMEOUT, Broker
+from haspassed.rabbitmq.lease import BLOCKED, Lease
+from haspassed.rabbitmq.publishing import BATCH, CONFIRMED
 from haspassed.recurrence import format_instant
 
 log = logging.getLogger("haspassed.clock")
 
 # Timers follow the monotonic clock, so the host's time is looked at this often in case it has stepped.
 LONGEST_NAP = 1.0
-# The broker closes a channel that holds one message for its consumer_timeout.
-RENEW_CHECKPOINT = 20.0
 FINISH_ON_STOP = 3.0
 
 
@@ -46,9 +45,7 @@ class Clock:
         """Why this replica could not publish if it led; None when it could."""
         if self._lease is None:
             return self._disconnected
-        if self._lease.unanswered_for > PATIENCE:
-            return "the broker is not confirming messages: look for a memory or disk alarm"
-        return self._holding
+        return BLOCKED if self._lease.blocked else self._holding
 
     async def run(self) -> None:
         """Publish until cancelled. A batch in flight gets its checkpoint, so a clean stop repeats nothing."""
@@ -60,8 +57,8 @@ class Clock:
             finished = asyncio.create_task(self._publishing.acquire())
             await asyncio.wait([finished], timeout=FINISH_ON_STOP)
             finished.cancel()
-            connected.cancel()
-            await asyncio.wait([connected])
+            while connected.cancel():  # Python 3.11's wait_for can swallow a cancellation
+                await asyncio.wait([connected], timeout=CLOSE_TIMEOUT + 1)
 
     def _lose(self, reason: str) -> None:
         self._lease, self._holding, self._disconnected = None, None, reason
@@ -75,13 +72,14 @@ class Clock:
         log.info("connected to %s, exchange %r; standing by", self._broker, exchange)
         await lease.acquire()
         checkpoint = lease.checkpoint or await self._start_afresh(connection)
-        await lease.save(declare(checkpoint, self._series))
-        log.info("leading; published through %s", format_instant(checkpoint.cursor))
         while True:
-            await self._lead(lease)
+            await self._lead(lease, declare(checkpoint, self._series))
+            assert lease.checkpoint
+            checkpoint = lease.checkpoint
+            log.warning("the cursor was moved to %s", format_instant(checkpoint.cursor))
 
     async def _start_afresh(self, connection: AbstractConnection) -> Checkpoint:
-        if copy := await read_copy(connection, self._broker.exchange):
+        if copy := await read_copy(connection, self._broker.exchange, tries=5):
             log.warning("the lease queue has lost the cursor: going on from its copy in the status queue")
             return copy
         log.warning(
@@ -90,29 +88,27 @@ class Clock:
         )
         return Checkpoint(cursor=int(self._now()))
 
-    async def _lead(self, lease: Lease) -> None:
-        """Publish from the lease's checkpoint, until somebody else writes a newer one."""
-        assert lease.checkpoint
-        timeline = Timeline(self._series, lease.checkpoint.cursor)
-        renewed = time.monotonic()
-        while True:
-            cursor, now = lease.checkpoint.cursor, self._now()
+    async def _lead(self, lease: Lease, start: Checkpoint) -> None:
+        """Publish from a checkpoint, until somebody else writes a newer one."""
+        ours = await lease.save(start)
+        log.info("leading; published through %s", format_instant(ours.cursor))
+        timeline = Timeline(self._series, ours.cursor)
+        period = renewal_period(self._max_catch_up)
+        renewed = -math.inf
+        while lease.checkpoint is ours:
+            cursor, now = ours.cursor, self._now()
             self.metrics.leading(cursor)
             self._hold(reason_to_hold(cursor, now, self._max_catch_up))
             due = not self._holding and timeline.next_end is not None and timeline.next_end <= now
-            if due or time.monotonic() - renewed > RENEW_CHECKPOINT:
+            if due or time.monotonic() - renewed >= period:
+                renewed = time.monotonic()
                 async with self._publishing:
                     if not self._holding:
                         ticks, cursor = next_batch(timeline, max(cursor, int(now)), BATCH)
                         await self._publish(lease, ticks)
-                    await lease.save(lease.checkpoint.model_copy(update={"cursor": cursor}))
-                renewed = time.monotonic()
-            ours = lease.checkpoint
-            await lease.listen(LONGEST_NAP if self._holding else _nap(timeline, self._now()))
-            if lease.checkpoint is not ours:
-                log.warning("the cursor was moved to %s", format_instant(lease.checkpoint.cursor))
-                await lease.save(declare(lease.checkpoint, self._series))
-                return
+                    ours = await lease.save(ours.model_copy(update={"cursor": cursor}))
+            else:
+                await lease.listen(min(period, LONGEST_NAP if self._holding else _nap(timeline, self._now())))
 
     async def _publish(self, lease: Lease, ticks: list[Tick]) -> None:
         outcomes = await lease.publish(map(encode_tick, ticks))
@@ -148,8 +144,9 @@ async def run_without_broker(series: list[Series], now: Now, show: Callable[[Tic
 
 def announce(series: list[Series], now: float) -> None:
     for each in series:
-        boundary = each.instants.after(int(now))
-        upcoming = "it has ended" if boundary is None else f"next at {format_instant(boundary)}"
+        # Counting from the epoch is slow only the first time, and this keeps it out of a failover.
+        period = next(each.periods(int(now)), None)
+        upcoming = "it has ended" if period is None else f"next at {format_instant(period[0])}"
         log.info("series %s in %s: %s", each.name, each.zone.name, upcoming)
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from aio_pika.abc import AbstractConnection
 
-from haspassed.clock.rules import TOLERATED_SKEW
+from haspassed.clock.rules import LONGEST_RENEWAL, TOLERATED_SKEW
 from haspassed.rabbitmq.checkpoint import Checkpoint, read_copy, write_checkpoint
-from haspassed.rabbitmq.topology import count_consumers, lease_queue, replicas_queue
+from haspassed.rabbitmq.topology import count_consumers, declare_clock_queues, lease_queue, replicas_queue
 from haspassed.recurrence import Recurrence, format_instant, instants_of
 
 # A failover after a freeze takes up to this long.
@@ -32,6 +32,8 @@ class Status:
             due = instants_of(Recurrence.parse(self.checkpoint.declarations[key])).after(cursor)
             if due is not None and due < now - OVERDUE:
                 return f"{key}/{format_instant(due)} is overdue"
+        if cursor < now - LONGEST_RENEWAL - OVERDUE:
+            return "the leader is not moving the cursor"
         return None
 
 
@@ -52,6 +54,7 @@ async def rewind_cursor(connection: AbstractConnection, exchange: str, now: int)
     if checkpoint.cursor <= now + TOLERATED_SKEW:
         return checkpoint.cursor, False
     channel = await connection.channel()
+    await declare_clock_queues(channel, exchange)
     rewound = checkpoint.model_copy(update={"cursor": now, "rewinds": checkpoint.rewinds + 1})
     await write_checkpoint(await channel.get_underlay_channel(), exchange, rewound)
     return checkpoint.cursor, True

@@ -53,7 +53,7 @@ async def write_checkpoint(channel: AbstractChannel, exchange: str, checkpoint: 
     await asyncio.gather(*(send_to_queue(channel, queue, MESSAGE_TYPE, body) for queue in queues))
 
 
-async def read_copy(connection: AbstractConnection, exchange: str, *, tries: int = 5) -> Checkpoint | None:
+async def read_copy(connection: AbstractConnection, exchange: str, *, tries: int = 40) -> Checkpoint | None:
     """The copy of the latest checkpoint. The lease queue itself cannot be peeked at."""
     if await count_consumers(connection, status_queue(exchange)) is None:
         return None

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -115,9 +116,9 @@ class Broker:
             except LOST as error:
                 reason = f"lost {self}: {describe(error)}" if connected else str(error)
             except asyncio.CancelledError:
-                if is_cancelling():
-                    raise
                 reason = f"lost {self}: it stopped answering"  # aiormq cancels whoever was waiting
+            if is_cancelling():  # whatever error the cancellation was turned into on its way
+                raise asyncio.CancelledError
             proven = proven or connected
             if connected or reason != reported:
                 log.warning("%s; trying again", reason)
@@ -141,7 +142,29 @@ def _parse_url(text: str) -> URL:
         raise ValueError(f"the broker URL cannot be read: {advice}") from None
     if url.scheme not in ("amqp", "amqps") or not url.host or "@" in url.raw_path_qs + url.raw_fragment:
         raise ValueError(f"the broker URL cannot be read: {advice}")
-    for option in ("cafile", "certfile", "keyfile"):
-        if option in url.query and not Path(url.query[option]).is_file():
-            raise ValueError(f"{option} {url.query[option]!r} in the broker URL is not a file")
+    if not re.fullmatch("[0-9]{1,4}", url.query.get("heartbeat", "0")):  # aiormq would turn them off
+        raise ValueError(f"heartbeat {url.query['heartbeat']!r} in the broker URL is not a number of seconds")
+    _check_tls_files(url)
     return url
+
+
+def _check_tls_files(url: URL) -> None:
+    """Found while connecting, a bad file would pass for a broker that is not up yet."""
+    files = {name: url.query[name] for name in ("cafile", "certfile", "keyfile") if name in url.query}
+    for option, path in files.items():
+        if url.scheme != "amqps":
+            raise ValueError(f"the broker URL has a {option} and would not use TLS: begin it with amqps://")
+        if not Path(path).is_file():
+            raise ValueError(f"{option} {path!r} in the broker URL is not a file")
+    if files:
+        option, context = "cafile", ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            if option in files:
+                context.load_verify_locations(files[option])
+            if (option := "certfile") in files:
+                context.load_cert_chain(files[option], files.get("keyfile"), password="")
+        except OSError as error:
+            needs = "a PEM certificate" + (" with its unencrypted key" if option == "certfile" else "")
+            raise ValueError(
+                f"{option} {files[option]!r} in the broker URL cannot be read as {needs}: {describe(error)}"
+            ) from None

@@ -5,8 +5,10 @@ message unacknowledged, the newest checkpoint, so the broker hands it to the nex
 out on the channel that holds the lease: a replica that has lost the lease has lost that channel.
 """
 
-import time
-from collections.abc import Iterable
+import asyncio
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Self
 from uuid import uuid4
 
@@ -17,10 +19,13 @@ from haspassed.events.encoding import Encoded
 from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.checkpoint import MESSAGE_TYPE, Checkpoint, send_to_queue, write_checkpoint
 from haspassed.rabbitmq.inbox import Inbox
-from haspassed.rabbitmq.publishing import publish_all
+from haspassed.rabbitmq.publishing import PATIENCE, publish_all
+
+log = logging.getLogger("haspassed.clock")
 
 # A purge can take a marker away, so one that is waited for is sent again.
 MARK_AGAIN = 5.0
+BLOCKED = "the broker is not confirming messages: look for a memory or disk alarm"
 
 
 async def _ignore(_: AbstractIncomingMessage) -> None:
@@ -34,7 +39,7 @@ class Lease:
         self._exchange = exchange
         self._held: AbstractIncomingMessage | None = None
         self._held_age = (-1, -1)
-        self._waiting_since: float | None = None
+        self.blocked = False
         self.checkpoint: Checkpoint | None = None
 
     @classmethod
@@ -42,22 +47,9 @@ class Lease:
         await topology.declare_exchange(connection, exchange)
         channel = await connection.channel()
         await channel.set_qos(prefetch_count=100)
-        await channel.declare_queue(
-            topology.status_queue(exchange), durable=True, arguments=topology.STATUS_ARGUMENTS
-        )
-        replicas = await channel.declare_queue(
-            topology.replicas_queue(exchange), durable=True, arguments=topology.REPLICAS_ARGUMENTS
-        )
+        replicas, queue = await topology.declare_clock_queues(channel, exchange)
         await replicas.consume(_ignore, no_ack=True)
-        queue = await channel.declare_queue(
-            topology.lease_queue(exchange), durable=True, arguments=topology.LEASE_ARGUMENTS
-        )
         return cls(await channel.get_underlay_channel(), await Inbox.consume(queue), exchange)
-
-    @property
-    def unanswered_for(self) -> float:
-        """For how many seconds the broker has owed a confirm for the lease queue."""
-        return 0.0 if self._waiting_since is None else time.monotonic() - self._waiting_since
 
     async def acquire(self) -> None:
         """Return as the leader, with `checkpoint` the newest that any leader before wrote."""
@@ -92,15 +84,36 @@ class Lease:
 
         return await publish_all(self._channel, self._exchange, messages, probe)
 
-    async def save(self, checkpoint: Checkpoint) -> None:
-        self.checkpoint = checkpoint.model_copy(update={"serial": checkpoint.serial + 1})
-        self._waiting_since = time.monotonic()
-        await write_checkpoint(self._channel, self._exchange, self.checkpoint)
-        self._waiting_since = None
+    async def save(self, checkpoint: Checkpoint) -> Checkpoint:
+        """Store a checkpoint and see it come back, which proves that this replica still leads.
+
+        A cluster that heals from a partition may have moved the lease without closing this channel.
+        """
+        self.checkpoint = saved = checkpoint.model_copy(update={"serial": checkpoint.serial + 1})
+        with self._watching_for_a_block():
+            await write_checkpoint(self._channel, self._exchange, saved)
+        while self._held_age < saved.age:
+            if not await self.listen(MARK_AGAIN):
+                raise ConnectionError("the lease is no longer this replica's")
+        return saved
 
     async def _mark(self) -> bytes:
         marker = uuid4().hex.encode()
-        self._waiting_since = time.monotonic()
-        await send_to_queue(self._channel, topology.lease_queue(self._exchange), "marker", marker)
-        self._waiting_since = None
+        with self._watching_for_a_block():
+            await send_to_queue(self._channel, topology.lease_queue(self._exchange), "marker", marker)
         return marker
+
+    @contextmanager
+    def _watching_for_a_block(self) -> Iterator[None]:
+        def report() -> None:
+            log.warning(BLOCKED)
+            self.blocked = True
+
+        timer = asyncio.get_running_loop().call_later(PATIENCE, report)
+        try:
+            yield
+        finally:
+            timer.cancel()
+        if self.blocked:
+            log.info("the broker is confirming again")
+            self.blocked = False

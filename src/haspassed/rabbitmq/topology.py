@@ -60,6 +60,17 @@ async def declare_exchange(connection: AbstractConnection, name: str) -> None:
     await channel.close()
 
 
+async def declare_clock_queues(
+    channel: AbstractChannel, exchange: str
+) -> tuple[AbstractQueue, AbstractQueue]:
+    """Make all three, and give the two that a replica consumes: the replicas queue and the lease."""
+    await channel.declare_queue(status_queue(exchange), durable=True, arguments=STATUS_ARGUMENTS)
+    return (
+        await channel.declare_queue(replicas_queue(exchange), durable=True, arguments=REPLICAS_ARGUMENTS),
+        await channel.declare_queue(lease_queue(exchange), durable=True, arguments=LEASE_ARGUMENTS),
+    )
+
+
 async def listen_to_all(connection: AbstractConnection, queue: AbstractQueue, exchange: str) -> None:
     """Bind a queue to every message. A listener may lack the right to make the exchange."""
     with suppress(ChannelAccessRefused):
