@@ -1,0 +1,75 @@
+"""The permissions of docs/operating.md, given by the page's own commands."""
+
+import asyncio
+import re
+import shlex
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from aiormq.exceptions import ChannelAccessRefused
+
+from haspassed.rabbitmq.topology import LEASE_ARGUMENTS
+from tests.support.clocks import command
+from tests.support.listener import open_channel
+from tests.support.processes import HASPASSED, until
+
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "operating.md"
+APP = """
+from haspassed import SecondHasPassed, Subscriber
+
+policies = Subscriber("policies", zone="UTC", store="memory://")
+
+@policies.on(SecondHasPassed)
+async def show(tick):
+    print(tick.id, flush=True)
+"""
+
+
+@pytest.fixture(scope="session")
+def users(private_node):
+    found = {}
+    for line in re.findall(r"^rabbitmqctl (set_permissions .*)", PAGE.read_text("utf-8"), re.MULTILINE):
+        arguments = shlex.split(line)
+        name = arguments[1]
+        private_node.control("add_user", name, "password")
+        private_node.control(*arguments)
+        url = private_node.url.replace("guest:guest", f"{name}:password")
+        found[name] = SimpleNamespace(url=url, exchange="haspassed")
+    return SimpleNamespace(**found)
+
+
+async def test_each_user_can_do_its_job_and_a_subscriber_no_more(users, spawn, tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    subscriber = spawn(*HASPASSED, "subscribe", "app:policies", "--broker", users.policies.url, cwd=tmp_path)
+    await until(lambda: "no exchange 'haspassed'" in subscriber.log)
+    clock = spawn(*HASPASSED, "run", "--units", "second", "--broker", users.clock.url)
+    tail = spawn(*HASPASSED, "tail", "--broker", users.operator.url)
+    await until(lambda: "second/UTC/" in subscriber.output and "second/UTC/" in tail.output)
+    for done in await asyncio.gather(command("status", users.operator), command("rewind", users.clock)):
+        assert done.returncode == 0, done.stderr
+
+    forbidden = [
+        lambda channel: channel.basic_publish(b"", exchange="haspassed", routing_key="day-has-passed.UTC"),
+        lambda channel: channel.exchange_delete("haspassed"),
+        lambda channel: channel.queue_declare("haspassed:lease", durable=True, arguments=LEASE_ARGUMENTS),
+        lambda channel: channel.basic_publish(b"", routing_key="haspassed:lease"),
+        lambda channel: channel.basic_consume("haspassed:lease", print),
+        lambda channel: channel.queue_bind("haspassed:lease", "haspassed", "#"),
+        lambda channel: channel.queue_purge("haspassed:lease"),
+        lambda channel: channel.queue_delete("haspassed:lease"),
+        lambda channel: channel.basic_get("haspassed:status"),
+        lambda channel: channel.queue_declare("haspassed.billing", durable=True),
+    ]
+    for attempt in forbidden:
+        async with open_channel(users.policies.url) as channel:
+            with pytest.raises(ChannelAccessRefused):
+                await attempt(await channel.get_underlay_channel())
+    assert "trying again" not in clock.log
+
+
+async def test_a_clock_without_its_permissions_says_so_in_one_line(users):
+    done = await command("run", users.policies)
+    assert done.returncode == 2
+    assert "ACCESS_REFUSED" in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
