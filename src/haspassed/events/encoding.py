@@ -12,7 +12,12 @@ from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT, format_instant, to
 
 CONTENT_TYPE = "application/cloudevents+json"
 SOURCE = "/haspassed"
+VERSION = 1
 LARGEST_MESSAGE = 64 * 1024
+# AMQP gives an id and a routing key 255 bytes, and a tick's id has 32 besides its series and zone.
+LONGEST_SERIES_AND_ZONE = 255 - 32
+# Escaped, a character takes up to 12 bytes, and an answer over the limit would never be heard.
+LONGEST_FAILURE = 5000
 QUESTION = "time-has-reached"
 ANSWER = "subscriber-has-finished"
 
@@ -34,14 +39,17 @@ class Encoded:
     body: bytes
 
 
-class _Envelope(BaseModel):
+class _Versioned(BaseModel):
+    haspassedversion: int = Field(default=1, ge=1)  # the first is written without it
+
+
+class _Envelope(_Versioned):
     specversion: Literal["1.0"]
     id: str
     source: str
     type: str
     data: Any = None
-    # The version of the format. The first is written without it.
-    haspassedversion: int = Field(default=1, le=1)
+    haspassedversion: int = Field(default=1, ge=1, le=VERSION)
 
 
 def encode_tick(tick: Tick) -> Encoded:
@@ -54,7 +62,13 @@ def encode_question(question: TimeHasReached, unique: str) -> Encoded:
 
 
 def encode_answer(answer: Finished, question_id: str, reply_to: str) -> Encoded:
-    return _encode(f"{question_id[:150]}/{answer.subscriber}", ANSWER, reply_to, answer)
+    if answer.failure and len(answer.failure) > LONGEST_FAILURE:
+        half = LONGEST_FAILURE // 2  # it begins with what failed, and ends with why
+        answer = answer.model_copy(
+            update={"failure": f"{answer.failure[:half]}\n...\n{answer.failure[-half:]}"}
+        )
+    prefix = question_id.encode(errors="replace")[:150].decode(errors="ignore")
+    return _encode(f"{prefix}/{answer.subscriber}", ANSWER, reply_to, answer)
 
 
 def _encode(event_id: str, kind: str, routing_key: str, model: BaseModel) -> Encoded:
@@ -70,13 +84,16 @@ def decode(body: bytes) -> Tick | TimeHasReached | Finished:
     """The message in some bytes, or BadMessage. Unknown fields are ignored."""
     if len(body) > LARGEST_MESSAGE:
         raise BadMessage("oversized", f"the limit is {LARGEST_MESSAGE} bytes")
-    envelope = _validate(_Envelope, body)
+    envelope = _open(body)
     series = envelope.type.removesuffix("-has-passed")
     if envelope.source != SOURCE or (series == envelope.type and series not in (QUESTION, ANSWER)):
         raise BadMessage("foreign", f"type {envelope.type[:80]!r} from {envelope.source[:80]!r}")
     data = json.dumps(envelope.data)
     if envelope.type == ANSWER:
-        return _validate(Finished, data)
+        answer = _validate(Finished, data)
+        for moment in filter(None, [answer.reached, answer.next_due]):
+            _check_covered(to_seconds(moment))
+        return answer
     if envelope.type == QUESTION:
         question = _validate(TimeHasReached, data)
         if question.end:
@@ -86,7 +103,22 @@ def decode(body: bytes) -> Tick | TimeHasReached | Finished:
     start, end = _check_covered(to_seconds(tick.start)), _check_covered(to_seconds(tick.end))
     if tick.series != series or start > end or tick.simulated != envelope.id.startswith("simulated/"):
         raise BadMessage("malformed", "its type, id and data contradict each other")
+    if not (series and tick.zone and len(f"{series}{tick.zone}".encode()) <= LONGEST_SERIES_AND_ZONE):
+        raise BadMessage("malformed", "its series or zone is empty, or too long for a routing key")
     return tick.model_copy(update={"start": to_datetime(start), "end": to_datetime(end)})
+
+
+def _open(body: bytes) -> _Envelope:
+    try:
+        return _validate(_Envelope, body)
+    except BadMessage:
+        # A later format may differ in any other field, so its version is the cause to name.
+        if (version := _validate(_Versioned, body).haspassedversion) > VERSION:
+            detail = (
+                f"haspassedversion is {str(version)[:20]}, and this reads up to {VERSION}: upgrade haspassed"
+            )
+            raise BadMessage("malformed", detail) from None
+        raise
 
 
 def _validate(model: type[_Model], text: bytes | str) -> _Model:
