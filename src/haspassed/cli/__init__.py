@@ -7,7 +7,7 @@ import click
 
 from haspassed.cli.advance import advance
 from haspassed.cli.inspect import inspect
-from haspassed.cli.logs import without_passwords
+from haspassed.cli.logs import printable, without_passwords
 from haspassed.cli.preview import preview
 from haspassed.cli.replay import replay
 from haspassed.cli.rewind import rewind
@@ -60,5 +60,5 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    click.echo(f"haspassed: {without_passwords(' '.join(message.splitlines()))}", err=True)
+    click.echo(f"haspassed: {printable(without_passwords(' '.join(message.splitlines())))}", err=True)
     sys.exit(status)

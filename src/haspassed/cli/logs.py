@@ -12,12 +12,17 @@ import click
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
-def log_options(command: _Command) -> _Command:
-    def choice(*words: str) -> click.Choice[str]:
-        return click.Choice(words, case_sensitive=False)
+class _Word(click.Choice[str]):
+    def normalize_choice(self, choice: object, ctx: click.Context | None) -> str:
+        return str(choice).strip().lower()
 
-    level = click.option("--log-level", type=choice("debug", "info", "warning", "error"), default="info")
-    return level(click.option("--log-format", type=choice("text", "json"), default="text")(command))
+
+def log_options(command: _Command) -> _Command:
+    def option(name: str, words: list[str], default: str) -> Callable[[_Command], _Command]:
+        return click.option(name, type=_Word(words), default=default, show_default=True)
+
+    level = option("--log-level", ["debug", "info", "warning", "error"], "info")
+    return level(option("--log-format", ["text", "json"], "text")(command))
 
 
 def start_logging(level: str = "warning", form: str = "text") -> None:
@@ -30,7 +35,8 @@ def start_logging(level: str = "warning", form: str = "text") -> None:
 
 
 def without_passwords(text: str) -> str:
-    return re.sub(r"(://[^\s:/@]*:)\S*@", r"\1***@", text)
+    text = re.sub(r"(://[^\s:/]*:)\S*@", r"\1***@", text)
+    return re.sub(r"(?i)([?&]\w*password=)[^\s&]+", r"\1***", text)
 
 
 def printable(text: str) -> str:

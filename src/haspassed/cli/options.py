@@ -49,10 +49,10 @@ class Address(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> tuple[str, int]:
-        found = re.fullmatch(r"(?:\[?(.*?)\]?:)?(\d{1,5})", value.strip())
-        if not found or int(found[2]) > 65535:
+        found = re.fullmatch(r"(?:\[([\w:.%]+)\]:|([\w.-]*):)?(\d{1,5})", value.strip(), re.ASCII)
+        if not found or int(found[3]) > 65535:
             self.fail(f"{value!r} is not HOST:PORT, such as 127.0.0.1:8080")
-        return found[1] or "127.0.0.1", int(found[2])
+        return found[1] or found[2] or "127.0.0.1", int(found[3])
 
 
 http_option = click.option("--http", type=Address(), help="Serve /healthz, /readyz and /metrics here.")

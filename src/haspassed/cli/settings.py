@@ -2,7 +2,9 @@
 
 import difflib
 import os
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 
 import click
@@ -21,6 +23,7 @@ def add_settings(group: click.Group) -> None:
         _warn_of_misspelt_variables(keys)
         if path:
             values = _read(path, keys)
+            _check_tables(path, values, [_key(option) for option in _options(group.commands["run"])])
             context.default_map = {
                 str(option.name): _as_typed(path, option, values[_key(option)])
                 for option in _options(context.command)
@@ -54,21 +57,61 @@ def _variable(key: str) -> str:
 
 
 def _read(path: Path, keys: list[str]) -> dict[str, object]:
-    if path.stat().st_size > LARGEST_FILE:
-        raise ValueError(f"{path} is larger than {LARGEST_FILE} bytes, the limit for a config file")
-    try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from None
     values: dict[str, object] = {}
-    for written, value in document.items():
-        key = written.strip().lower().replace("_", "-")
+    for written, value in _parse(path).items():
+        key = _as_key(written)
         if key not in keys:
             raise ValueError(f"unknown key {written!r} in {path}: {suggest(key, keys)}")
         if key in values:
             raise ValueError(f"key {key!r} is given twice in {path}")
         values[key] = value
     return values
+
+
+def _as_key(written: str) -> str:
+    return written.strip().lower().replace("_", "-")
+
+
+def _parse(path: Path) -> dict[str, object]:
+    with path.open("rb") as file:
+        content = file.read(LARGEST_FILE + 1)  # a pipe has no size to ask for
+    if len(content) > LARGEST_FILE:
+        raise ValueError(f"{path} is larger than {LARGEST_FILE} bytes, the limit for a config file")
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not in UTF-8: save it with that encoding") from None
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not TOML: {error}{_explain(text, str(error))}") from None
+
+
+def _explain(text: str, error: str) -> str:
+    """The likely cause, from the one character at fault. The rest of its line may be a password."""
+    if not (place := re.search(r"line (\d+), column (\d+)", error)):
+        return ""
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    if not character.isascii():
+        return f": retype the {unicodedata.name(character, 'character').lower()} there in plain ASCII"
+    if character == "`":
+        return ": remove the Markdown fence"
+    return ': text needs quotes, as in zone = "UTC"' if character.isalpha() else ""
+
+
+def _check_tables(path: Path, values: dict[str, object], clock_keys: list[str]) -> None:
+    """Only [series] is a table, and TOML puts into it every key that follows."""
+    for key, value in values.items():
+        if key == "series" and isinstance(value, dict):
+            for name, declaration in value.items():
+                if _as_key(name) in clock_keys:
+                    raise ValueError(f"key {name!r} in {path} stands under [series]: move it above that line")
+                if not isinstance(declaration, str):
+                    raise ValueError(
+                        f'series {name!r} in {path} takes one string, as in payroll = "0 9 25 * *"'
+                    )
+        elif any(isinstance(each, dict | list) for each in (value if isinstance(value, list) else [value])):
+            raise ValueError(f"key {key!r} in {path} takes a plain value or a list of them, not a table")
 
 
 def _as_typed(path: Path, option: click.Option, value: object) -> str | list[str]:
