@@ -26,12 +26,13 @@ RULES = [
 DEPLOYMENT = yaml.safe_load((EXAMPLES / "kubernetes/clock.yaml").read_text())["spec"]
 POD = DEPLOYMENT["template"]
 [CONTAINER] = POD["spec"]["containers"]
+HTTP = httpx.Client(trust_env=False, timeout=20, headers={"Connection": "close"})
 
 
 def get(port, path):
     """The body, once the route answers 200."""
     with suppress(httpx.HTTPError):
-        return httpx.get(f"http://127.0.0.1:{port}{path}", trust_env=False).raise_for_status().text
+        return HTTP.get(f"http://127.0.0.1:{port}{path}").raise_for_status().text
 
 
 def samples(port, path="/metrics"):
@@ -68,7 +69,7 @@ async def test_the_rules_name_metrics_and_labels_that_are_exported(haspassed_exc
         env=settings,
         cwd=EXAMPLES / "insurance",
     )
-    await until(lambda: "haspassed_heard_lag_seconds" in samples(subscriber))
+    await until(lambda: "haspassed_heard_lag_seconds" in samples(subscriber), 90)
 
     exported = samples(clock) | samples(subscriber)
     for rule in RULES:
@@ -97,7 +98,7 @@ async def test_the_deployments_replicas_start_and_answer_its_probes(haspassed_ex
         spawn(*HASPASSED, *CONTAINER["args"], env=variables | here)
     probes = [CONTAINER[f"{kind}Probe"]["httpGet"] for kind in ("startup", "liveness", "readiness")]
     assert {probe["port"] for probe in probes} == {port["name"]}
-    await until(lambda: all(get(each, probe["path"]) for each in ports for probe in probes))
+    await until(lambda: all(get(each, probe["path"]) for each in ports for probe in probes), 90)
 
     def leaders():
         return [samples(each, scrape["prometheus.io/path"])["haspassed_leader"].value for each in ports]

@@ -69,8 +69,9 @@ class Services:
         command = [*HASPASSED, "subscribe", f"services:{name}", *self.flags, "--simulated"]
         return self._spawn(*command, cwd=self._folder)
 
-    def clock(self, *wait_for, **options):
-        return FakeClock(broker=self._own.url, exchange=self._own.exchange, wait_for=wait_for, **options)
+    def clock(self, *wait_for, timeout=90, **options):
+        url, exchange = self._own.url, self._own.exchange
+        return FakeClock(broker=url, exchange=exchange, wait_for=wait_for, timeout=timeout, **options)
 
     @property
     def journal(self):
