@@ -1,0 +1,74 @@
+"""The code in the manual runs, its commands parse, and its links lead somewhere."""
+
+import ast
+import inspect
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from sqlalchemy import create_engine
+from sqlalchemy.orm import Session
+
+from haspassed import Subscriber
+from haspassed.cli import haspassed
+from haspassed.testing import FakeClock
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```(?:{language})\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def with_blocks(language):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda p: p.name
+    )
+
+
+@with_blocks("python")
+async def test_python_runs(page, request, tmp_path, monkeypatch):
+    """A page is one module. Its awaits run under a fake clock, and then its tests are called."""
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    codes = [
+        compile(text, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT) for text in blocks(page, "python")
+    ]
+    awaiting = [code for code in codes if code.co_flags & inspect.CO_COROUTINE]
+    for code in codes:
+        if code not in awaiting:
+            exec(code, names)
+    subscribers = [value for value in names.values() if isinstance(value, Subscriber)]
+    async with FakeClock(*subscribers, start="2027-03-25T15:00:00Z") as clock:
+        for code in awaiting:
+            await eval(code, names)
+        if "sell" in names:
+            with Session(create_engine(clock.store)) as session:
+                names["sell"](session, 1)
+            await names["lapse"].start("policy-1", days=1)
+        await clock.advance(days=6)
+    for name, test in names.items():
+        if name.startswith("test_"):
+            outcome = test(*map(request.getfixturevalue, inspect.signature(test).parameters))
+            if inspect.isawaitable(outcome):
+                await outcome
+    assert not (tmp_path / "policies.db").exists()
+
+
+@with_blocks("sh|bash|console")
+def test_commands_have_real_flags(page):
+    for line in "".join(blocks(page, "sh|bash|console")).replace("\\\n", " ").splitlines():
+        words = shlex.split(line.removeprefix("$ "), comments=True) if "haspassed " in line else []
+        if words and words[0].endswith("haspassed"):
+            flags = {flag for option in haspassed.commands[words[1]].params for flag in option.opts}
+            assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags, line
+        elif target := re.match(r"make ([a-z-]+)", line):
+            assert re.search(rf"^{target[1]}:", (ROOT / "Makefile").read_text(), re.MULTILINE), line
+
+
+@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("examples/*/README.md"))], ids=lambda p: p.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
