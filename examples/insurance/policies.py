@@ -64,8 +64,7 @@ def expire(due: Due, db: Session) -> None:
 @asynccontextmanager
 async def lifespan(_: FastAPI) -> AsyncIterator[None]:
     Base.metadata.create_all(engine)
-    exchange = os.environ.get("HASPASSED_EXCHANGE", "haspassed")
-    async with policies.lifespan(os.environ["HASPASSED_BROKER"], exchange=exchange):
+    async with policies.lifespan():  # reads HASPASSED_BROKER and HASPASSED_EXCHANGE
         yield
 
 

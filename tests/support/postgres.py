@@ -16,7 +16,7 @@ from haspassed.testing.node import free_port
 def find_postgres():
     """The folder of PostgreSQL's server programs, or None."""
     if found := shutil.which("initdb"):
-        return Path(found).parent
+        return Path(found).resolve().parent
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     return debian[-1].parent if debian else None
 

@@ -3,7 +3,7 @@
 import heapq
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import lru_cache
 from itertools import islice, repeat
 
@@ -17,7 +17,6 @@ from haspassed.recurrence import (
     format_instant,
     instants_of,
     parse_with_default,
-    to_datetime,
 )
 
 # (end, start, sequence), in epoch seconds. A bare tuple, since millions are made.
@@ -37,7 +36,7 @@ class Series:
         self.instants = instants_of(recurrence)
         self.key = f"{name}/{self.zone.name}"
         self.rank = UNITS.index(name) if name in UNITS else len(UNITS)
-        self._model = MODELS.get(name, Tick)
+        self._validate = MODELS.get(name, Tick).__pydantic_validator__.validate_python
 
     def periods(self, after: int) -> Iterator[Period]:
         """The periods that end after an instant. The very first of a series is empty."""
@@ -50,16 +49,18 @@ class Series:
 
     def tick(self, period: Period, simulated: bool) -> Tick:
         end, start, sequence = period
-        zone = self.zone
-        return self._model(
-            series=self.name,
-            zone=zone.name,
-            start=to_datetime(start),
-            end=to_datetime(end),
-            date=date.fromordinal(_EPOCH_ORDINAL + (start + zone.offset(start)) // 86400),
-            sequence=sequence,
-            simulated=simulated,
+        tick: Tick = self._validate(
+            {
+                "series": self.name,
+                "zone": self.zone.name,
+                "start": datetime.fromtimestamp(start, UTC),
+                "end": datetime.fromtimestamp(end, UTC),
+                "date": date.fromordinal(_EPOCH_ORDINAL + (start + self.zone.offset(start)) // 86400),
+                "sequence": sequence,
+                "simulated": simulated,
+            }
         )
+        return tick
 
     def nth_after(self, instant: int, n: int) -> int:
         """The n-th boundary after an instant."""

@@ -49,11 +49,10 @@ class Engines:
 
     def _create(self, create: Any, which: int, **pool: object) -> Any:
         url = self._url.set(drivername=f"{self.dialect}+{_DRIVERS[self.dialect][which]}")
-        remote = self.dialect == "postgresql"
-        timeouts = _POSTGRESQL_TIMEOUTS if remote else _SQLITE_TIMEOUTS
+        timeouts = _POSTGRESQL_TIMEOUTS if self.dialect == "postgresql" else _SQLITE_TIMEOUTS
         defaults = {name: value for name, value in timeouts.items() if name not in url.query}
         try:
-            return create(url, connect_args=defaults, pool_pre_ping=remote, **pool)
+            return create(url, connect_args=defaults, **pool)
         except ImportError:
             raise ValueError(
                 "a PostgreSQL store needs psycopg: install haspassed's `postgres` extra"
@@ -82,6 +81,12 @@ def begin_writing(connection: sa.Connection) -> None:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
     elif getattr(connection.connection.dbapi_connection, "autocommit", False):
         connection.execution_options(isolation_level="READ COMMITTED")
+
+
+def commit_each_statement(connection: sa.Connection) -> None:
+    """Save the round trips of a transaction. sqlite3 needs none to read, and begins its own to write."""
+    if connection.dialect.name == "postgresql":
+        connection.execution_options(isolation_level="AUTOCOMMIT")
 
 
 def _parse(setting: str | sa.URL) -> sa.URL:

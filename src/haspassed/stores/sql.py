@@ -9,12 +9,12 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from haspassed.stores import StoreSetting
 from haspassed.stores.callers import on_outcome, with_connection
-from haspassed.stores.engines import Engines, begin_writing, place_of
+from haspassed.stores.engines import Engines, begin_writing, commit_each_statement, place_of
 from haspassed.stores.interface import BLOCKING, Db, Result, Transaction, View
 from haspassed.stores.memory import MemoryState
-from haspassed.stores.records import Change
+from haspassed.stores.records import Cancel, Change, Start
 from haspassed.stores.schema import Tables
-from haspassed.stores.sql_state import SqlState
+from haspassed.stores.sql_state import SqlState, is_one_statement
 from haspassed.stores.statements import Statements
 from haspassed.stores.transactions import SqlTransaction
 
@@ -34,11 +34,15 @@ class SqlStore:
                 return query(SqlState(connection, self._statements))
             return query(MemoryState())
 
+        def ask_alone(connection: sa.Connection) -> Result:
+            commit_each_statement(connection)
+            return ask(connection)
+
         if not self._exists:
             self._exists = await self._connected(self._tables.exist)
         if db is not None and not await self._is_elsewhere(db):
             return await with_connection(db, ask)
-        return await self._connected(ask)
+        return await self._connected(ask_alone)
 
     async def write(
         self, changes: Sequence[Change], db: "Db | None" = None, then: Callable[[View], Any] | None = None
@@ -49,7 +53,12 @@ class SqlStore:
             return then(state) if then else None
 
         def transact(connection: sa.Connection) -> Any:
-            begin_writing(connection)
+            if is_one_statement(changes):
+                commit_each_statement(connection)
+            else:
+                begin_writing(connection)
+                if changes and not isinstance(changes[0], Start | Cancel):  # those are the application's
+                    SqlState(connection, self._statements).mark(changes[0].subscriber)
             answer = apply(connection)
             connection.commit()
             return answer
@@ -97,6 +106,15 @@ class SqlStore:
         return await with_connection(db, lambda link: place_of(link.engine.url) != self._engines.place)
 
     async def _connected(self, action: Callable[[sa.Connection], Result]) -> Result:
+        """A pooled connection may have died. Every change is safe to make twice, and a ping costs more."""
+        try:
+            return await self._once(action)
+        except sa.exc.DBAPIError as error:
+            if not error.connection_invalidated:
+                raise
+        return await self._once(action)
+
+    async def _once(self, action: Callable[[sa.Connection], Result]) -> Result:
         if BLOCKING.get():
             return self._inline(action)
         if isinstance(self._engines.given, AsyncEngine):

@@ -54,7 +54,7 @@ class SqlState:
     def runs(self, subscriber: str) -> list[RunRecord]:
         return [RunRecord(*row) for row in self._run(self._sql.runs, subscriber)]
 
-    def mark_as_handler(self, subscriber: str) -> None:
+    def mark(self, subscriber: str) -> None:
         """Let the replica that takes over find this transaction."""
         if self._sql.on_postgresql:
             self._connection.execute(_MARK, self._lock(subscriber))
@@ -132,6 +132,16 @@ class SqlState:
 
     def _run(self, statement: sa.Executable, subscriber: str, **values: object) -> Any:
         return self._connection.execute(statement, {"_subscriber": subscriber, **values})
+
+
+def is_one_statement(changes: Sequence[Change]) -> bool:
+    """Whether they are all or nothing even with no transaction around them."""
+    match changes:
+        case [records.Reach() | records.Move() | records.Cancel() | records.Take(entries=[_])]:
+            return True
+        case [records.Start(keys=keys)]:
+            return len(keys) <= KEYS_AT_ONCE
+    return False
 
 
 def _flat(record: Entry | Position) -> tuple[object, ...]:

@@ -41,7 +41,7 @@ class SqlTransaction:
             begin_writing(connection)
             transaction._driver = connection.connection.driver_connection
             state = SqlState(connection, statements)
-            state.mark_as_handler(subscriber)
+            state.mark(subscriber)
             state.apply(claim)
 
         connecting = (

@@ -101,17 +101,16 @@ class Runner:
         while True:
             waiting = backlog_since is not None or (active and dispatcher.paused)
             messages = await subscription.take(PAUSE if waiting else POLL)
-            latest, now = None, self._now()
+            latest, now, asked = None, self._now(), []
             for message in messages:
                 admitted = self._watch.admit(message.body, now, simulated=dispatcher.simulated)
                 if admitted and admitted.end:
                     latest = max(to_seconds(admitted.end), latest or to_seconds(admitted.end))
                 if isinstance(admitted, TimeHasReached) and message.reply_to:
-                    self._questions.append(
-                        Question(message.message_id or "", message.reply_to, admitted.retry)
-                    )
+                    asked.append(Question(message.message_id or "", message.reply_to, admitted.retry))
             if latest is not None:
                 await self._persist(partial(dispatcher.hear, latest))
+            self._questions += asked  # only now, or the worker could answer for an instant not yet heard
             if messages:
                 active, self._taking_over, heard = True, self._taking_over or not heard, True
                 await subscription.hold(messages)

@@ -1,5 +1,6 @@
 """The subscriber, as its user declares and runs it."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime
@@ -161,15 +162,18 @@ class Subscriber:
 
     now_sync = blocking(now)
 
-    async def run(self, broker: str, *, exchange: str = "haspassed") -> None:
-        """Follow the clock until cancelled, through any loss of the broker or the database."""
+    async def run(self, broker: str | None = None, *, exchange: str | None = None) -> None:
+        """Follow the clock until cancelled, through any loss of the broker or the database.
+
+        `broker` and `exchange` default to HASPASSED_BROKER and HASPASSED_EXCHANGE, and that to "haspassed".
+        """
         await self._runner(broker, exchange).run()
 
-    def run_sync(self, broker: str, *, exchange: str = "haspassed") -> None:
+    def run_sync(self, broker: str | None = None, *, exchange: str | None = None) -> None:
         """`run`, until SIGTERM or SIGINT."""
         run_until_signal(self.run(broker, exchange=exchange))
 
-    def lifespan(self, broker: str, *, exchange: str = "haspassed") -> "Lifespan":
+    def lifespan(self, broker: str | None = None, *, exchange: str | None = None) -> "Lifespan":
         """`run` in the background: `FastAPI(lifespan=...)`, or `async with` in a lifespan of your own.
 
         Under a FakeClock in this process it does nothing.
@@ -212,9 +216,12 @@ class Subscriber:
                 raise ValueError(f"handler {handler.name!r} takes db, and {MEMORY} has none: use a SQL store")
         return Dispatcher(self._declared, store, self._totals, host.now, simulated=simulated)
 
-    def _runner(self, broker: str, exchange: str) -> "Runner":
+    def _runner(self, broker: str | None, exchange: str | None) -> "Runner":
         from haspassed.rabbitmq.connection import Broker
         from haspassed.subscriber.runner import Runner
 
         dispatcher = self._dispatcher(simulated=self._keeper.simulated)
+        if not (broker := broker or os.environ.get("HASPASSED_BROKER")):
+            raise ValueError(f"subscriber {self.name!r} has no broker: give its URL, or set HASPASSED_BROKER")
+        exchange = exchange or os.environ.get("HASPASSED_EXCHANGE") or "haspassed"
         return Runner(dispatcher, self._keeper.store, Broker(broker, exchange), self._watch, host.now)

@@ -85,7 +85,7 @@ class FakeClock:
         self._timeout = timeout
         self._settle = settle
         self._faults = faults
-        self._units = None if units is None else _listed(units)
+        self._units = [unit_series(unit, "UTC").name for unit in _listed(units or ())]
         zones = _listed(zone) if zone else [each.zone for each in subscribers] or ["UTC"]
         self._zones = sorted({find_zone(each).name for each in zones})
         self._start = None if start is None else to_seconds(parse_instant(start))

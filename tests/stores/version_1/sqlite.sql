@@ -1,0 +1,16 @@
+CREATE TABLE haspassed_keys ( subscriber TEXT NOT NULL, name TEXT NOT NULL, "key" TEXT NOT NULL, token BIGINT NOT NULL, started BIGINT NOT NULL, due BIGINT, terms TEXT, payload TEXT, group_name TEXT, failed_instant BIGINT, attempts BIGINT, retry_at DOUBLE, error TEXT, PRIMARY KEY (subscriber, name, "key") );
+INSERT INTO "haspassed_keys" VALUES('policies','expiry','policy-1',4465705558794257277,1805986800,1806447600,'{"zone": "Europe/London", "unit": "day", "ticks": 5, "whole": true, "repeat_ticks": 2, "repeat_seconds": 0, "offset": 3600}','{"sum": 100}','customer-7',NULL,NULL,NULL,NULL);
+INSERT INTO "haspassed_keys" VALUES('policies','age','policy-1',1059861528756192643,1805986800,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "haspassed_keys" VALUES('policies','expiry','bad',3855033269275410990,1805986800,1806019200,'{"zone": "Europe/London", "unit": "day", "ticks": 1, "whole": false, "repeat_ticks": 0, "repeat_seconds": 0, "offset": 0}',NULL,NULL,1806019200,1,1.79822018475078082089e+09,'RuntimeError: no ledger');
+CREATE TABLE haspassed_positions ( subscriber TEXT NOT NULL, name TEXT NOT NULL, through BIGINT NOT NULL, utc_offset BIGINT NOT NULL, failed_instant BIGINT, attempts BIGINT, retry_at DOUBLE, error TEXT, PRIMARY KEY (subscriber, name) );
+INSERT INTO "haspassed_positions" VALUES('policies','close',1806019200,0,NULL,NULL,NULL,NULL);
+CREATE TABLE haspassed_runs ( subscriber TEXT NOT NULL, name TEXT NOT NULL, number BIGINT NOT NULL, "key" TEXT, size BIGINT NOT NULL, instant BIGINT NOT NULL, attempt BIGINT NOT NULL, began DOUBLE NOT NULL, status TEXT NOT NULL, duration DOUBLE, error TEXT, PRIMARY KEY (subscriber, name, number) );
+INSERT INTO "haspassed_runs" VALUES('policies','close',1,NULL,1,1806019200,1,1.79822018367354512216e+09,'successful',5.23779099999046593438e-02,NULL);
+INSERT INTO "haspassed_runs" VALUES('policies','expiry',1,'bad',1,1806019200,1,1.798220183726013422e+09,'failed',1.87169629998606978915e-02,'RuntimeError: no ledger');
+CREATE TABLE haspassed_subscribers ( subscriber TEXT NOT NULL, simulated BOOLEAN NOT NULL, reached BIGINT, PRIMARY KEY (subscriber) );
+INSERT INTO "haspassed_subscribers" VALUES('policies',1,1806019200);
+CREATE TABLE haspassed_version ( version INTEGER NOT NULL );
+INSERT INTO "haspassed_version" VALUES(1);
+CREATE INDEX haspassed_keys_due ON haspassed_keys (subscriber, name, due, "key") WHERE due IS NOT NULL AND retry_at IS NULL;
+CREATE INDEX haspassed_keys_group ON haspassed_keys (subscriber, name, group_name) WHERE group_name IS NOT NULL;
+CREATE INDEX haspassed_keys_failing ON haspassed_keys (subscriber, name, retry_at, "key") WHERE retry_at IS NOT NULL;

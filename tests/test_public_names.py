@@ -1,0 +1,130 @@
+"""These names, arguments and flags are kept for good. A release may add to them, and never take away."""
+
+import inspect
+import subprocess
+import sys
+
+import haspassed
+import haspassed.testing
+import pytest_haspassed
+from haspassed.cli import haspassed as command_line
+
+UNITS = ["Second", "Minute", "Hour", "Day", "Week", "Month", "Quarter", "Year"]
+TICK = "* zone missed timeout name"
+TERMS = "* minutes hours days at whole repeat payload group zone replace db"
+ELAPSED = "duration * weeks days hours minutes seconds"
+
+# A member with no arguments given here is a property; "+" marks one that has a _sync twin.
+MEMBERS = {
+    haspassed.Recurrence: {
+        "parse": "text * zone dialect",
+        "every": "period * zone",
+        "next_after": "t",
+        "latest_at_or_before": "t",
+        "count_between": "a b",
+        "iter_after": "t",
+        "matches": "t",
+        "canonical": None,
+        "zone": None,
+        "fields": None,
+    },
+    haspassed.Subscriber: {
+        "__init__": "name * zone store simulated table_prefix",
+        "name": None,
+        "zone": None,
+        "on": f"event {TICK}",
+        "every": f"n event {TICK}",
+        "schedule": f"declaration {TICK}",
+        "countdown": "name * zone timeout batch",
+        "counter": "name * zone",
+        "now+": "",
+        "run+": "broker * exchange",
+        "lifespan": "broker * exchange",
+        "metrics": "",
+    },
+    haspassed.Countdown: {
+        "start+": f"key {TERMS}",
+        "start_many+": f"keys {TERMS}",
+        "remaining+": "key event * db",
+        "cancel+": "key * group db",
+    },
+    haspassed.Counter: {
+        "start+": "key * group replace db",
+        "start_many+": "keys * group replace db",
+        "count+": "key event * db",
+        "cancel+": "key * group db",
+    },
+    haspassed.testing.FakeClock: {
+        "__init__": "subscribers * start store broker exchange wait_for zone units settle faults timeout",
+        "now": None,
+        "store": None,
+        "tick+": "event times * zone",
+        "advance+": ELAPSED,
+        "advance_to+": "instant",
+        "outage+": ELAPSED,
+        "replay+": "path",
+    },
+}
+
+FLAGS = {
+    "run": "broker exchange zone units series http max-catch-up print log-level log-format",
+    "tail": "broker exchange",
+    "preview": "zone after count json dialect",
+    "subscribe": "broker exchange simulated http log-level log-format",
+    "advance": "broker exchange wait-for timeout start units zone",
+    "replay": "broker exchange wait-for timeout",
+    "status": "broker exchange json",
+    "rewind": "broker exchange",
+    "inspect": "key runs retry skip json",
+}
+
+
+def arguments(function):
+    if isinstance(function, property):
+        return None
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    positional = [each.name for each in parameters if each.name not in keywords]
+    return " ".join([*positional, *(["*", *keywords] if keywords else [])])
+
+
+def test_exports():
+    others = ["Countdown", "Counter", "Due", "Recurrence", "RecurrenceError", "Subscriber", "Tick"]
+    assert sorted(haspassed.__all__) == sorted([*others, *(f"{unit}HasPassed" for unit in UNITS)])
+    assert haspassed.testing.__all__ == [
+        "FakeClock",
+        "Faults",
+        "HandlerFailed",
+        "NoBroker",
+        "rabbitmq_broker",
+    ]
+    assert {"fake_clock", "haspassed_broker", "haspassed_exchange"} <= set(vars(pytest_haspassed))
+
+
+def test_members_and_their_arguments():
+    for owner, members in MEMBERS.items():
+        pinned = {name.rstrip("+"): text for name, text in members.items()}
+        pinned |= {f"{name[:-1]}_sync": text for name, text in members.items() if name.endswith("+")}
+        public = [name for name in dir(owner) if not name.startswith("_") or name in pinned]
+        assert {name: arguments(getattr(owner, name)) for name in public} == pinned
+
+
+def test_values():
+    assert " ".join(haspassed.Tick.model_fields) == "series zone start end date sequence simulated"
+    assert arguments(haspassed.Due) == "id key at payload attempt"
+    assert arguments(haspassed.testing.Faults) == "* seed double drop reorder"
+    assert arguments(haspassed.testing.rabbitmq_broker) == "url"
+
+
+def test_flags():
+    found = {
+        name: {flag[2:] for option in command.params for flag in option.opts if flag.startswith("--")}
+        for name, command in command_line.commands.items()
+    }
+    assert found == {name: {*flags.split(), "config"} for name, flags in FLAGS.items()}
+
+
+def test_importing_loads_no_server_and_no_database():
+    heavy = "{'aiohttp', 'aio_pika', 'sqlalchemy', 'prometheus_client', 'dateutil', 'testcontainers'}"
+    program = f"import sys, haspassed, haspassed.testing; print(sorted({heavy} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
