@@ -32,13 +32,17 @@ async def test_a_full_queue_does_not_stop_time_for_the_others(own, listener, now
     assert "a queue is full" in caplog.text
 
 
-async def test_a_memory_alarm_is_reported_and_waited_out(private_node, own, listener, caplog):
+async def test_a_memory_alarm_is_reported_and_waited_out(private_node, own, listener, start_clock, caplog):
     async with running_clock(own, time.time, units=["second"]) as clock:
         await listener.hear_the_present()
         await asyncio.to_thread(private_node.control, "set_vm_memory_high_watermark", "0")
         try:
+            standby = start_clock()
             await until(lambda: "memory or disk alarm" in (clock.not_ready() or ""))
             assert "memory or disk alarm" in caplog.text
+            await until(lambda: "memory or disk alarm" in standby.log)
+            assert await asyncio.to_thread(standby.terminate) == 0
+            assert "Traceback" not in standby.log
         finally:
             await asyncio.to_thread(private_node.control, "set_vm_memory_high_watermark", "0.6")
         await listener.hear_the_present()

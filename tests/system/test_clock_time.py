@@ -1,5 +1,6 @@
 """The clock on a real broker, with a host time that the test sets."""
 
+import asyncio
 import time
 from datetime import timedelta
 
@@ -81,9 +82,8 @@ async def test_a_clock_too_far_behind_holds_until_it_is_allowed_to_catch_up(own,
 
 
 async def test_an_idle_clock_never_falls_behind_a_short_max_catch_up(own):
-    began = time.time()
     async with running_clock(own, time.time, units=["year"], max_catch_up=timedelta(seconds=3)) as clock:
-        await until(lambda: time.time() > began + 5.5)
+        await asyncio.sleep(5.5)
         assert clock.not_ready() is None
 
 

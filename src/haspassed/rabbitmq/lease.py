@@ -25,7 +25,7 @@ log = logging.getLogger("haspassed.clock")
 
 # A purge can take a marker away, so one that is waited for is sent again.
 MARK_AGAIN = 5.0
-BLOCKED = "the broker is not confirming messages: look for a memory or disk alarm"
+BLOCKED = "the broker is not confirming messages: look for a memory or disk alarm, or an overload"
 
 
 async def _ignore(_: AbstractIncomingMessage) -> None:
