@@ -7,10 +7,16 @@ from datetime import datetime
 
 
 def drop_a_tick():
-    from haspassed.rabbitmq.lease import Lease
+    from haspassed.rabbitmq import publishing
 
-    publish = Lease.publish
-    Lease.publish = lambda lease, messages: publish(lease, [m for m in messages if not m.id.endswith("3Z")])
+    publish = publishing.publish
+
+    async def publish_most(channel, exchange, message, **options):
+        if message.id.endswith("3Z"):
+            return publishing.CONFIRMED
+        return await publish(channel, exchange, message, **options)
+
+    publishing.publish = publish_most
 
 
 def checkpoint_first():
@@ -33,7 +39,7 @@ def run_fast():
 
     if "run" in sys.argv:
         now = host.now
-        host.now = lambda: now() + 1.5
+        host.now = lambda: now() + (1.5 if now() % 6 < 2 else 0)
 
 
 def progress_first():
