@@ -90,6 +90,15 @@ async def is_cancelled_by_a_library(tick):
     raise asyncio.CancelledError
 
 
+class NoErrors(Exception):
+    def __len__(self):
+        return 0
+
+
+def raises_something_false(tick):
+    raise NoErrors
+
+
 def exits(tick):
     sys.exit(3)
 
@@ -112,6 +121,7 @@ LOOPS = []
         (swallows_its_cancellation, "terminated"),
         (raises_a_timeout_of_its_own, "failed"),
         (is_cancelled_by_a_library, "failed"),
+        (raises_something_false, "failed"),
         (exits, "failed"),
         (raises_stop_iteration, "failed"),
         (returns_a_future, "failed"),

@@ -1,6 +1,5 @@
 """The `haspassed` command."""
 
-import os
 import sys
 
 import click
@@ -51,8 +50,6 @@ def main() -> None:
         sys.exit(130)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again at exit
     except ValueError as error:
         _fail(str(error), 2)
     except (OSError, HandlerFailed) as error:

@@ -137,7 +137,9 @@ class SqlState:
 def is_one_statement(changes: Sequence[Change]) -> bool:
     """Whether they are all or nothing even with no transaction around them."""
     match changes:
-        case [records.Reach() | records.Move() | records.Cancel() | records.Take(entries=[_])]:
+        case [records.Follow() | records.Reach() | records.Move() | records.Cancel()]:
+            return True
+        case [records.Take(entries=[_])]:
             return True
         case [records.Start(keys=keys)]:
             return len(keys) <= KEYS_AT_ONCE

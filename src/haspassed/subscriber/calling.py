@@ -68,5 +68,5 @@ async def wait_for_thread(handler: Handler, thread: Future[BaseException | None]
             error = await asyncio.wrap_future(thread)
     except TimeoutError:
         raise Overran(handler) from None
-    if error:
+    if error is not None:
         raise error

@@ -162,7 +162,7 @@ class Dispatcher:
             raise
         finally:
             self.history.end(run, monotonic() - began)
-        if error:
+        if error is not None:
             return await self._fail(agenda, work, run, error)
         work.committed()
         if isinstance(work, Firing) and work.handler.batch:
