@@ -33,11 +33,15 @@ async def many(dues):
     fired[0] += len(dues)
 
 
+async def one_with_db(due, db):
+    fired[0] += 1
+
+
 @asynccontextmanager
-async def service(postgres, batch=None):
+async def service(postgres, handler=one):
     subscriber = Subscriber("bench", zone="UTC")
     subscriber.on(MinuteHasPassed)(one)
-    countdown = subscriber.countdown("expiry", batch=batch)(many if batch else one)
+    countdown = subscriber.countdown("expiry", batch=500 if handler is many else None)(handler)
     with postgres.database() as url:
         async with FakeClock(subscriber, start="2027-01-01T00:00:00Z", store=url) as clock:
             yield clock, countdown
@@ -53,8 +57,8 @@ async def timed(awaitable):
     return time.perf_counter() - began
 
 
-async def start_and_fire(postgres, batch):
-    async with service(postgres, batch) as (clock, countdown):
+async def start_and_fire(postgres, handler):
+    async with service(postgres, handler) as (clock, countdown):
         starting = await timed(countdown.start_many(keys(DUE), minutes=1))
         fired[0] = -1
         firing = await timed(clock.advance(minutes=1))
@@ -107,7 +111,7 @@ async def idle_ticks(postgres):
 
 
 async def backlog_heap(postgres, count):
-    async with service(postgres, 500) as (clock, countdown):
+    async with service(postgres, many) as (clock, countdown):
         await countdown.start_many(keys(count), minutes=1)
         return await peak_kilobytes(clock.outage(minutes=count // 100))
 
@@ -129,13 +133,15 @@ def measure() -> Iterator[Row]:
         rounds = [
             (
                 *apscheduler_add_and_fire(postgres),
-                *asyncio.run(start_and_fire(postgres, None)),
-                asyncio.run(start_and_fire(postgres, 500))[1],
+                *asyncio.run(start_and_fire(postgres, one)),
+                asyncio.run(start_and_fire(postgres, many))[1],
+                asyncio.run(start_and_fire(postgres, one_with_db))[1],
             )
             for _ in range(2)
         ]
-        adding, peer, starting, singly, batched = map(min, zip(*rounds, strict=True))
+        adding, peer, starting, singly, batched, exactly = map(min, zip(*rounds, strict=True))
         yield Row("fire 10,000, one at a time", singly, "APScheduler", peer, "s", "≤ 1", singly <= peer)
+        yield Row("fire 10,000, one at a time with `db`", exactly, "APScheduler", peer, "s", "", True)
         yield Row(
             "fire 10,000, in batches of 500", batched, "APScheduler", peer, "s", "≤ 0.1", batched <= peer / 10
         )

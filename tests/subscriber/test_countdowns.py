@@ -5,7 +5,7 @@ import pytest
 
 from haspassed import DayHasPassed, Due, HourHasPassed
 from haspassed.recurrence import format_instant
-from haspassed.stores.records import Start
+from haspassed.stores.records import Cancel, Start
 
 
 @pytest.fixture
@@ -224,3 +224,37 @@ async def test_a_bad_start_is_refused_and_loses_nothing(expire, key, terms, mess
     with pytest.raises((ValueError, TypeError), match=message):
         await expire.start_many(["k", key], **terms)
     assert await expire.remaining("k") == 9
+
+
+@pytest.fixture
+def long_streaks(monkeypatch):
+    monkeypatch.setattr("haspassed.subscriber.dispatcher.STREAK", 3600)
+
+
+@pytest.mark.usefixtures("long_streaks")
+async def test_quick_handlers_share_commits_and_see_the_same_as_slow_ones(policies, replica):
+    seen, store = [], policies._keeper.store
+
+    @policies.countdown("expiry")
+    async def expire(due):
+        seen.append(due.key)
+        if due.key == "020":
+            assert await expire.remaining("019") == 9
+            await expire.cancel("021")
+        elif due.key == "030":
+            await store.write([Cancel("policies", "expiry", "031"), Cancel("policies", "expiry", "029")])
+        elif due.key == "040":
+            await store.write([Cancel("policies", "expiry", "039")])
+            await expire.start("new", days=1)
+        elif due.key == "050":
+            raise ValueError
+
+    keys = [f"{number:03}" for number in range(250)]
+    await expire.start_many(keys, days=1, repeat=9)
+    running, writes = await replica(policies), store.writes
+    await running.hear("2027-03-26T00:00:00Z")
+    assert seen == [key for key in keys if key not in ("021", "031")]
+    assert store.writes - writes < 60
+    left = {key: await expire.remaining(key) for key in [*keys, "new"]}
+    unusual = {"021": None, "029": None, "031": None, "039": None, "050": 0, "new": 1}
+    assert left == dict.fromkeys(keys, 9) | unusual

@@ -61,6 +61,7 @@ class Store(Protocol):
     """One set of tables, for any number of subscribers. `db` is a transaction of the caller's to join."""
 
     place: Hashable  # equal for stores on the same tables
+    writes: int  # how often `write` has been called
 
     async def read(self, query: Callable[[View], Result], db: "Db | None" = None) -> Result:
         """Ask, creating nothing."""

@@ -14,6 +14,7 @@ from haspassed.stores.records import Change, Conflict, Entry, Keyed, Position, P
 class MemoryStore:
     def __init__(self) -> None:
         self.place: Hashable = id(self)
+        self.writes = 0
         self._state = MemoryState()
         self._lock = threading.Lock()
 
@@ -24,6 +25,7 @@ class MemoryStore:
     async def write(
         self, changes: Sequence[Change], db: "Db | None" = None, then: Callable[[View], Any] | None = None
     ) -> Any:
+        self.writes += 1
         if db is None:
             return self._apply(changes, then)
         from haspassed.stores.callers import on_outcome

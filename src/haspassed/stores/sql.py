@@ -26,6 +26,7 @@ class SqlStore:
         self._statements = Statements(self._tables, self._engines.dialect)
         self._scratch = scratch
         self._exists = False
+        self.writes = 0
         self.place: Hashable = (self._engines.place, prefix)
 
     async def read(self, query: Callable[[View], Result], db: "Db | None" = None) -> Result:
@@ -63,6 +64,7 @@ class SqlStore:
             connection.commit()
             return answer
 
+        self.writes += 1
         if db is None:
             await self._create()
             return await self._connected(transact)

@@ -6,6 +6,8 @@ from haspassed.stores.records import Failure, Keyed, Position
 from haspassed.subscriber.handlers import CountdownHandler, Declared
 from haspassed.subscriber.work import Firing, Track, Work
 
+LONGEST_STREAK = 100
+
 
 class Agenda:
     def __init__(self, declared: Declared, positions: dict[str, Position], simulated: bool) -> None:
@@ -50,13 +52,14 @@ class Agenda:
                 chosen, earliest = work, work.due
         return chosen
 
-    def fill_batch(self, view: View, first: Firing) -> Firing | None:
-        """The keys that are next in line at the first one's instant, if any still are."""
-        size = self._batch_sizes.get(first.handler.name, first.handler.batch or 1)
-        found = view.earliest(self._subscriber, first.handler.name, size)
-        entries = [(key, entry) for key, entry in found if entry.due == first.due]
-        if entries:
-            return Firing(self._subscriber, first.handler, entries)
+    def fill(self, view: View, first: Firing) -> Firing | None:
+        """A batch or a streak: the keys next in line at the first one's instant, if any still are."""
+        handler = first.handler
+        size = self._batch_sizes.get(handler.name, handler.batch or LONGEST_STREAK)
+        found = view.earliest(self._subscriber, handler.name, size)
+        if entries := [(key, entry) for key, entry in found if entry.due == first.due]:
+            taken = handler.batch or 1
+            return Firing(self._subscriber, handler, entries[:taken], later=entries[taken:])
         self.look(view)
         return None
 

@@ -26,6 +26,9 @@ FIRST_BACKOFF = 1.0
 LONGEST_BACKOFF = 300.0
 # Work that never waits must still let heartbeats and cancellation through.
 YIELD_EVERY = 0.02
+# A commit costs more than a quick handler with no `db`. Its effects are at least once in any case, so its
+# keys of one instant are read ahead and share a commit, for this many seconds at a time.
+STREAK = 0.01
 
 
 class Dispatcher:
@@ -45,6 +48,8 @@ class Dispatcher:
         self._agenda: Agenda | None = None
         self._overrunning: dict[tuple[str, str | None], Future[Any]] = {}
         self._yielded = 0.0
+        self._quick: set[str] = set()
+        self._streak = 0, 0.0  # the store's writes when the keys were read, and when to stop
 
     async def open(self) -> list[str]:
         """Check the store and start new handlers. Gives the names that have state and no handler."""
@@ -99,8 +104,11 @@ class Dispatcher:
             if work is None:
                 break
             try:
-                if not isinstance(work, Firing) or (work := await self._prepare(agenda, work)):
-                    await self._run(agenda, work, now)
+                await (
+                    self._fire(agenda, work, now)
+                    if isinstance(work, Firing)
+                    else self._run(agenda, work, now)
+                )
             except Conflict:
                 self.forget()
             except BaseException:
@@ -130,21 +138,27 @@ class Dispatcher:
             self.reached = reached
         return self._agenda
 
-    async def _prepare(self, agenda: Agenda, first: Firing) -> Firing | None:
+    async def _fire(self, agenda: Agenda, first: Firing, now: float) -> None:
         firing: Firing | None = first
-        if first.handler.batch and not first.failure:
-            firing = await self._store.read(lambda view: agenda.fill_batch(view, first))
-        if firing and any(map(corrected, {entry for _, entry in firing.entries})):
-            await self._store.write(
-                firing.replaced(lambda entry: corrected(entry) or entry), then=agenda.look
-            )
-            return None
-        return firing
+        if not first.failure and (first.handler.batch or first.handler.name in self._quick):
+            writes = self._store.writes
+            firing = await self._store.read(lambda view: agenda.fill(view, first))
+            self._streak = writes, monotonic() + STREAK
+        if firing is None:
+            return
+        if any(map(corrected, {entry for _, entry in [*firing.entries, *firing.later]})):
+            whole = Firing(self.name, firing.handler, [*firing.entries, *firing.later])
+            await self._store.write(whole.replaced(lambda entry: corrected(entry) or entry), then=agenda.look)
+            return
+        while await self._run(agenda, firing, now):
+            firing, now = firing.next_in_streak(), self._now()
 
-    async def _run(self, agenda: Agenda, work: Work, now: float) -> None:
+    async def _run(self, agenda: Agenda, work: Work, now: float) -> bool:
+        """One attempt. True when its commit is left to the next key of a streak."""
         if work.failure and self._is_overrunning(work):
             await self._store.write(work.failed(work.failure._replace(retry_at=now + FIRST_BACKOFF)))
-            return self.forget()
+            self.forget()
+            return False
         began = monotonic()
         if began - self._yielded > YIELD_EVERY:
             self._yielded = began
@@ -154,7 +168,14 @@ class Dispatcher:
         try:
             if self.history.begin(run, began):
                 await self.history.write()
-            error = await self._attempt(agenda, work, run)
+            error = await self._call(agenda, work, run)
+            if error is None and not work.handler.takes_db:
+                if isinstance(work, Firing) and self._streak_goes_on(work, run, began):
+                    return True
+                try:
+                    await self._store.write(work.done() + run.calls, then=agenda.look)
+                except Conflict:
+                    await self._commit_the_rest(work, run)
         except BaseException as interruption:
             run.status = FAILED
             lost = isinstance(interruption, Conflict)
@@ -163,18 +184,30 @@ class Dispatcher:
         finally:
             self.history.end(run, monotonic() - began)
         if error is not None:
-            return await self._fail(agenda, work, run, error)
-        work.committed()
-        if isinstance(work, Firing) and work.handler.batch:
+            await self._fail(agenda, work, run, error)
+        elif isinstance(work, Firing):
             agenda.grow_batch(work.handler)
-        return None
+        else:
+            work.committed()
+        return False
 
-    async def _attempt(self, agenda: Agenda, work: Work, run: Run) -> BaseException | None:
-        """Call the handler and commit. Gives what it raised; the store's own errors are raised."""
+    def _streak_goes_on(self, firing: Firing, run: Run, began: float) -> bool:
+        """Whether the keys that were read ahead can still be trusted."""
+        now, (writes, ends) = monotonic(), self._streak
+        (self._quick.add if now - began < STREAK / 4 else self._quick.discard)(run.name)
+        return (
+            bool(firing.later)
+            and now < ends
+            and writes == self._store.writes
+            and not (run.calls or self.paused)
+        )
+
+    async def _call(self, agenda: Agenda, work: Work, run: Run) -> BaseException | None:
+        """Call the handler, and commit if it takes `db`. Gives its error; the store's are raised."""
         handler, argument = work.handler, work.argument()
         transaction, thread, keywords = None, None, {}
         if handler.takes_db:
-            transaction = await self._store.begin(self.name, run.progress, asynchronous=handler.is_async)
+            transaction = await self._store.begin(self.name, work.done(), asynchronous=handler.is_async)
             run.db = keywords["db"] = transaction.db
         token = CURRENT.set(run)
         try:
@@ -189,7 +222,6 @@ class Dispatcher:
             if committing := transaction:
                 transaction = None
                 await committing.commit(run.calls, agenda.look)  # fails for what the handler wrote
-                return None
         except BaseException as error:
             run.status = TERMINATED if isinstance(error, Overran) else FAILED
             running = thread if thread and not thread.done() else None
@@ -203,19 +235,17 @@ class Dispatcher:
             return error
         finally:
             CURRENT.reset(token)
-        try:
-            await self._store.write(run.progress + run.calls, then=agenda.look)
-        except Conflict:
-            await self._commit_the_rest(work, run)
         return None
 
     async def _commit_the_rest(self, work: Work, run: Run) -> None:
-        """A key was cancelled or restarted while its handler ran. The rest of a batch need not run again."""
-        if not isinstance(work, Firing) or run.calls:
+        """A key was cancelled or restarted while handlers ran. The other keys need not run again."""
+        if not isinstance(work, Firing):
             raise Conflict
-        for key, entry in work.entries:
+        for keyed in [*work.earlier, *([] if run.calls else work.entries)]:
             with suppress(Conflict):
-                await self._store.write(Firing(self.name, work.handler, [(key, entry)]).done())
+                await self._store.write(Firing(self.name, work.handler, [keyed]).done())
+        if run.calls:
+            await self._store.write(Firing(self.name, work.handler, work.entries).done() + run.calls)
         self.forget()
 
     async def _fail(self, agenda: Agenda, work: Work, run: Run, error: BaseException) -> None:

@@ -59,8 +59,8 @@ class History:
 
     def end(self, run: Run, duration: float) -> None:
         run.duration = duration
-        run.progress = run.calls = []  # a hundred batches are large
-        run.db = None
+        run.work = run.db = None  # a hundred batches are large
+        run.calls = []
         totals = self._totals[run.name]
         totals.buckets[bisect_left(DURATIONS, duration)] += 1
         totals.seconds += duration

@@ -88,9 +88,9 @@ class Keeper:
     async def entry(self, name: str, key: str, db: "Db | None") -> Entry | None:
         run, store = current_run(), self.store
         entry = await store.read(lambda view: view.entry(self.subscriber, name, key), db)
-        if run is None or run.place != store.place:
+        if run is None or run.work is None or run.place != store.place:
             return entry
-        return as_changed(entry, run.progress + run.calls, self.subscriber, name, key)
+        return as_changed(entry, run.work.done() + run.calls, self.subscriber, name, key)
 
 
 _YES = ("1", "true", "t", "yes", "y", "on")

@@ -26,9 +26,9 @@ class Run:
         "name",
         "number",
         "place",
-        "progress",
         "status",
         "subscriber",
+        "work",
     )
 
     def __init__(self, subscriber: str, place: Hashable, work: Work, began: float) -> None:
@@ -40,7 +40,7 @@ class Run:
         self.instant = work.due
         self.attempt = work.failure.attempts + 1 if work.failure else 1
         self.began = began
-        self.progress = work.done()
+        self.work: Work | None = work
         # The handler's countdown calls wait here, so that one with no `db` holds no lock while it runs.
         self.calls: list[Change] = []
         self.db: Any = None

@@ -80,12 +80,25 @@ class Track:
 
 
 class Firing:
-    """One key of a countdown, or a batch of keys that are due at one instant."""
+    """One key of a countdown, or a batch of keys that are due at one instant.
 
-    def __init__(self, subscriber: str, handler: CountdownHandler, entries: Sequence[Keyed]) -> None:
+    In a streak, `earlier` keys have been handled and commit with this one, and `later` ones are next in line.
+    """
+
+    def __init__(
+        self,
+        subscriber: str,
+        handler: CountdownHandler,
+        entries: Sequence[Keyed],
+        *,
+        earlier: Sequence[Keyed] = (),
+        later: Sequence[Keyed] = (),
+    ) -> None:
         self.subscriber = subscriber
         self.handler = handler
         self.entries = entries
+        self.earlier = earlier
+        self.later = later
         self.keys = [key for key, _ in entries]
         self.due = entries[0][1].due
         self.failure = entries[0][1].failure
@@ -100,23 +113,28 @@ class Firing:
         ]
         return dues if self.handler.batch else dues[0]
 
+    def next_in_streak(self) -> "Firing":
+        earlier = [*self.earlier, *self.entries]
+        return Firing(self.subscriber, self.handler, self.later[:1], earlier=earlier, later=self.later[1:])
+
     def done(self) -> list[Change]:
         return self.replaced(following)
 
     def failed(self, failure: Failure) -> list[Change]:
         return self.replaced(lambda entry: entry._replace(token=new_token(), failure=failure))
 
-    def committed(self) -> None:
-        pass
-
     def replaced(self, successor: Callable[[Entry], Entry | None]) -> list[Change]:
-        """Take the entries, and put back their successors. Keys that were started together stay together."""
+        """Take the entries, and put back their successors."""
+        take = Take(self.subscriber, self.handler.name, [*self.earlier, *self.entries])
+        return [take, *self._starts(self.earlier, following), *self._starts(self.entries, successor)]
+
+    def _starts(self, entries: Sequence[Keyed], successor: Callable[[Entry], Entry | None]) -> list[Start]:
+        """Keys that were started together stay together."""
         alike: defaultdict[Entry, list[str]] = defaultdict(list)
-        for key, entry in self.entries:
+        for key, entry in entries:
             alike[entry].append(key)
-        owner = self.subscriber, self.handler.name
-        starts = (Start(*owner, keys, after) for entry, keys in alike.items() if (after := successor(entry)))
-        return [Take(*owner, self.entries), *starts]
+        afters = ((keys, successor(entry)) for entry, keys in alike.items())
+        return [Start(self.subscriber, self.handler.name, keys, after) for keys, after in afters if after]
 
 
 Work = Track | Firing
