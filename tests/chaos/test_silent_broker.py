@@ -1,13 +1,16 @@
-"""A black hole at one exact moment, which a random run seldom hits."""
+"""A black hole or a cut at an exact moment, which a random run seldom hits."""
 
 import asyncio
+from random import Random
 
 import aio_pika
+import pytest
 from yarl import URL
 
 from haspassed import Subscriber
 from haspassed.events.encoding import ANSWER, encode_question
 from haspassed.events.stepping import TimeHasReached
+from haspassed.rabbitmq.connection import LOST, Broker
 from tests.chaos.proxy import Proxy
 from tests.support.processes import until
 
@@ -35,3 +38,15 @@ async def test_a_subscriber_outlives_a_broker_that_goes_silent_on_its_worker(has
         finally:
             running.cancel()
             await asyncio.wait([running])
+
+
+async def test_a_connection_cut_at_any_moment_is_one_that_is_tried_again(haspassed_broker):
+    url, cuts = URL(haspassed_broker), Random(1)
+    async with Proxy([url.port], host=url.host) as proxy:
+        broker = Broker(str(url.with_host("127.0.0.1").with_port(proxy.port)), "unused")
+        for _ in range(60):
+            with pytest.raises(LOST):  # noqa: PT012
+                async with broker.connect("test") as connection:
+                    asyncio.get_running_loop().call_later(cuts.uniform(0, 0.01), proxy.cut)
+                    while True:
+                        await (await connection.channel()).close()

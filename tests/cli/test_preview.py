@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from haspassed import host
-from haspassed.cli.preview import preview
+from haspassed.cli import preview
 from haspassed.recurrence import RecurrenceError
 
 
@@ -74,3 +74,9 @@ def test_the_examples_in_the_help_run():
     assert examples
     for example in examples:
         assert run(*shlex.split(example)[2:])
+
+
+def test_the_clocks_zones_are_only_a_default():
+    zones = {"HASPASSED_ZONE": "Europe/London,Asia/Tokyo"}
+    assert run("day", **zones).startswith("day Europe/London")
+    assert run("Daily at 02:30 Europe/Warsaw", **zones).startswith("Daily at 02:30 Europe/Warsaw")

@@ -174,14 +174,12 @@ def test_a_misspelt_variable_is_pointed_out_and_those_of_kubernetes_are_not(sett
         (FILE + 'units = "day"', "'units' in clock.toml stands under [series]"),
         (FILE + 'broker = "amqp://me:s3cret@127.0.0.1"', "'broker' in clock.toml stands under [series]"),
         ('[series.payroll]\ncron = "0 9 25 * *"', "series 'payroll' in clock.toml takes one string"),
-        ("broker = amqp://me:s3cret@127.0.0.1", "line 1, column 10): text needs quotes"),
-        ('\nzone =\N{NO-BREAK SPACE}"UTC"', "line 2, column 7): retype the no-break space"),
-        ("zone = \N{LEFT DOUBLE QUOTATION MARK}UTC", "retype the left double quotation mark"),
-        (f"```toml\n{FILE}```", "remove the Markdown fence"),
-        ('zone = "UTC', "clock.toml is not TOML: Unterminated string"),
-        (FILE.encode("utf-16"), "clock.toml is not in UTF-8"),
+        ("broker = amqp://me:s3cret@127.0.0.1", "line 1, column 10"),
+        ('\nzone =\N{NO-BREAK SPACE}"UTC"', "line 2, column 7"),
+        ('zone = "UTC', "clock.toml is not TOML in UTF-8: Unterminated string"),
+        (FILE.encode("utf-16"), "clock.toml is not TOML in UTF-8: 'utf-8' codec can't decode"),
         ("zone = " + "[" * 5000, "clock.toml is not TOML"),
-        ("#" * 1_100_000, "the limit for a config file"),
+        ('skip = "expiry"', "unknown key 'skip'"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -207,7 +205,7 @@ def test_a_bad_file_is_one_line_that_names_the_cause(refusal, file, cause):
         (["--http", "127.0.0.1:80800"], ["--http", "HOST:PORT"]),
         (["--http", "http://127.0.0.1:8080"], ["--http", "HOST:PORT"]),
         (["--log-level", "loud"], ["--log-level", "'debug'"]),
-        (["amqp://me:s3cret@127.0.0.1"], ["extra argument", "amqp://me:***@127.0.0.1"]),
+        (["amqp://me:s3cret@127.0.0.1"], ["extra argument", "***@127.0.0.1"]),
     ],
 )
 def test_a_bad_flag_is_one_line_that_names_the_cause(refusal, arguments, causes):
@@ -261,3 +259,8 @@ async def test_print_needs_no_broker_even_when_one_is_set(spawn, tmp_path):
         first["end"],
         first["sequence"] + 1,
     )
+
+
+@pytest.mark.parametrize("url", ["me:s3cret@127.0.0.1", "amqp://me:my s3cret@127.0.0.1"])
+def test_a_url_without_its_flag_is_not_echoed(refusal, url):
+    assert "s3cret" not in refusal(url)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from haspassed.clock.rules import declare, next_batch, reason_to_hold, renewal_period
+from haspassed.clock.rules import declare, difference, next_batch, reason_to_hold, renewal_period
 from haspassed.clock.status import Status
 from haspassed.events.series import Timeline, choose_series
 from haspassed.rabbitmq.checkpoint import Checkpoint
@@ -78,3 +78,12 @@ def test_status_allows_for_a_failover_and_no_more(unit, since, reason):
 def test_time_has_stopped_without_a_leader_or_a_checkpoint():
     assert Status(False, 0, Checkpoint(cursor=MIDNIGHT)).stopped(MIDNIGHT) == "no clock holds the lease"
     assert Status(True, 0, None).stopped(MIDNIGHT) == "the clock has not written a checkpoint"
+
+
+def test_a_replica_with_other_series_can_say_how_they_differ():
+    published = choose_series(["day"], ["UTC"], [("pay", "0 9 25 * *")])
+    checkpoint = declare(Checkpoint(cursor=MIDNIGHT), published)
+    assert difference(checkpoint, published) is None
+    assert (
+        difference(checkpoint, choose_series(["hour", "day"], ["UTC"])) == "stop pay/UTC and start hour/UTC"
+    )

@@ -8,7 +8,7 @@ from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.checkpoint import Checkpoint
 
 VERSION_1 = (
-    b'{"version":1,"cursor":1798761600,"rewinds":1,"serial":9,"series":["day/UTC"],'
+    b'{"version":1,"cursor":1798761600,"rewinds":1,"serial":9,"holding":null,"series":["day/UTC"],'
     b'"declarations":{"day/UTC":"day UTC"}}'
 )
 

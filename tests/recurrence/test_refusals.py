@@ -10,7 +10,9 @@ RULE = f"{START}RRULE:FREQ="
 REFUSALS = {
     "": "is not a declaration",
     "hourly": "write a unit",
-    "every day": "write a unit",
+    "every day": 'write "day" for its boundaries',
+    "0 9 * * * London": "give a zone by its IANA name",
+    "DTSTART:20270101 RRULE:FREQ=DAILY;BYHOUR=9 EXDATE:20270102": "the rule has a time",
     "0 25 * * *": 'hour 25 in "0 25 * * *" is outside 0-23',
     "60 0 0 * * *": "second 60",
     "0 0 0 * *": "day of month 0",

@@ -184,6 +184,24 @@ async def test_an_operator_can_retry_and_skip(subscriber_on, replica, store_url)
     assert await reports.skip(policies._declared, running.store, "close", None) == 1
     running.dispatcher.forget()
     await running.wait(0)
-    assert calls[3:] == ["b26", 26, "a27"]
+    assert calls[3:] == [26, "a27", "b26"]
     with pytest.raises(ValueError, match="has no failed work"):
         await reports.skip(policies._declared, running.store, "close", None)
+
+
+async def test_slow_failures_cannot_starve_other_work(subscriber_on, replica, host_time):
+    policies, calls = subscriber_on("memory://"), []
+
+    @policies.countdown("expiry")
+    async def expire(due):
+        calls.append(due.key)
+        if due.key != "good":
+            host_time.seconds += 400  # longer than any backoff
+            raise TimeoutError
+
+    await expire.start_many(["bad 1", "bad 2", "good"], days=1)
+    running = await replica(policies)
+    await running.hear("2027-03-26T00:00:00Z")
+    await expire.start("good", days=1)
+    await running.hear("2027-03-27T00:00:00Z")
+    assert calls == ["bad 1", "bad 2", "good", "good", "bad 1", "bad 2"]

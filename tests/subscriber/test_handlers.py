@@ -208,3 +208,36 @@ def generator(tick):
 def test_a_bad_declaration_is_refused_at_once(declare, message):
     with pytest.raises((ValueError, TypeError), match=message):
         declare(Subscriber("s", zone="UTC"))
+
+
+async def test_a_change_of_zone_at_a_clock_change_runs_no_day_twice(subscriber_on, replica, sqlite_url):
+    days = []
+    for zone, instant in ("America/New_York", "2027-03-28T05:00Z"), ("Europe/London", "2027-03-29T05:00Z"):
+        policies = subscriber_on(sqlite_url, zone=zone)
+        policies.on(DayHasPassed, name="close")(lambda tick: days.append(tick.date.day))
+        await (await replica(policies)).hear(instant)
+    assert days == [25, 26, 27, 28]
+
+
+async def test_what_is_declared_while_it_runs_is_taken_up(subscriber_on, replica):
+    policies, events = subscriber_on("memory://"), []
+    running = await replica(policies)
+    await running.hear("2027-03-26T12:00:00Z")
+    policies.on(DayHasPassed, name="late")(events.append)
+    await policies.countdown("later")(events.append).start("k", days=1)
+    await running.hear("2027-03-26T12:01:00Z")
+    await running.hear("2027-03-27T00:00:00Z")
+    assert [event.id[-20:] for event in events] == ["2027-03-27T00:00:00Z"] * 2
+
+
+@pytest.mark.parametrize("tables", [["positions"], ["positions", "subscribers"]])
+async def test_rows_that_vanish_are_an_error_and_not_silence(subscriber_on, replica, engine, tables):
+    policies = subscriber_on(engine)
+    policies.on(DayHasPassed)(repr)
+    running = await replica(policies)
+    await running.hear("2027-03-26T00:00:00Z")
+    with engine.begin() as connection:
+        for table in tables:
+            connection.exec_driver_sql(f"DELETE FROM haspassed_{table}")
+    with pytest.raises(LookupError, match="are gone"):
+        await running.hear("2027-03-27T00:00:00Z")

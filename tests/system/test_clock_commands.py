@@ -154,7 +154,7 @@ async def test_a_checkpoint_of_a_newer_version_is_one_line(own):
     async with open_channel(own.url) as channel:
         newer = aio_pika.Message(b'{"version":2}', type="checkpoint")
         await channel.default_exchange.publish(newer, f"{own.exchange}:lease")
-    assert_refused(await command("run", own), "has version 2, not 1: upgrade haspassed")
+    assert_refused(await command("run", own, "--units", "minute"), "has version 2, not 1: upgrade haspassed")
 
 
 async def test_other_mistakes_are_one_line(own):

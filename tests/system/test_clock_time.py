@@ -8,7 +8,7 @@ import pytest
 
 from haspassed.recurrence import format_instant
 from tests.support.clocks import SetTime, command, running_clock, sample
-from tests.support.listener import seconds
+from tests.support.listener import open_channel, seconds
 from tests.support.processes import until
 
 
@@ -121,6 +121,36 @@ async def test_rewind_brings_a_future_cursor_back(own, listener, while_running):
         assert clock.not_ready() is None
     listener.assert_tiled()
     listener.assert_none_early()
+
+
+async def test_rewind_from_a_slow_host_leaves_a_healthy_clock_alone(own):
+    async with running_clock(own, lambda: time.time() + 60, units=["year"]):
+        done = await command("rewind", own)
+    assert (done.returncode, "disagree" in done.stderr) == (2, True)
+
+
+async def test_a_reader_that_hides_the_cursors_copy_is_waited_for(own, listener):
+    now = SetTime("2027-01-01T00:00:00Z")
+    async with running_clock(own, now):
+        await advance(now, listener, "2027-01-01T00:01:00Z")
+    now.set("2027-01-01T00:05:00Z")
+
+    async def hide():
+        async with open_channel(own.url) as reader:
+            status = await reader.get_queue(f"{own.exchange}:status")
+            while await status.get(fail=False):
+                pass
+            await reader.queue_delete(f"{own.exchange}:lease")
+            hidden.set()
+            await asyncio.sleep(3)
+
+    hidden = asyncio.Event()
+    hiding = asyncio.create_task(hide())
+    await hidden.wait()
+    async with running_clock(own, now):
+        await advance(now, listener, "2027-01-01T00:06:00Z")
+    await hiding
+    listener.assert_tiled()
 
 
 async def test_a_named_series_cannot_change_even_after_it_was_dropped(own):

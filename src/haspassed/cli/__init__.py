@@ -1,5 +1,6 @@
 """The `haspassed` command."""
 
+import re
 import sys
 
 import click
@@ -49,7 +50,11 @@ def main() -> None:
     except click.Abort:
         sys.exit(130)
     except click.ClickException as error:
-        _fail(error.format_message(), error.exit_code)
+        # It may quote a URL that was given without --broker, in any state.
+        _fail(
+            re.sub(r"[(\'\"][^(\'\"]*@", lambda found: f"{found[0][0]}***@", error.format_message()),
+            error.exit_code,
+        )
     except ValueError as error:
         _fail(str(error), 2)
     except (OSError, HandlerFailed) as error:

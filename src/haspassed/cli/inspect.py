@@ -55,8 +55,12 @@ def inspect(
 async def _inspect(
     subscriber: Subscriber, key: str | None, runs: bool, retry: str | None, skip: str | None
 ) -> Row:
-    declared, store = subscriber._declared, subscriber._keeper.store
+    name, declared, store = subscriber.name, subscriber._declared, subscriber._keeper.store
     try:
+        if not await store.read(lambda view: view.progress(name) or view.tally(name, 0)):
+            raise ValueError(
+                f"the store holds nothing for {name!r}: has it run, and with this folder's store?"
+            )
         if retry:
             await reports.retry(declared, store, retry, key)
             return {"retrying": retry}

@@ -5,11 +5,10 @@ import logging
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any, TypeVar
 
 import click
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+from haspassed.cli.options import Command
 
 
 class _Word(click.Choice[str]):
@@ -17,8 +16,8 @@ class _Word(click.Choice[str]):
         return str(choice).strip().lower()
 
 
-def log_options(command: _Command) -> _Command:
-    def option(name: str, words: list[str], default: str) -> Callable[[_Command], _Command]:
+def log_options(command: Command) -> Command:
+    def option(name: str, words: list[str], default: str) -> Callable[[Command], Command]:
         return click.option(name, type=_Word(words), default=default, show_default=True)
 
     level = option("--log-level", ["debug", "info", "warning", "error"], "info")
@@ -32,6 +31,7 @@ def start_logging(level: str = "warning", form: str = "text") -> None:
     # They repeat, with tracebacks, what the reconnecting loop says in one line.
     for library in "aiormq", "aio_pika":
         logging.getLogger(library).setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns of each write to a socket that has closed
 
 
 def without_passwords(text: str) -> str:

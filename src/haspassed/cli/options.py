@@ -9,10 +9,10 @@ import click
 
 from haspassed.recurrence import parse_duration
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def broker_options(*, required: bool = True) -> Callable[[_Command], _Command]:
+def broker_options(*, required: bool = True) -> Callable[[Command], Command]:
     broker = click.option(
         "--broker",
         metavar="URL",
@@ -23,7 +23,7 @@ def broker_options(*, required: bool = True) -> Callable[[_Command], _Command]:
     return lambda command: broker(exchange(command))
 
 
-def list_option(*names: str, default: str = "", **details: Any) -> Callable[[_Command], _Command]:
+def list_option(*names: str, default: str = "", **details: Any) -> Callable[[Command], Command]:
     """An option that may be repeated, and whose values may be lists with commas."""
 
     def split(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[str]:

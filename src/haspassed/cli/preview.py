@@ -6,8 +6,10 @@ from itertools import islice
 from math import floor
 
 import click
+from click.core import ParameterSource
 
 from haspassed import host
+from haspassed.cli.options import json_option, list_option
 from haspassed.recurrence import (
     LAST_INSTANT,
     Recurrence,
@@ -17,6 +19,7 @@ from haspassed.recurrence import (
     format_instant,
     instants_of,
     parse_instant,
+    parse_with_default,
     to_datetime,
     to_seconds,
 )
@@ -26,21 +29,14 @@ _MOST = 100_000
 
 @click.command()
 @click.argument("declaration", nargs=-1, required=True, metavar="DECLARATION")
-@click.option(
-    "--zone",
-    envvar="HASPASSED_ZONE",
-    metavar="ZONE",
-    help="An IANA zone, for a declaration that names none.  [default: UTC]",
-)
+@list_option("--zone", "zones", metavar="ZONE", help="For a declaration that names none.  [default: UTC]")
 @click.option(
     "--after",
-    envvar="HASPASSED_AFTER",
     metavar="TIME",
     help="Start after this ISO 8601 time, which is local if it has no offset.  [default: now]",
 )
 @click.option(
     "--count",
-    envvar="HASPASSED_COUNT",
     type=click.IntRange(1, _MOST),
     default=10,
     show_default=True,
@@ -48,14 +44,13 @@ _MOST = 100_000
 )
 @click.option(
     "--dialect",
-    envvar="HASPASSED_DIALECT",
     metavar="[debian|modulo]",
     help="How to read a cron expression.  [default: debian]",
 )
-@click.option("--json", "as_json", envvar="HASPASSED_JSON", is_flag=True, help="Print one JSON array.")
+@json_option
 def preview(
     declaration: tuple[str, ...],
-    zone: str | None,
+    zones: list[str],
     after: str | None,
     count: int,
     dialect: str | None,
@@ -70,7 +65,13 @@ def preview(
       haspassed preview "*/15 9-17 * * mon-fri" --zone America/New_York --json
       haspassed preview "DTSTART:20270131T090000Z RRULE:FREQ=MONTHLY;BYMONTHDAY=-1"
     """
-    recurrence = Recurrence.parse(" ".join(declaration), zone=zone, dialect=dialect)
+    text, zone = " ".join(declaration), zones[0] if zones else "UTC"
+    if click.get_current_context().get_parameter_source("zones") is ParameterSource.COMMANDLINE:
+        if len(zones) != 1:
+            raise ValueError("preview shows one zone at a time")
+        recurrence = Recurrence.parse(text, zone=zone, dialect=dialect)
+    else:  # the clock's settings: their first zone is only a default
+        recurrence = parse_with_default(text, zone, dialect)
     start = floor(host.now()) if after is None else to_seconds(parse_instant(after, recurrence.zone))
     rows = list(islice(_rows(recurrence, start), count))
     if as_json:

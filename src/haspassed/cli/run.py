@@ -1,5 +1,6 @@
 """haspassed run"""
 
+import logging
 import re
 from collections.abc import Sequence
 from datetime import timedelta
@@ -17,6 +18,8 @@ from haspassed.clock.service import Clock, run_without_broker
 from haspassed.events.encoding import encode_tick
 from haspassed.events.series import choose_series
 from haspassed.rabbitmq.connection import Broker
+
+log = logging.getLogger("haspassed.clock")
 
 # What stands before "=" inside a declaration, and so does not begin the next series.
 _INNER_KEYS = r"freq|until|count|interval|wkst|tzid|value|cron_tz|tz|dialect|by(?:second|minute|hour|day|monthday|yearday|weekno|month|setpos)"  # noqa: E501
@@ -83,6 +86,8 @@ def run(
     if not max_catch_up:
         raise ValueError("--max-catch-up is zero, so the clock would never publish: give at least 1s")
     if to_stdout:
+        if broker:
+            log.warning("--print is set, so nothing is published to the broker")
         printing = partial(
             run_without_broker, series, host.now, lambda tick: click.echo(encode_tick(tick).body)
         )

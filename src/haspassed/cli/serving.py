@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, disable_created_metrics
 from prometheus_client.registry import Collector
 
 from haspassed.signals import run_until_signal
@@ -19,6 +19,7 @@ def serve(
             return await service()
         from haspassed.clock.http import serve_http  # aiohttp takes 9 MB
 
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = CollectorRegistry()
         registry.register(metrics)
         async with serve_http(*http, not_ready, registry):

@@ -2,9 +2,7 @@
 
 import difflib
 import os
-import re
 import tomllib
-import unicodedata
 from pathlib import Path
 
 import click
@@ -12,7 +10,8 @@ import click
 from haspassed.names import suggest
 
 PREFIX = "HASPASSED_"
-LARGEST_FILE = 1024 * 1024
+# Left in a file or a shell, these would make every later `inspect` act on failed work.
+FLAGS_ONLY = ("--retry", "--skip", "--key")
 
 
 def add_settings(group: click.Group) -> None:
@@ -45,7 +44,8 @@ def add_settings(group: click.Group) -> None:
 
 
 def _options(command: click.Command) -> list[click.Option]:
-    return [parameter for parameter in command.params if isinstance(parameter, click.Option)]
+    options = (parameter for parameter in command.params if isinstance(parameter, click.Option))
+    return [option for option in options if option.opts[0] not in FLAGS_ONLY]
 
 
 def _key(option: click.Option) -> str:
@@ -73,30 +73,10 @@ def _as_key(written: str) -> str:
 
 
 def _parse(path: Path) -> dict[str, object]:
-    with path.open("rb") as file:
-        content = file.read(LARGEST_FILE + 1)  # a pipe has no size to ask for
-    if len(content) > LARGEST_FILE:
-        raise ValueError(f"{path} is larger than {LARGEST_FILE} bytes, the limit for a config file")
     try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not in UTF-8: save it with that encoding") from None
-    try:
-        return tomllib.loads(text)
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not TOML: {error}{_explain(text, str(error))}") from None
-
-
-def _explain(text: str, error: str) -> str:
-    """The likely cause, from the one character at fault. The rest of its line may be a password."""
-    if not (place := re.search(r"line (\d+), column (\d+)", error)):
-        return ""
-    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-    if not character.isascii():
-        return f": retype the {unicodedata.name(character, 'character').lower()} there in plain ASCII"
-    if character == "`":
-        return ": remove the Markdown fence"
-    return ': text needs quotes, as in zone = "UTC"' if character.isalpha() else ""
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from None
 
 
 def _check_tables(path: Path, values: dict[str, object], clock_keys: list[str]) -> None:

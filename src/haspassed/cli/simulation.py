@@ -4,19 +4,17 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from haspassed.cli.logs import start_logging
-from haspassed.cli.options import broker_options, list_option
+from haspassed.cli.options import Command, broker_options, list_option
 from haspassed.recurrence import format_instant, to_seconds
 from haspassed.testing import FakeClock, HandlerFailed
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
-
-def simulation_options(command: _Command) -> _Command:
+def simulation_options(command: Command) -> Command:
     wait_for = list_option("--wait-for", metavar="NAMES", help="The subscribers to keep in step.")
     timeout = click.option(
         "--timeout",

@@ -14,14 +14,11 @@ from haspassed.events.encoding import BadMessage, decode
 from haspassed.events.ticks import Tick
 from haspassed.rabbitmq.connection import Broker
 from haspassed.rabbitmq.inbox import Inbox
-from haspassed.rabbitmq.topology import declare_private, listen_to_all
+from haspassed.rabbitmq.topology import REBIND_AFTER, declare_private, listen_to_all
 from haspassed.recurrence import RecurrenceError, find_zone
 from haspassed.signals import run_until_signal
 
 log = logging.getLogger("haspassed.tail")
-
-# Deleting the exchange deletes the binding and tells nobody, so a silent queue is bound again.
-REBIND_AFTER = 5.0
 
 
 class _ReaderLeft(Exception):

@@ -29,7 +29,9 @@ def reason_to_hold(cursor: int, now: float, max_catch_up: timedelta) -> str | No
         return (
             f"the cursor {format_instant(cursor)} is further behind than "
             f"--max-catch-up ({format_duration(limit)}): "
-            "if this host's time is right, restart with a larger --max-catch-up; if not, correct it"
+            "if this host's time is wrong, correct it; if the clock was down that long, restart with a "
+            "larger --max-catch-up; if the cursor is wrong, stop the replicas and delete the queues "
+            ":lease and :status"
         )
     return None
 
@@ -43,6 +45,14 @@ def next_batch(timeline: Timeline, now: int, size: int) -> tuple[list[Tick], int
             cursor = to_seconds(tick.end)
             return [*ticks, *timeline.take(cursor)], cursor
     return ticks, now
+
+
+def difference(checkpoint: Checkpoint, series: list[Series]) -> str | None:
+    """How these series differ from those being published."""
+    ours, theirs = {each.key for each in series}, set(checkpoint.series)
+    changes = {"stop": theirs - ours, "start": ours - theirs}
+    words = [f"{verb} {', '.join(sorted(keys))}" for verb, keys in changes.items() if keys]
+    return " and ".join(words) if theirs and words else None
 
 
 def declare(checkpoint: Checkpoint, series: list[Series]) -> Checkpoint:

@@ -11,13 +11,20 @@ from typing import NoReturn
 from aio_pika.abc import AbstractConnection
 
 from haspassed.clock.metrics import ClockMetrics
-from haspassed.clock.rules import declare, next_batch, reason_to_hold, renewal_period
+from haspassed.clock.rules import (
+    LONGEST_RENEWAL,
+    declare,
+    difference,
+    next_batch,
+    reason_to_hold,
+    renewal_period,
+)
 from haspassed.events.encoding import encode_tick
 from haspassed.events.series import Series, Timeline
 from haspassed.events.ticks import Tick
 from haspassed.host import Now
 from haspassed.rabbitmq.checkpoint import Checkpoint, read_copy
-from haspassed.rabbitmq.connection import CLOSE_TIMEOUT, Broker
+from haspassed.rabbitmq.connection import Broker, stop_task
 from haspassed.rabbitmq.lease import BLOCKED, Lease
 from haspassed.rabbitmq.publishing import BATCH, CONFIRMED
 from haspassed.recurrence import format_instant
@@ -27,6 +34,8 @@ log = logging.getLogger("haspassed.clock")
 # Timers follow the monotonic clock, so the host's time is looked at this often in case it has stepped.
 LONGEST_NAP = 1.0
 FINISH_ON_STOP = 3.0
+# Tries at the copy, about 25 s: a reader that stalls hides it until the broker misses its heartbeats.
+OUTWAIT_A_READER = 500
 
 
 class Clock:
@@ -57,8 +66,7 @@ class Clock:
             finished = asyncio.create_task(self._publishing.acquire())
             await asyncio.wait([finished], timeout=FINISH_ON_STOP)
             finished.cancel()
-            while connected.cancel():  # Python 3.11's wait_for can swallow a cancellation
-                await asyncio.wait([connected], timeout=CLOSE_TIMEOUT + 1)
+            await stop_task(connected)
 
     def _lose(self, reason: str) -> None:
         self._lease, self._holding, self._disconnected = None, None, reason
@@ -68,6 +76,8 @@ class Clock:
         exchange = self._broker.exchange
         if copy := await read_copy(connection, exchange, tries=1):
             declare(copy, self._series)  # a standby learns of a bad setting now, not at a failover
+            if changes := difference(copy, self._series):
+                log.warning("this replica's series are not the last leader's: leading, it will %s", changes)
         self._lease = lease = await Lease.join(connection, exchange)
         log.info("connected to %s, exchange %r; standing by", self._broker, exchange)
         await lease.acquire()
@@ -79,20 +89,22 @@ class Clock:
             log.warning("the cursor was moved to %s", format_instant(checkpoint.cursor))
 
     async def _start_afresh(self, connection: AbstractConnection) -> Checkpoint:
-        if copy := await read_copy(connection, self._broker.exchange, tries=5):
+        now = int(self._now())
+        if copy := await read_copy(connection, self._broker.exchange, tries=OUTWAIT_A_READER):
             log.warning("the lease queue has lost the cursor: going on from its copy in the status queue")
             return copy
         log.warning(
             "no cursor found: starting at now. That is right for a first start; after an earlier clock on "
             "this exchange it means that the cursor is lost, and the ticks since its last are a gap"
         )
-        return Checkpoint(cursor=int(self._now()))
+        return Checkpoint(cursor=now)
 
     async def _lead(self, lease: Lease, start: Checkpoint) -> None:
         """Publish from a checkpoint, until somebody else writes a newer one."""
         ours = await lease.save(start)
         log.info("leading; published through %s", format_instant(ours.cursor))
         timeline = Timeline(self._series, ours.cursor)
+        catching_up = False
         period = renewal_period(self._max_catch_up)
         renewed = -math.inf
         while lease.checkpoint is ours:
@@ -100,13 +112,19 @@ class Clock:
             self.metrics.leading(cursor)
             self._hold(reason_to_hold(cursor, now, self._max_catch_up))
             due = not self._holding and timeline.next_end is not None and timeline.next_end <= now
-            if due or time.monotonic() - renewed >= period:
+            behind = due and now - cursor > 3 * LONGEST_RENEWAL
+            if behind and not catching_up:
+                log.warning("catching up from %s to %s", format_instant(cursor), format_instant(int(now)))
+            catching_up = behind
+            if due or self._holding != ours.holding or time.monotonic() - renewed >= period:
                 renewed = time.monotonic()
                 async with self._publishing:
                     if not self._holding:
                         ticks, cursor = next_batch(timeline, max(cursor, int(now)), BATCH)
                         await self._publish(lease, ticks)
-                    ours = await lease.save(ours.model_copy(update={"cursor": cursor}))
+                    ours = await lease.save(
+                        ours.model_copy(update={"cursor": cursor, "holding": self._holding})
+                    )
             else:
                 await lease.listen(min(period, LONGEST_NAP if self._holding else _nap(timeline, self._now())))
 

@@ -1,5 +1,6 @@
 """Looking at a clock from outside, and rewinding it."""
 
+import asyncio
 from dataclasses import dataclass
 
 from aio_pika.abc import AbstractConnection
@@ -25,6 +26,8 @@ class Status:
             return "no clock holds the lease"
         if self.checkpoint is None:
             return "the clock has not written a checkpoint"
+        if self.checkpoint.holding:
+            return f"the leader is holding, because {self.checkpoint.holding}"
         cursor = self.checkpoint.cursor
         if cursor > now + TOLERATED_SKEW:
             return "the cursor is in the future"
@@ -43,7 +46,9 @@ async def read_status(connection: AbstractConnection, exchange: str) -> Status:
     return Status(held, max(0, replicas - 1), await read_copy(connection, exchange))
 
 
-async def rewind_cursor(connection: AbstractConnection, exchange: str, now: int) -> tuple[int, bool]:
+async def rewind_cursor(
+    connection: AbstractConnection, exchange: str, now: int, patience: int = 4
+) -> tuple[int, bool]:
     """The cursor as it was, and whether it was in the future and is now `now`.
 
     The new checkpoint outranks the leader's own, so a running clock takes it at once.
@@ -53,8 +58,18 @@ async def rewind_cursor(connection: AbstractConnection, exchange: str, now: int)
         raise ValueError(f"no clock has run on exchange {exchange!r}, so there is no cursor to rewind")
     if checkpoint.cursor <= now + TOLERATED_SKEW:
         return checkpoint.cursor, False
+    if not checkpoint.holding and await count_consumers(connection, lease_queue(exchange)):
+        if patience:  # a leader that has just started has yet to say that it holds
+            await asyncio.sleep(0.5)
+            return await rewind_cursor(connection, exchange, now, patience - 1)
+        raise ValueError(
+            f"the leader's host and this one disagree: by the leader's time the cursor "
+            f"{format_instant(checkpoint.cursor)} is not in the future. Correct the wrong one first"
+        )
     channel = await connection.channel()
     await declare_clock_queues(channel, exchange)
-    rewound = checkpoint.model_copy(update={"cursor": now, "rewinds": checkpoint.rewinds + 1})
+    rewound = checkpoint.model_copy(
+        update={"cursor": now, "holding": None, "rewinds": checkpoint.rewinds + 1}
+    )
     await write_checkpoint(await channel.get_underlay_channel(), exchange, rewound)
     return checkpoint.cursor, True

@@ -21,6 +21,7 @@ class Checkpoint(BaseModel):
     cursor: int  # every tick through this epoch second is published
     rewinds: int = 0
     serial: int = 0
+    holding: str | None = None  # why the leader publishes nothing
     series: list[str] = []  # "name/zone" of those being published
     declarations: dict[str, str] = {}  # canonical forms of those, and of every named series before them
 

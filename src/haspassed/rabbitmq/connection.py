@@ -5,10 +5,10 @@ import logging
 import re
 import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import aio_pika
 from aio_pika.abc import AbstractConnection
@@ -51,9 +51,11 @@ class Broker:
     @asynccontextmanager
     async def connect(self, role: str) -> AsyncIterator[AbstractConnection]:
         """One connection. A robust one would take a lease again with a stale cursor."""
-        connection = await self._open(role)
+        with plain_errors():
+            connection = await self._open(role)
         try:
-            yield connection
+            with plain_errors():
+                yield connection
         except _REFUSALS as error:
             raise BrokerRefused(f"{self} refused: {describe(error)}") from None
         finally:
@@ -115,8 +117,6 @@ class Broker:
                 reason = str(error)
             except LOST as error:
                 reason = f"lost {self}: {describe(error)}" if connected else str(error)
-            except asyncio.CancelledError:
-                reason = f"lost {self}: it stopped answering"  # aiormq cancels whoever was waiting
             if is_cancelling():  # whatever error the cancellation was turned into on its way
                 raise asyncio.CancelledError
             proven = proven or connected
@@ -129,8 +129,31 @@ class Broker:
             await asyncio.sleep(delay)
 
 
+async def stop_task(connected: asyncio.Task[Any]) -> None:
+    """End a task that runs `stay_connected`. On Python 3.11, aiormq's wait_for can swallow a cancellation."""
+    while connected.cancel():
+        await asyncio.wait([connected], timeout=CLOSE_TIMEOUT + 1)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """aiormq tells of a missed heartbeat by cancelling whoever waits, and of a cut by a bare Exception."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        if is_cancelling():
+            raise
+        raise ConnectionError("it stopped answering") from None
+    except Exception as error:
+        if type(error) is not Exception or error.args:
+            raise
+        raise ConnectionError("the connection was cut") from None
+
+
 def describe(error: BaseException | None) -> str:
-    return " ".join(str(error or "").split()) or type(error).__name__
+    if error is None:
+        return "the connection closed"
+    return " ".join(str(error).split()) or type(error).__name__
 
 
 def _parse_url(text: str) -> URL:

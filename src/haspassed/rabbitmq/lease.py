@@ -39,6 +39,7 @@ class Lease:
         self._exchange = exchange
         self._held: AbstractIncomingMessage | None = None
         self._held_age = (-1, -1)
+        self._has_saved = False
         self.blocked = False
         self.checkpoint: Checkpoint | None = None
 
@@ -91,6 +92,10 @@ class Lease:
         """
         self.checkpoint = saved = checkpoint.model_copy(update={"serial": checkpoint.serial + 1})
         with self._watching_for_a_block():
+            if not self._has_saved:  # and no sooner, so that the queue's being there means there is a copy
+                queue = topology.status_queue(self._exchange)
+                await self._channel.queue_declare(queue, durable=True, arguments=topology.STATUS_ARGUMENTS)
+                self._has_saved = True
             await write_checkpoint(self._channel, self._exchange, saved)
         while self._held_age < saved.age:
             if not await self.listen(MARK_AGAIN):

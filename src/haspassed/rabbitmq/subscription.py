@@ -11,8 +11,6 @@ from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.inbox import Inbox
 from haspassed.rabbitmq.publishing import publish
 
-# Deleting the exchange deletes the binding and tells nobody, so a silent queue is bound again.
-REBIND_AFTER = 15.0
 # The broker closes a channel that holds one message for its consumer_timeout.
 LONGEST_HOLD = 30.0
 
@@ -29,11 +27,8 @@ class Subscription:
     If this replica dies the broker hands that message on, and so the next one starts at once.
     """
 
-    def __init__(
-        self, connection: AbstractConnection, exchange: str, queue: AbstractQueue, inbox: Inbox
-    ) -> None:
+    def __init__(self, exchange: str, queue: AbstractQueue, inbox: Inbox) -> None:
         self.alone = not queue.declaration_result.consumer_count
-        self._connection = connection
         self._exchange = exchange
         self._queue = queue
         self._inbox = inbox
@@ -48,7 +43,7 @@ class Subscription:
         name = topology.subscriber_queue(exchange, subscriber)
         queue = await channel.declare_queue(name, durable=True, arguments=topology.SUBSCRIBER_ARGUMENTS)
         await topology.listen_to_all(connection, queue, exchange)
-        return cls(connection, exchange, queue, await Inbox.consume(queue))
+        return cls(exchange, queue, await Inbox.consume(queue))
 
     async def take(self, timeout: float) -> list[AbstractIncomingMessage]:
         messages = await self._inbox.take(timeout)
@@ -58,9 +53,9 @@ class Subscription:
         elif self._held and quiet > LONGEST_HOLD:
             held, self._held = self._held, None
             await held.nack(requeue=True)  # it comes straight back
-        elif not self._held and quiet > REBIND_AFTER:
+        elif not self._held and quiet > topology.REBIND_AFTER:
             self._since = time.monotonic()
-            await topology.listen_to_all(self._connection, self._queue, self._exchange)
+            await self._queue.bind(self._exchange, "#")
         return messages
 
     async def hold(self, messages: list[AbstractIncomingMessage]) -> None:

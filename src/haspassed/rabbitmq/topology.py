@@ -26,6 +26,9 @@ REPLICAS_ARGUMENTS = STATUS_ARGUMENTS
 # The oldest messages are dropped, which loses nothing: the newest says all that they did.
 SUBSCRIBER_ARGUMENTS: FieldTable = {**LEASE_ARGUMENTS, "x-max-length": 1000, "x-overflow": "drop-head"}
 
+# Deleting the exchange deletes a binding and tells nobody, so a queue this long silent is bound again.
+REBIND_AFTER = 5.0
+
 
 # No exchange or subscriber has a colon in its name, so the clock's queues collide with none.
 def lease_queue(exchange: str) -> str:
@@ -63,8 +66,7 @@ async def declare_exchange(connection: AbstractConnection, name: str) -> None:
 async def declare_clock_queues(
     channel: AbstractChannel, exchange: str
 ) -> tuple[AbstractQueue, AbstractQueue]:
-    """Make all three, and give the two that a replica consumes: the replicas queue and the lease."""
-    await channel.declare_queue(status_queue(exchange), durable=True, arguments=STATUS_ARGUMENTS)
+    """Make and give the two that a replica consumes: the replicas queue and the lease."""
     return (
         await channel.declare_queue(replicas_queue(exchange), durable=True, arguments=REPLICAS_ARGUMENTS),
         await channel.declare_queue(lease_queue(exchange), durable=True, arguments=LEASE_ARGUMENTS),

@@ -10,6 +10,7 @@ from .instants import FIRST_INSTANT, LAST_INSTANT, Instants
 from .parsing import UNITS
 from .recurrence import Recurrence, has_fixed_times, instants_of, parse_with_default, unit_of
 from .timestamps import format_instant, parse_instant, to_datetime, to_seconds
+from .wall_clock import same_reading
 from .zones import TZDATA_VERSION, Zone, find_zone
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "parse_duration",
     "parse_instant",
     "parse_with_default",
+    "same_reading",
     "to_datetime",
     "to_seconds",
     "unit_of",

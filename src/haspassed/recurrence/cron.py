@@ -137,5 +137,5 @@ def _ends_in_year(words: list[str]) -> bool:
 def _crontab_line(expression: str, command: str) -> RecurrenceError:
     return RecurrenceError(
         f"{quote(expression)} looks like a crontab line: {quote(command)} is not a day of the week "
-        "or a zone; leave out the command"
+        'or a zone; leave out the command, or give a zone by its IANA name, such as "Europe/London"'
     )

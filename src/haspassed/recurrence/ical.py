@@ -84,6 +84,7 @@ def parse_ical(text: str, zones: list[str], default_zone: str) -> Calendar:
     (start,) = _stamps(starts, zone, timed)
     # With RDATEs alone, DTSTART is an occurrence too.
     rule = parse_rule(rules[0].value if rules else "FREQ=YEARLY;COUNT=1", zone)
+    timed = timed or any(part in rule.by for part in ("BYHOUR", "BYMINUTE", "BYSECOND"))
     return Calendar(start, rule, _stamps(added, zone, timed), _stamps(removed, zone, timed))
 
 
@@ -130,7 +131,7 @@ def _stamp(line: Line, text: str, zone: str, timed: bool) -> Stamp:
         )
     if timed and "T" not in text:
         raise RecurrenceError(
-            f"{line.name} {text} is a date, but DTSTART has a time; add the time, as in {text}T090000"
+            f"{line.name} {text} is a date, but the rule has a time; add the time, as in {text}T090000"
         )
     if not FIRST_INSTANT <= stamp.instant <= LAST_INSTANT:
         raise RecurrenceError(

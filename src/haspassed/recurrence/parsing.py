@@ -66,6 +66,8 @@ def parse(text: str, zone: str | None, default_zone: str, dialect: str | None) -
 
 
 def every(period: timedelta, zone: Zone) -> Meaning:
+    if not isinstance(period, timedelta):
+        raise TypeError(f"a period must be a timedelta, not {type(period).__name__}")
     seconds, fraction = divmod(period, timedelta(seconds=1))
     if fraction or not timedelta(seconds=1) <= period <= timedelta(days=366):
         raise RecurrenceError(
@@ -90,7 +92,12 @@ def _one_line(body: str, zone: Zone, modulo: bool) -> Meaning:
     if (unit := body.lower()) in UNITS:
         cron = parse_cron(_UNIT_EXPRESSIONS[unit], modulo=False)
         return Meaning(f"{unit} {zone.name}", zone, cron.instants(zone), fixed=cron.fixed, unit=unit)
-    if word.lower() == "every" and rest.lower() not in UNITS:
+    if word.lower() == "every":
+        if rest.lower() in UNITS:
+            raise RecurrenceError(
+                f'{quote(body)} is ambiguous; write "{rest.lower()}" for its boundaries on the wall clock, '
+                'or a fixed period such as "Every 24h"'
+            )
         return every(parse_duration(rest), zone)
     if word.lower() == "daily":
         return _daily(body, zone)

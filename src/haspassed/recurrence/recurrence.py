@@ -118,9 +118,9 @@ def _zone_name(zone: str | ZoneInfo) -> str:
     return name
 
 
-def parse_with_default(text: str, zone: str) -> Recurrence:
+def parse_with_default(text: str, zone: str, dialect: str | None = None) -> Recurrence:
     """Like `Recurrence.parse`, but a zone in the text wins over `zone`."""
-    return _parse(text, None, zone, None)
+    return _parse(text, None, zone, dialect)
 
 
 def instants_of(recurrence: Recurrence) -> Instants:

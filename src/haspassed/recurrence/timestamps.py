@@ -55,6 +55,8 @@ def format_instant(t: int) -> str:
 
 def parse_instant(value: str | datetime, zone: str | None = None) -> datetime:
     """An ISO 8601 time, in UTC. One with no offset is read on the wall clock of `zone`, or else refused."""
+    if not isinstance(value, str | datetime):
+        raise TypeError(f"an instant must be an aware datetime or ISO 8601 text, not {type(value).__name__}")
     moment = value if isinstance(value, datetime) else _parse_iso_8601(clean(value, "time"))
     if moment.utcoffset() is None:
         if zone is None:

@@ -42,6 +42,11 @@ def place(reading: int, zone: Zone) -> int:
     return max(instant, zone.starts[span]) if span else instant
 
 
+def same_reading(t: int, offset: int, zone: Zone) -> int:
+    """When the zone's wall clock reads what one with another UTC offset did at t."""
+    return place(EPOCH_READING + t + offset, zone)
+
+
 def first_unreached(t: int, zone: Zone) -> int:
     """The first fixed local time that `place` puts after t."""
     windows, span = _windows(zone, True), zone.span(t)

@@ -1,12 +1,16 @@
 """Joining a transaction that belongs to the caller."""
 
 from collections.abc import Callable
+from itertools import chain
+from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection, event
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, scoped_session
 
 from haspassed.stores.interface import BLOCKING, Db, Result
+
+Action = Callable[[], object]
 
 
 async def with_connection(db: Db, action: Callable[[Connection], Result]) -> Result:
@@ -23,30 +27,40 @@ async def with_connection(db: Db, action: Callable[[Connection], Result]) -> Res
     return await connection.run_sync(action)
 
 
-async def on_outcome(
-    db: Db, *, committed: Callable[[], object] = lambda: None, undone: Callable[[], object] = lambda: None
-) -> None:
+async def on_outcome(db: Db, *, committed: Action | None = None, undone: Action | None = None) -> None:
     """Call one of the two, once it is known what would have become of a write made on `db` now."""
-    open_ = True
-    depth = 0  # of savepoints begun since: rolling those back undoes nothing from before
 
-    def end(action: Callable[[], object]) -> None:
-        nonlocal open_
-        if open_:
-            open_ = False
-            action()
-
-    def nest(by: int) -> None:
-        nonlocal depth
-        depth = max(0, depth + by)
-
-    def listen(connection: Connection) -> None:
+    def expect(connection: Connection) -> None:
         if not connection.in_transaction():
             connection.begin()
-        event.listen(connection, "commit", lambda *_: end(committed))
-        event.listen(connection, "rollback", lambda *_: end(undone))
-        event.listen(connection, "savepoint", lambda *_: nest(+1))
-        event.listen(connection, "release_savepoint", lambda *_: nest(-1))
-        event.listen(connection, "rollback_savepoint", lambda *_: nest(-1) if depth else end(undone))
+        if connection not in _OUTCOMES:
+            _OUTCOMES[connection] = _Outcomes(connection)
+        _OUTCOMES[connection].levels[-1].append((committed, undone))
 
-    await with_connection(db, listen)
+    await with_connection(db, expect)
+
+
+class _Outcomes:
+    """Who waits on one connection: a level for its transaction, and one for each savepoint since."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.levels: list[list[tuple[Action | None, Action | None]]] = [[]]
+        event.listen(connection, "savepoint", lambda *_: self.levels.append([]))
+        event.listen(connection, "release_savepoint", self._release)
+        event.listen(connection, "rollback_savepoint", lambda *_: self._end(-1, committed=False))
+        event.listen(connection, "rollback", lambda *_: self._end(0, committed=False))
+        event.listen(connection, "commit", lambda *_: self._end(0, committed=True))
+
+    def _release(self, *_: object) -> None:
+        if len(self.levels) > 1:
+            released = self.levels.pop()
+            self.levels[-1] += released
+
+    def _end(self, level: int, *, committed: bool) -> None:
+        ended, self.levels = self.levels[level:], self.levels[:level] or [[]]
+        for on_commit, on_rollback in chain.from_iterable(ended):
+            if action := on_commit if committed else on_rollback:
+                action()
+
+
+_OUTCOMES: WeakKeyDictionary[Connection, _Outcomes] = WeakKeyDictionary()

@@ -89,6 +89,13 @@ def commit_each_statement(connection: sa.Connection) -> None:
         connection.execution_options(isolation_level="AUTOCOMMIT")
 
 
+def begin_briefly(connection: sa.Connection) -> None:
+    """Begin a transaction of the store's own, which cannot keep its locks if this process freezes."""
+    begin_writing(connection)
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+
+
 def _parse(setting: str | sa.URL) -> sa.URL:
     choices = 'use "sqlite:///file.db", "postgresql://user:password@host/database" or "memory://"'
     try:

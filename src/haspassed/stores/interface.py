@@ -48,7 +48,8 @@ class Transaction(Protocol):
 
     db: Any
 
-    async def commit(self, changes: Sequence[Change], then: Callable[[View], Result]) -> Result: ...
+    async def commit(self, changes: Callable[[], Sequence[Change]], then: Callable[[View], object]) -> None:
+        """`changes` is asked after the session's last flush, whose hooks may add to them."""
 
     async def interrupt(self) -> None:
         """Stop an async handler's running statement, where cancelling its task does not."""

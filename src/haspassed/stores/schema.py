@@ -96,7 +96,9 @@ class Tables:
 
     def exist(self, connection: sa.Connection) -> bool:
         """Whether the tables are there. Those of an unknown version are refused."""
-        if not sa.inspect(connection).has_table(self.version.name):
+        if not sa.inspect(connection).has_table(
+            self.version.name, connection.schema_for_object(self.version)
+        ):
             return False
         found = connection.scalar(sa.select(self.version.c.version))
         if found != VERSION:

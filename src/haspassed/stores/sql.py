@@ -9,10 +9,10 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from haspassed.stores import StoreSetting
 from haspassed.stores.callers import on_outcome, with_connection
-from haspassed.stores.engines import Engines, begin_writing, commit_each_statement, place_of
+from haspassed.stores.engines import Engines, begin_briefly, commit_each_statement, place_of
 from haspassed.stores.interface import BLOCKING, Db, Result, Transaction, View
 from haspassed.stores.memory import MemoryState
-from haspassed.stores.records import Cancel, Change, Start
+from haspassed.stores.records import Change
 from haspassed.stores.schema import Tables
 from haspassed.stores.sql_state import SqlState, is_one_statement
 from haspassed.stores.statements import Statements
@@ -57,9 +57,7 @@ class SqlStore:
             if is_one_statement(changes):
                 commit_each_statement(connection)
             else:
-                begin_writing(connection)
-                if changes and not isinstance(changes[0], Start | Cancel):  # those are the application's
-                    SqlState(connection, self._statements).mark(changes[0].subscriber)
+                begin_briefly(connection)
             answer = apply(connection)
             connection.commit()
             return answer
@@ -84,7 +82,7 @@ class SqlStore:
 
     async def _create(self, db: "Db | None" = None) -> None:
         def upgrade(connection: sa.Connection) -> None:
-            begin_writing(connection)
+            begin_briefly(connection)
             self._tables.upgrade(connection)
 
         def upgrade_and_commit(connection: sa.Connection) -> None:
@@ -102,10 +100,17 @@ class SqlStore:
             self._exists = True
 
     async def _is_elsewhere(self, db: Db) -> bool:
-        """An application under a fake clock goes on passing sessions on its own database."""
-        if not self._scratch:
+        """Only under a fake clock may it be: an application goes on passing sessions on its own database."""
+        url = await with_connection(db, lambda connection: connection.engine.url)
+        dialect = url.get_backend_name()
+        # Many URLs reach one PostgreSQL database. A wrong one gives an error, for it lacks the tables.
+        if dialect == self._engines.dialect and (dialect != "sqlite" or place_of(url) == self._engines.place):
             return False
-        return await with_connection(db, lambda link: place_of(link.engine.url) != self._engines.place)
+        if not self._scratch:
+            raise ValueError(
+                f"db= is on {url.set(query={})}, which is not the database of the subscriber's store"
+            )
+        return True
 
     async def _connected(self, action: Callable[[sa.Connection], Result]) -> Result:
         """A pooled connection may have died. Every change is safe to make twice, and a ping costs more."""

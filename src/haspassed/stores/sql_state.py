@@ -76,10 +76,8 @@ class SqlState:
                     execute(sql.follow, {"subscriber": subscriber, "simulated": change.simulated})
                 case records.Reach():
                     self._run(sql.reach, subscriber, _instant=change.instant)
-                case records.Cancel(key=None):
-                    self._run(sql.cancel_group, subscriber, _name=change.name, _group=change.group)
                 case records.Cancel():
-                    self._run(sql.cancel_key, subscriber, _name=change.name, _key=change.key)
+                    self._cancel(change)
                 case records.Retry(key=None):
                     self._run(sql.retry_position, subscriber, _name=change.name)
                     self._run(sql.retry_keys, subscriber, _name=change.name)
@@ -112,6 +110,15 @@ class SqlState:
         ):
             raise Conflict
 
+    def _cancel(self, change: records.Cancel) -> None:
+        delete, any_left = self._sql.cancel_group if change.key is None else self._sql.cancel_key
+        which = {"_name": change.name, "_key": change.key, "_group": change.group}
+        # PostgreSQL's DELETE waits for a handler that has taken a row, and misses the one put in its place.
+        while True:
+            deleted = self._run(delete, change.subscriber, **which).rowcount
+            if (deleted and change.key) or not self._run(any_left, change.subscriber, **which).scalar():
+                return
+
     def _start(self, change: records.Start) -> None:
         statement = self._sql.start_replacing if change.replace else self._sql.start_keeping
         values = {f"_{name}": value for name, value in zip(ENTRY_COLUMNS, _flat(change.entry), strict=True)}
@@ -137,9 +144,7 @@ class SqlState:
 def is_one_statement(changes: Sequence[Change]) -> bool:
     """Whether they are all or nothing even with no transaction around them."""
     match changes:
-        case [records.Follow() | records.Reach() | records.Move() | records.Cancel()]:
-            return True
-        case [records.Take(entries=[_])]:
+        case [records.Follow() | records.Reach() | records.Move() | records.Take(entries=[_])]:
             return True
         case [records.Start(keys=keys)]:
             return len(keys) <= KEYS_AT_ONCE

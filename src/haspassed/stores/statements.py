@@ -66,8 +66,11 @@ class Statements:
             c.key <= _given("last"),
             c.token.in_(sa.select(sa.cast(self._listed("tokens"), sa.BigInteger))),
         )
-        self.cancel_key = table.delete().where(keyed)
-        self.cancel_group = table.delete().where(named, c.group_name == _given("group"))
+        grouped = named & (c.group_name == _given("group"))
+        self.cancel_key, self.cancel_group = (
+            (table.delete().where(chosen), sa.select(sa.exists().where(chosen)))
+            for chosen in (keyed, grouped)
+        )
         self.retry_keys = table.update().where(named, self.tables.is_failing).values(retry_at=0)
         self.retry_key = self.retry_keys.where(c.key == _given("key"))
 

@@ -55,19 +55,18 @@ class SqlTransaction:
             raise
         return transaction
 
-    async def commit(self, changes: Sequence[Change], then: Callable[[View], Result]) -> Result:
-        def commit(connection: sa.Connection) -> Result:
+    async def commit(self, changes: Callable[[], Sequence[Change]], then: Callable[[View], object]) -> None:
+        def commit(connection: sa.Connection) -> None:
             try:
                 self._session.commit()
                 state = SqlState(connection, self._statements)
-                state.apply(changes)
-                answer = then(state)
+                state.apply(changes())
+                then(state)
                 connection.commit()
-                return answer
             finally:
                 self._close(connection)
 
-        return await self._run(commit)
+        await self._run(commit)
 
     async def interrupt(self) -> None:
         if self._connection.dialect.name == "sqlite":

@@ -20,6 +20,7 @@ class Agenda:
         self._candidates = self._tracks
         self._failing = {handler.name for handler in declared.countdowns}  # those that may have failed keys
         self._batch_sizes: dict[str, int] = {}
+        self.version = declared.version
         self.has_countdowns = bool(self._countdowns)
 
     def look(self, view: View) -> None:
@@ -40,17 +41,23 @@ class Agenda:
     def expect_failed_keys(self, name: str) -> None:
         self._failing.add(name)
 
-    def choose(self, reached: int, host_now: float) -> Work | None:
-        """The owed work with the earliest instant; of equals, the first in the declared order."""
-        chosen, earliest = None, reached + 1
+    def choose(self, reached: int, retry_through: float) -> Work | None:
+        """The owed work with the earliest instant; of equals, the first in the declared order.
+
+        Failed work comes only when there is no other, so that slow failures cannot starve the rest.
+        """
+        chosen, earliest, retry, soonest = None, reached + 1, None, retry_through
         for work in self._candidates:
-            if work.due is None or work.due > reached or (work.failure and work.failure.retry_at > host_now):
+            if work.due is None or work.due > reached:
                 continue
             if isinstance(work, Track) and work.handler.only_latest:
                 work.pass_over_missed(reached)
-            if work.due < earliest:
-                chosen, earliest = work, work.due
-        return chosen
+            if not work.failure:
+                if work.due < earliest:
+                    chosen, earliest = work, work.due
+            elif work.failure.retry_at < soonest or (work.failure.retry_at == soonest and retry is None):
+                retry, soonest = work, work.failure.retry_at
+        return chosen or retry
 
     def fill(self, view: View, first: Firing) -> Firing | None:
         """A batch or a streak: the keys next in line at the first one's instant, if any still are."""

@@ -11,12 +11,12 @@ from typing import Any
 from haspassed.host import Now
 from haspassed.signals import is_cancelling
 from haspassed.stores.interface import Store, View
-from haspassed.stores.records import Change, Conflict, Failure, Follow, Move, Position, Reach, Retry, TakeOver
+from haspassed.stores.records import Change, Conflict, Failure, Follow, Move, Reach, Retry, TakeOver
 from haspassed.subscriber.agenda import Agenda
 from haspassed.subscriber.calling import Overran, call_within_timeout, start_thread, wait_for_thread
 from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.history import History, Totals, describe_error
-from haspassed.subscriber.runs import CURRENT, FAILED, SUCCESSFUL, TERMINATED, Run
+from haspassed.subscriber.runs import CURRENT, FAILED, TERMINATED, Run
 from haspassed.subscriber.terms import corrected
 from haspassed.subscriber.work import Firing, Work
 
@@ -47,6 +47,7 @@ class Dispatcher:
         self._now = now
         self._agenda: Agenda | None = None
         self._overrunning: dict[tuple[str, str | None], Future[Any]] = {}
+        self._started = 0  # the version of `declared` whose handlers all have positions
         self._yielded = 0.0
         self._quick: set[str] = set()
         self._streak = 0, 0.0  # the store's writes when the keys were read, and when to stop
@@ -63,9 +64,7 @@ class Dispatcher:
                 f"the store of {self.name!r} follows {kind} clock, for good: {fix} another store"
             )
         self.reached = progress.reached
-        start = self.reached if self.simulated else int(self._now())
-        if start is not None and (positions := await self._new_positions(start)):
-            await self._store.write(positions)
+        await self._start_new_handlers()
         stored = await self._store.read(lambda view: {*view.positions(self.name), *view.tally(self.name, 0)})
         return sorted(stored - set(self.declared.names))
 
@@ -95,20 +94,21 @@ class Dispatcher:
             self.forget()
 
     async def work(self) -> Agenda | None:
-        """Run all that is owed and not backing off. Gives what is left; None before time has begun."""
-        if (agenda := self._agenda) and agenda.has_countdowns:
+        """Run all that is owed. Gives what is left; None before time has begun.
+
+        What fails on the way is not retried before the next call, so that this one ends.
+        """
+        began = self._now()
+        if (agenda := self._agenda) and agenda.version != self.declared.version:
+            self.forget()
+        elif agenda and agenda.has_countdowns:
             await self._store.read(agenda.look)
         while (agenda := self._agenda or await self._load()) and self.reached is not None and not self.paused:
-            now = self._now()
-            work = agenda.choose(self.reached, now)
+            work = agenda.choose(self.reached, began)
             if work is None:
                 break
             try:
-                await (
-                    self._fire(agenda, work, now)
-                    if isinstance(work, Firing)
-                    else self._run(agenda, work, now)
-                )
+                await (self._fire(agenda, work) if isinstance(work, Firing) else self._run(agenda, work))
             except Conflict:
                 self.forget()
             except BaseException:
@@ -118,27 +118,36 @@ class Dispatcher:
 
     async def _new_positions(self, start: int) -> list[Change]:
         stored = await self._store.read(lambda view: view.positions(self.name))
-        return [
-            Move(self.name, handler.name, None, Position(start, handler.series.zone.offset(start)))
-            for handler in self.declared.ticks
-            if handler.name not in stored
-        ]
+        new = (handler for handler in self.declared.ticks if handler.name not in stored)
+        return [Move(self.name, handler.name, None, handler.position_at(start)) for handler in new]
+
+    async def _start_new_handlers(self) -> None:
+        version, start = self.declared.version, self.reached if self.simulated else int(self._now())
+        if start is not None and (positions := await self._new_positions(start)):
+            await self._store.write(positions)
+        self._started = version
 
     async def _load(self) -> Agenda | None:
         def load(view: View) -> tuple[int | None, Agenda | None]:
-            progress = view.progress(self.name)
-            if progress is None or progress.reached is None:
+            progress, positions = view.progress(self.name), view.positions(self.name)
+            if progress and progress.reached is None:
                 return None, None
-            agenda = Agenda(self.declared, view.positions(self.name), self.simulated)
+            if not progress or any(handler.name not in positions for handler in self.declared.ticks):
+                raise LookupError(
+                    f"the rows of {self.name!r} are gone: restore them, or restart to begin anew"
+                )
+            agenda = Agenda(self.declared, positions, self.simulated)
             agenda.look(view)
             return progress.reached, agenda
 
+        if self._started != self.declared.version:
+            await self._start_new_handlers()
         reached, self._agenda = await self._store.read(load)
         if reached is not None and (self.reached is None or reached > self.reached):
             self.reached = reached
         return self._agenda
 
-    async def _fire(self, agenda: Agenda, first: Firing, now: float) -> None:
+    async def _fire(self, agenda: Agenda, first: Firing) -> None:
         firing: Firing | None = first
         if not first.failure and (first.handler.batch or first.handler.name in self._quick):
             writes = self._store.writes
@@ -150,11 +159,12 @@ class Dispatcher:
             whole = Firing(self.name, firing.handler, [*firing.entries, *firing.later])
             await self._store.write(whole.replaced(lambda entry: corrected(entry) or entry), then=agenda.look)
             return
-        while await self._run(agenda, firing, now):
-            firing, now = firing.next_in_streak(), self._now()
+        while await self._run(agenda, firing):
+            firing = firing.next_in_streak()
 
-    async def _run(self, agenda: Agenda, work: Work, now: float) -> bool:
+    async def _run(self, agenda: Agenda, work: Work) -> bool:
         """One attempt. True when its commit is left to the next key of a streak."""
+        now = self._now()
         if work.failure and self._is_overrunning(work):
             await self._store.write(work.failed(work.failure._replace(retry_at=now + FIRST_BACKOFF)))
             self.forget()
@@ -178,8 +188,11 @@ class Dispatcher:
                     await self._commit_the_rest(work, run)
         except BaseException as interruption:
             run.status = FAILED
-            lost = isinstance(interruption, Conflict)
-            run.error = "the work was changed or done elsewhere" if lost else describe_error(interruption)
+            if isinstance(interruption, Conflict):
+                run.error = "the work was cancelled, restarted or done elsewhere, so nothing was committed"
+                log.warning("%s: %s", run, run.error)
+            else:
+                run.error = describe_error(interruption)
             raise
         finally:
             self.history.end(run, monotonic() - began)
@@ -218,10 +231,10 @@ class Dispatcher:
                 await handler.function(argument, **keywords)
             else:
                 await call_within_timeout(handler, argument, keywords, transaction)
-            run.status = SUCCESSFUL
             if committing := transaction:
                 transaction = None
-                await committing.commit(run.calls, agenda.look)  # fails for what the handler wrote
+                await committing.commit(run.succeed, agenda.look)  # fails for what the handler wrote
+            run.succeed()
         except BaseException as error:
             run.status = TERMINATED if isinstance(error, Overran) else FAILED
             running = thread if thread and not thread.done() else None
@@ -241,11 +254,12 @@ class Dispatcher:
         """A key was cancelled or restarted while handlers ran. The other keys need not run again."""
         if not isinstance(work, Firing):
             raise Conflict
-        for keyed in [*work.earlier, *([] if run.calls else work.entries)]:
+        for keyed in [*work.earlier, *([] if run.calls and not run.changed_own_keys else work.entries)]:
             with suppress(Conflict):
                 await self._store.write(Firing(self.name, work.handler, [keyed]).done())
         if run.calls:
-            await self._store.write(Firing(self.name, work.handler, work.entries).done() + run.calls)
+            progress = [] if run.changed_own_keys else Firing(self.name, work.handler, work.entries).done()
+            await self._store.write(progress + run.calls)
         self.forget()
 
     async def _fail(self, agenda: Agenda, work: Work, run: Run, error: BaseException) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from haspassed.events.series import Series
 from haspassed.names import check_text
+from haspassed.stores.records import Position
 
 Missed = Literal["all", "latest"]
 Timeout = float | timedelta | None
@@ -23,8 +24,8 @@ class Handler:
         self.name = name
         self.function = function
         self.timeout = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-        if self.timeout is not None and not self.timeout > 0:
-            raise ValueError(f"timeout {timeout!r} of {name!r} must be above zero; None is no limit")
+        if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
+            raise ValueError(f"timeout {timeout!r} of {name!r} must be seconds or a timedelta, above zero")
         called = (function, type(function).__call__)
         if any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in called):
             raise TypeError(f"handler {name!r} is a generator, whose body would never run: remove its yield")
@@ -54,6 +55,9 @@ class TickHandler(Handler):
         self.every = check_count("every", every, LARGEST_EVERY)
         self.only_latest = missed == "latest"
 
+    def position_at(self, instant: int) -> Position:
+        return Position(instant, self.series.zone.offset(instant))
+
 
 class CountdownHandler(Handler):
     def __init__(self, name: str, function: Callable[..., Any], timeout: Timeout, batch: int | None) -> None:
@@ -69,6 +73,7 @@ class Declared:
     ticks: list[TickHandler] = field(default_factory=list)
     countdowns: list[CountdownHandler] = field(default_factory=list)
     counters: list[str] = field(default_factory=list)
+    version: int = 0  # so that a running subscriber notices what is declared later
 
     @property
     def handlers(self) -> list[Handler]:
@@ -85,6 +90,7 @@ class Declared:
                 f"subscriber {self.subscriber!r} already has something named {name!r}: "
                 "state is kept by name, so give this one another with name="
             )
+        self.version += 1
         if isinstance(item, str):
             self.counters.append(item)
         elif isinstance(item, CountdownHandler):

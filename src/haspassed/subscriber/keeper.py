@@ -9,7 +9,7 @@ from haspassed import host
 from haspassed.recurrence import to_datetime
 from haspassed.stores import StoreSetting, check_prefix, make_store
 from haspassed.stores.interface import Db, Store
-from haspassed.stores.records import Change, Entry
+from haspassed.stores.records import Cancel, Entry, Start
 from haspassed.subscriber.runs import as_changed, current_run
 
 
@@ -74,10 +74,12 @@ class Keeper:
             self._own_is_real = progress is not None
         return datetime.fromtimestamp(host.now(), UTC)
 
-    async def write(self, change: Change, db: "Db | None") -> None:
+    async def write(self, change: Start | Cancel, db: "Db | None") -> None:
         run, store = current_run(), self.store
         if run is None or run.place != store.place or db not in (None, run.db):
             await store.write([change], db)
+            if run and (change.subscriber, change.name) == (run.subscriber, run.name):
+                run.changed_own_keys = True
             return
         if db is not None:
             from haspassed.stores.callers import on_outcome

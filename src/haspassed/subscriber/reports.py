@@ -7,7 +7,7 @@ from haspassed import host
 from haspassed.names import suggest
 from haspassed.recurrence import format_instant
 from haspassed.stores.interface import Store, View
-from haspassed.stores.records import Change, Conflict, Entry, Failure, Move, Position, Retry, Tally
+from haspassed.stores.records import Change, Conflict, Entry, Failure, Move, Retry, Tally
 from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.terms import explain
 from haspassed.subscriber.work import Firing, Track
@@ -105,9 +105,7 @@ def _skipping(declared: Declared, view: View, name: str, key: str | None) -> lis
             if position is None or position.failure is None:
                 raise ValueError(f"handler {name!r} has no failed work")
             instant = position.failure.instant
-            return [
-                [Move(subscriber, name, position, Position(instant, handler.series.zone.offset(instant)))]
-            ]
+            return [[Move(subscriber, name, position, handler.position_at(instant))]]
     for countdown in declared.countdowns:
         if countdown.name == name:
             if key is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from haspassed.recurrence import format_instant
 from haspassed.stores.records import Cancel, Change, Entry, Start, Take
-from haspassed.subscriber.work import Work
+from haspassed.subscriber.work import Work, attempt_after
 
 PENDING, SUCCESSFUL, FAILED, TERMINATED = "pending", "successful", "failed", "terminated"
 
@@ -18,6 +18,7 @@ class Run:
         "attempt",
         "began",
         "calls",
+        "changed_own_keys",
         "db",
         "duration",
         "error",
@@ -38,11 +39,12 @@ class Run:
         self.name = work.handler.name
         self.keys = work.keys
         self.instant = work.due
-        self.attempt = work.failure.attempts + 1 if work.failure else 1
+        self.attempt = attempt_after(work.failure)
         self.began = began
         self.work: Work | None = work
         # The handler's countdown calls wait here, so that one with no `db` holds no lock while it runs.
         self.calls: list[Change] = []
+        self.changed_own_keys = False  # in a transaction of the handler's own
         self.db: Any = None
         self.number = 0
         self.status = PENDING
@@ -56,6 +58,11 @@ class Run:
 
     def withdraw(self, change: Change) -> None:
         self.calls = [call for call in self.calls if call is not change]
+
+    def succeed(self) -> list[Change]:
+        """From here on no call is part of this run. Gives those that are."""
+        self.status = SUCCESSFUL
+        return self.calls
 
 
 CURRENT: ContextVar[Run | None] = ContextVar("run", default=None)

@@ -16,7 +16,7 @@ _UNIT_SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
 
 
 class Terms(NamedTuple):
-    """What the caller asked for. Stored as a JSON object, so fields may be added but not renamed."""
+    """What the caller asked for. Stored as JSON, so a change of fields takes a new schema version."""
 
     zone: str
     unit: str | None = None  # None for at=

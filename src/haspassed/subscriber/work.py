@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from haspassed.events.series import Period
-from haspassed.recurrence import format_instant, has_fixed_times, to_datetime
+from haspassed.recurrence import format_instant, has_fixed_times, same_reading, to_datetime
 from haspassed.stores.records import Change, Entry, Failure, Keyed, Move, Position, Start, Take
 from haspassed.subscriber.handlers import CountdownHandler, TickHandler
 from haspassed.subscriber.terms import following, new_token
@@ -40,9 +40,9 @@ class Track:
         self._simulated = simulated
         self._position = self._moved = position
         series, after = handler.series, position.through
-        if has_fixed_times(series.recurrence):
-            # When the zone or its rules have changed, go on from the same reading of the wall clock.
-            after += position.offset - series.zone.offset(after)
+        if position.offset != series.zone.offset(after) and has_fixed_times(series.recurrence):
+            # The zone or its rules have changed: go on from the same reading of the wall clock.
+            after = same_reading(after, position.offset, series.zone)
         self._periods: Iterator[Period] = islice(
             series.periods(after), handler.every - 1, None, handler.every
         )
@@ -60,7 +60,7 @@ class Track:
 
     def done(self) -> list[Change]:
         assert self.due is not None
-        self._moved = Position(self.due, self.handler.series.zone.offset(self.due))
+        self._moved = self.handler.position_at(self.due)
         return [Move(self._subscriber, self.handler.name, self._position, self._moved)]
 
     def failed(self, failure: Failure) -> list[Change]:
@@ -105,7 +105,7 @@ class Firing:
 
     def argument(self) -> Any:
         assert self.due is not None
-        at, attempt = to_datetime(self.due), self.failure.attempts + 1 if self.failure else 1
+        at, attempt = to_datetime(self.due), attempt_after(self.failure)
         prefix, suffix = f"{self.subscriber}/{self.handler.name}", format_instant(self.due)
         dues = [
             Due(f"{prefix}/{key}/{suffix}", key, at, entry.payload and json.loads(entry.payload), attempt)
@@ -138,3 +138,7 @@ class Firing:
 
 
 Work = Track | Firing
+
+
+def attempt_after(failure: Failure | None) -> int:
+    return failure.attempts + 1 if failure else 1

@@ -234,6 +234,8 @@ class FakeClock:
         return self._start
 
     def _after(self, duration: timedelta | str, more: timedelta) -> int:
+        if not isinstance(duration, timedelta | str):
+            raise TypeError(f"{duration!r} has no unit: write days={duration!r}, or give a timedelta")
         elapsed = more + (parse_duration(duration) if isinstance(duration, str) else duration)
         if elapsed.microseconds:
             raise ValueError(f"{elapsed} has a fraction of a second, and the clock moves in whole ones")

@@ -12,7 +12,7 @@ from haspassed.events.encoding import ANSWER, Encoded, decode, encode_question, 
 from haspassed.events.stepping import Finished, TimeHasReached
 from haspassed.events.ticks import Tick
 from haspassed.rabbitmq import topology
-from haspassed.rabbitmq.connection import LOST, Broker, BrokerRefused, describe
+from haspassed.rabbitmq.connection import LOST, Broker, BrokerRefused, describe, plain_errors
 from haspassed.rabbitmq.inbox import Inbox
 from haspassed.rabbitmq.publishing import BATCH, publish
 from haspassed.recurrence import format_instant, to_datetime, to_seconds
@@ -115,7 +115,8 @@ class RemoteLink:
             sending.append(publish(self._channel, self._broker.exchange, question, reply_to=self._reply_to))
         try:
             async with asyncio.timeout(self._timeout):  # Python 3.11's wait_for can swallow a Ctrl-C
-                await asyncio.gather(*sending)
+                with plain_errors():
+                    await asyncio.gather(*sending)
         except LOST as error:
             raise ConnectionError(f"{self._broker} did not take the messages: {describe(error)}") from None
 
