@@ -129,6 +129,8 @@ async def catch_up(own: OwnExchange, minutes: int, zones: str = "UTC") -> tuple[
         for queue in topology.clock_queues(own.exchange):
             await channel.queue_delete(queue)
         await topology.declare_clock_queues(channel, own.exchange)
+        status = topology.status_queue(own.exchange)
+        await channel.declare_queue(status, durable=True, arguments=topology.STATUS_ARGUMENTS)
         checkpoint = Checkpoint(cursor=int(time.time()) - 60 * minutes)
         await write_checkpoint(await channel.get_underlay_channel(), own.exchange, checkpoint)
     settings = "--units", "minute", "--zone", zones, "--max-catch-up", "400d", "--log-level", "debug"

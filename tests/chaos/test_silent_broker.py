@@ -1,7 +1,6 @@
 """A black hole or a cut at an exact moment, which a random run seldom hits."""
 
 import asyncio
-from random import Random
 
 import aio_pika
 import pytest
@@ -10,7 +9,7 @@ from yarl import URL
 from haspassed import Subscriber
 from haspassed.events.encoding import ANSWER, encode_question
 from haspassed.events.stepping import TimeHasReached
-from haspassed.rabbitmq.connection import LOST, Broker
+from haspassed.rabbitmq.connection import Broker
 from tests.chaos.proxy import Proxy
 from tests.support.processes import until
 
@@ -40,13 +39,18 @@ async def test_a_subscriber_outlives_a_broker_that_goes_silent_on_its_worker(has
             await asyncio.wait([running])
 
 
-async def test_a_connection_cut_at_any_moment_is_one_that_is_tried_again(haspassed_broker):
-    url, cuts = URL(haspassed_broker), Random(1)
+async def test_a_connection_that_ends_with_no_reason_is_a_lost_one(haspassed_broker):
+    """aiormq closes like this when the last frame and the end of the stream arrive together."""
+
+    async def errand(connection):
+        opening = asyncio.ensure_future(connection.channel().initialize())
+        with proxy.black_hole():
+            await asyncio.sleep(0.2)
+            await connection.transport.connection.close(None)
+        await opening
+
+    url = URL(haspassed_broker)
     async with Proxy([url.port], host=url.host) as proxy:
         broker = Broker(str(url.with_host("127.0.0.1").with_port(proxy.port)), "unused")
-        for _ in range(60):
-            with pytest.raises(LOST):  # noqa: PT012
-                async with broker.connect("test") as connection:
-                    asyncio.get_running_loop().call_later(cuts.uniform(0, 0.01), proxy.cut)
-                    while True:
-                        await (await connection.channel()).close()
+        with pytest.raises(ConnectionError, match="the connection was cut"):
+            await broker.once("test", errand)
