@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from importlib.resources import files
 from pathlib import Path
-from statistics import mean, quantiles
+from statistics import mean, median, quantiles
 
 from benchmarks.table import Row, show
 from haspassed.rabbitmq import topology
@@ -112,14 +112,15 @@ async def lateness_and_idling(url: str) -> list[Row]:
         )
         what = f"boundary to consumer, p{percentile}"
         rows += [
-            Row(what, ours, "bare aio-pika", bare, "ms", "at most 1.5x", ours <= 1.5 * bare),
-            Row(what, ours, "APScheduler", apscheduler, "ms", "", True),
-            Row(what, ours, "Celery beat", celery, "ms", "", True),
+            Row(what, ours, "bare aio-pika", bare, "ms", at_most=1.5),
+            Row(what, ours, "APScheduler", apscheduler, "ms"),
+            Row(what, ours, "Celery beat", celery, "ms"),
         ]
     return [
         *rows,
-        Row("idle CPU a minute", cpu[0], "Celery beat", cpu[1], "ms", "", True),
-        Row("idle resident memory", memory[0], "Celery beat", memory[1], "MB", "under 70 MB", memory[0] < 70),
+        Row("idle CPU a minute", cpu[0], "Celery beat", cpu[1], "ms"),
+        Row("idle resident memory", memory[0], "Celery beat", memory[1], "MB"),
+        Row("idle resident memory", memory[0], "the limit", 70, "MB", at_most=1),
     ]
 
 
@@ -161,34 +162,29 @@ async def catching_up(url: str) -> list[Row]:
         long_rate, long_memory = await catch_up(own, 300 * DAY)
         after = await turn()
     zoned, rate, memory, bare = map(mean, zip(before, after, strict=True))
-    flat = long_memory <= 1.05 * memory
     return [
-        Row(
-            "catch up 30 days of minutes",
-            rate,
-            "bare aio-pika",
-            bare,
-            "/s",
-            "at least 0.8x",
-            rate >= 0.8 * bare,
-        ),
-        Row("catch up 300 days", long_rate, "30 days", rate, "/s", "at least 0.9x", long_rate >= 0.9 * rate),
-        Row("peak memory, 300 days", long_memory, "30 days", memory, "MB", "at most 1.05x", flat),
-        Row("catch up in 50 zones", zoned, "one zone", rate, "/s", "at least 0.9x", zoned >= 0.9 * rate),
+        Row("catch up 30 days of minutes", rate, "bare aio-pika", bare, "/s", at_least=0.8),
+        Row("catch up 300 days", long_rate, "30 days", rate, "/s", at_least=0.9),
+        Row("peak memory, 300 days", long_memory, "30 days", memory, "MB", at_most=1.05),
+        Row("catch up in 50 zones", zoned, "one zone", rate, "/s", at_least=0.9),
     ]
 
 
 async def many_queues(url: str) -> list[Row]:
-    """The same number of deliveries: each tick counts once for each queue."""
-    async with exchange_with_queues(url, 20) as own:
-        few = 20 * (await catch_up(own, 5000))[0]
-    async with exchange_with_queues(url, 200) as own:
-        many, bare = 200 * (await catch_up(own, 500))[0], 200 * await bare_rate(own, 500)
+    """A tick counts once for each queue. The broker's rate varies by a quarter from one turn to the next."""
+    async with exchange_with_queues(url, 20) as small, exchange_with_queues(url, 200) as large:
+        turns = [
+            (
+                20 * (await catch_up(small, 10_000))[0],
+                200 * (await catch_up(large, 1000))[0],
+                200 * await bare_rate(large, 1000),
+            )
+            for _ in range(5)
+        ]
+    few, many, bare = map(median, zip(*turns, strict=True))
     return [
-        Row("deliveries to 200 queues", many, "20 queues", few, "/s", "at least 0.9x", many >= 0.9 * few),
-        Row(
-            "deliveries to 200 queues", many, "bare aio-pika", bare, "/s", "at least 0.8x", many >= 0.8 * bare
-        ),
+        Row("deliveries to 200 queues", many, "20 queues", few, "/s", at_least=0.9),
+        Row("deliveries to 200 queues", many, "bare aio-pika", bare, "/s", at_least=0.8),
     ]
 
 
@@ -213,9 +209,7 @@ async def failing_over(url: str) -> list[Row]:
         ("a freeze, worst of 2", 2, 20, "freeze"),
     ]:
         worst = max([await takeover(url, fault, *arguments) for _ in range(rounds)])
-        rows.append(
-            Row(f"takeover after {what}", worst, "the limit", limit, "s", f"under {limit} s", worst < limit)
-        )
+        rows.append(Row(f"takeover after {what}", worst, "the limit", limit, "s", at_most=1))
     return rows
 
 

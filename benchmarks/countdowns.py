@@ -37,11 +37,17 @@ async def one_with_db(due, db):
     fired[0] += 1
 
 
+async def many_with_db(dues, db):
+    fired[0] += len(dues)
+
+
 @asynccontextmanager
 async def service(postgres, handler=one):
     subscriber = Subscriber("bench", zone="UTC")
     subscriber.on(MinuteHasPassed)(one)
-    countdown = subscriber.countdown("expiry", batch=500 if handler is many else None)(handler)
+    countdown = subscriber.countdown("expiry", batch=500 if handler in (many, many_with_db) else None)(
+        handler
+    )
     with postgres.database() as url:
         async with FakeClock(subscriber, start="2027-01-01T00:00:00Z", store=url) as clock:
             yield clock, countdown
@@ -119,16 +125,12 @@ async def backlog_heap(postgres, count):
 def measure() -> Iterator[Row]:
     with Postgres(find_postgres(), fsync=True) as postgres:
         (large, small), (large_heap, small_heap) = asyncio.run(idle_ticks(postgres))
-        yield Row(
-            "a tick, 1,000,000 waiting", large, "1,000 waiting", small, "ms", "≤ 1.5", large <= 1.5 * small
-        )
-        flat = large_heap <= 1.5 * small_heap
-        yield Row(
-            "peak heap, 1,000,000 waiting", large_heap, "1,000 waiting", small_heap, "kB", "≤ 1.5", flat
-        )
-        long, short = (asyncio.run(backlog_heap(postgres, count)) for count in (200_000, 20_000))
-        what = "peak heap, backlog of 200,000 keys and 2,000 ticks"
-        yield Row(what, long, "a tenth of it", short, "kB", "≤ 1.5", long <= 1.5 * short)
+        yield Row("a tick, 1,000,000 waiting", large, "1,000 waiting", small, "ms", at_most=1.5)
+        yield Row("peak heap, 1,000,000 waiting", large_heap, "1,000 waiting", small_heap, "kB", at_most=1.5)
+        # The smaller one is 200 batches, so that the record of runs is full in both.
+        long, short = (asyncio.run(backlog_heap(postgres, count)) for count in (1_000_000, 100_000))
+        what = "peak heap, backlog of 1,000,000 keys and 10,000 ticks"
+        yield Row(what, long, "a tenth of it", short, "kB", at_most=1.5)
 
         rounds = [
             (
@@ -136,24 +138,16 @@ def measure() -> Iterator[Row]:
                 *asyncio.run(start_and_fire(postgres, one)),
                 asyncio.run(start_and_fire(postgres, many))[1],
                 asyncio.run(start_and_fire(postgres, one_with_db))[1],
+                asyncio.run(start_and_fire(postgres, many_with_db))[1],
             )
             for _ in range(2)
         ]
-        adding, peer, starting, singly, batched, exactly = map(min, zip(*rounds, strict=True))
-        yield Row("fire 10,000, one at a time", singly, "APScheduler", peer, "s", "≤ 1", singly <= peer)
-        yield Row("fire 10,000, one at a time with `db`", exactly, "APScheduler", peer, "s", "", True)
-        yield Row(
-            "fire 10,000, in batches of 500", batched, "APScheduler", peer, "s", "≤ 0.1", batched <= peer / 10
-        )
-        yield Row(
-            "start_many of 10,000",
-            starting,
-            "APScheduler add_job",
-            adding,
-            "s",
-            "≤ 0.1",
-            starting <= adding / 10,
-        )
+        adding, peer, starting, singly, batched, exactly, shared = map(min, zip(*rounds, strict=True))
+        yield Row("fire 10,000, one at a time", singly, "APScheduler", peer, "s", at_most=1)
+        yield Row("fire 10,000, one at a time with `db`", exactly, "APScheduler", peer, "s", at_most=1)
+        yield Row("fire 10,000, in batches of 500", batched, "APScheduler", peer, "s", at_most=1 / 10)
+        yield Row("fire 10,000, in batches with `db`", shared, "APScheduler", peer, "s", at_most=1 / 10)
+        yield Row("`start_many` of 10,000", starting, "APScheduler `add_job`", adding, "s", at_most=1 / 10)
 
 
 if __name__ == "__main__":

@@ -84,15 +84,11 @@ def measure() -> Iterator[Row]:
     ours, bare = (
         t / MINUTES * 1e6 for t in best(3, MINUTES, lambda: fast_forward(MinuteHasPassed, 365), bare_loop)
     )
-    yield Row(
-        "fake clock: a year of minutes, a tick", ours, "bare loop", bare, "µs", "≤ 10", ours <= 10 * bare
-    )
+    yield Row("fake clock: a year of minutes, a tick", ours, "bare loop", bare, "µs", at_most=10)
     ours, beat = (t * 1e3 for t in best(3, 365, lambda: fast_forward(DayHasPassed, 365), step_celery_beat))
-    yield Row("fake clock: a year of days", ours, "Celery beat, by the hour", beat, "ms", "< 1", ours < beat)
-    ten, one = peak_kilobytes(10), peak_kilobytes(1)
-    yield Row(
-        "fake clock: peak heap, ten years of hours", ten, "one year", one, "kB", "≤ 1.5", ten <= 1.5 * one
-    )
+    yield Row("fake clock: a year of days", ours, "Celery beat, by the hour", beat, "ms", at_most=1)
+    long, short = peak_kilobytes(30), peak_kilobytes(3)  # one year may not fill the record of runs
+    yield Row("fake clock: peak heap, 30 years of hours", long, "3 years", short, "kB", at_most=1.5)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def against_fastest(what: str, jobs: dict[str, Job], items: int, factor: int) ->
     times = {name: seconds / items * 1e6 for name, seconds in best(jobs).items()}
     ours = times.pop("ours")
     peer = min(times, key=times.__getitem__)
-    return Row(what, ours, peer, times[peer], "µs", f"{factor}x faster", times[peer] >= factor * ours)
+    return Row(what, ours, peer, times[peer], "µs", at_most=1 / factor)
 
 
 def iterating(name: str, expression: str, count: int) -> Row:
@@ -106,16 +106,14 @@ def counting() -> Row:
 
     times = best({"ours": partial(recurrence.count_between, START, end), "cronsim": walk}, rounds=2)
     ours, theirs = times["ours"] * 1e3, times["cronsim"] * 1e3
-    return Row(
-        "count a year of minutes", ours, "cronsim", theirs, "ms", "1000x faster", theirs >= 1000 * ours
-    )
+    return Row("count a year of minutes", ours, "cronsim", theirs, "ms", at_most=1 / 1000)
 
 
 def first_sequence(expression: str, zone: str) -> Row:
     """In a new process: loading the zone, parsing, and counting from the epoch."""
     command = [sys.executable, "-c", _COLD, expression, zone]
     ours = min(float(subprocess.check_output(command)) for _ in range(3)) * 1e3
-    return Row(f"first sequence, {expression} {zone}", ours, "the limit", 50, "ms", "under 50 ms", ours < 50)
+    return Row(f"first sequence, `{expression}` {zone}", ours, "the limit", 50, "ms", at_most=1)
 
 
 def measure() -> Iterator[Row]:
