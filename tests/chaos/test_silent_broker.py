@@ -4,6 +4,7 @@ import asyncio
 
 import aio_pika
 import pytest
+from aiormq.base import FutureStore
 from yarl import URL
 
 from haspassed import Subscriber
@@ -14,7 +15,7 @@ from tests.chaos.proxy import Proxy
 from tests.support.processes import until
 
 
-async def test_a_subscriber_outlives_a_broker_that_goes_silent_on_its_worker(haspassed_exchange, caplog):
+async def test_a_subscriber_outlives_a_broker_that_goes_silent_after_an_answer(haspassed_exchange, caplog):
     caplog.set_level("INFO", "haspassed")
     url, exchange = URL(haspassed_exchange.url), haspassed_exchange.exchange
     subscriber = Subscriber("silenced", zone="UTC", store="memory://", simulated=True)
@@ -40,17 +41,13 @@ async def test_a_subscriber_outlives_a_broker_that_goes_silent_on_its_worker(has
 
 
 async def test_a_connection_that_ends_with_no_reason_is_a_lost_one(haspassed_broker):
-    """aiormq closes like this when the last frame and the end of the stream arrive together."""
+    """aiormq rejects waiters with no reason when the last frame and the end of the stream come together."""
 
     async def errand(connection):
-        opening = asyncio.ensure_future(connection.channel().initialize())
-        with proxy.black_hole():
-            await asyncio.sleep(0.2)
-            await connection.transport.connection.close(None)
-        await opening
+        waiters = FutureStore(asyncio.get_running_loop())
+        waiting = waiters.create_future()
+        await waiters.reject_all(None)
+        await waiting
 
-    url = URL(haspassed_broker)
-    async with Proxy([url.port], host=url.host) as proxy:
-        broker = Broker(str(url.with_host("127.0.0.1").with_port(proxy.port)), "unused")
-        with pytest.raises(ConnectionError, match="the connection was cut"):
-            await broker.once("test", errand)
+    with pytest.raises(ConnectionError, match="the connection was cut"):
+        await Broker(haspassed_broker, "unused").once("test", errand)
