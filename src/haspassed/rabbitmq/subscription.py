@@ -38,7 +38,7 @@ class Subscription:
 
     @classmethod
     async def open(cls, connection: AbstractConnection, exchange: str, subscriber: str) -> Self:
-        channel = await connection.channel()
+        channel = await connection.channel(publisher_confirms=False)  # a lost answer is asked for again
         await channel.set_qos(prefetch_count=200)
         name = topology.subscriber_queue(exchange, subscriber)
         queue = await channel.declare_queue(name, durable=True, arguments=topology.SUBSCRIBER_ARGUMENTS)
@@ -52,7 +52,7 @@ class Subscription:
             self._since, self._in_hand = time.monotonic(), False
         elif self._held and quiet > LONGEST_HOLD:
             held, self._held = self._held, None
-            await held.nack(requeue=True)  # it comes straight back
+            await held.nack(multiple=True, requeue=True)  # it comes straight back
         elif not self._held and quiet > topology.REBIND_AFTER:
             self._since = time.monotonic()
             await self._queue.bind(self._exchange, "#")
@@ -60,9 +60,11 @@ class Subscription:
 
     async def hold(self, messages: list[AbstractIncomingMessage]) -> None:
         """Acknowledge all but the last. What they say must be stored by now."""
-        *spent, self._held = [self._held, *messages]
-        if spent[-1]:
-            await spent[-1].ack(multiple=True)
+        # A fake clock's tick and question come as a pair, and the one ack of `release` does for both.
+        spent = [self._held, *messages][-2] if self._held or len(messages) > 2 else None
+        self._held = messages[-1]
+        if spent:
+            await spent.ack(multiple=True)
 
     def begin_work(self) -> None:
         self._in_hand = True
@@ -70,7 +72,7 @@ class Subscription:
     async def release(self) -> None:
         if self._held and self._in_hand:
             held, self._held = self._held, None
-            await held.ack()
+            await held.ack(multiple=True)
 
     async def answer(self, questions: list[Question], answer: Finished) -> None:
         for question in dict.fromkeys(questions):
