@@ -37,6 +37,7 @@ class Series:
         self.key = f"{name}/{self.zone.name}"
         self.rank = UNITS.index(name) if name in UNITS else len(UNITS)
         self._validate = MODELS.get(name, Tick).__pydantic_validator__.validate_python
+        self._last_end = 0, datetime.fromtimestamp(0, UTC)  # most often the next tick's start
 
     def periods(self, after: int) -> Iterator[Period]:
         """The periods that end after an instant. The very first of a series is empty."""
@@ -49,12 +50,15 @@ class Series:
 
     def tick(self, period: Period, simulated: bool) -> Tick:
         end, start, sequence = period
+        last, at_last = self._last_end
+        at_end = datetime.fromtimestamp(end, UTC)
+        self._last_end = end, at_end
         tick: Tick = self._validate(
             {
                 "series": self.name,
                 "zone": self.zone.name,
-                "start": datetime.fromtimestamp(start, UTC),
-                "end": datetime.fromtimestamp(end, UTC),
+                "start": at_last if start == last else datetime.fromtimestamp(start, UTC),
+                "end": at_end,
                 "date": date.fromordinal(_EPOCH_ORDINAL + (start + self.zone.offset(start)) // 86400),
                 "sequence": sequence,
                 "simulated": simulated,

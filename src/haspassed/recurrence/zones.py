@@ -42,6 +42,7 @@ class Zone:
             changes.append(self._change(a, b, guesses))
         self.starts = [FIRST_INSTANT, *changes, LAST_INSTANT + 1]
         self.offsets = [self._probe(start) // timedelta(seconds=1) for start in self.starts[:-1]]
+        self._recent = 0, 0, 0  # the span last asked about: its start, end and offset
 
     def __repr__(self) -> str:
         return f"Zone({self.name!r})"
@@ -55,7 +56,11 @@ class Zone:
 
     def offset(self, t: int) -> int:
         """Seconds east of UTC at t."""
-        return self.offsets[self.span(t)]
+        start, end, offset = self._recent
+        if not start <= t < end:
+            span = self.span(t)
+            self._recent = _, _, offset = self.starts[span], self.starts[span + 1], self.offsets[span]
+        return offset
 
     def _probe(self, t: int) -> timedelta:
         return datetime.fromtimestamp(t, self.tzinfo).utcoffset() or timedelta()
