@@ -90,7 +90,7 @@ def commit_each_statement(connection: sa.Connection) -> None:
 
 
 def begin_briefly(connection: sa.Connection) -> None:
-    """Begin a transaction of the store's own, which cannot keep its locks if this process freezes."""
+    """Begin a transaction of the store's own, which times out if this process freezes between statements."""
     begin_writing(connection)
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10s'")

@@ -143,7 +143,7 @@ class Record:
 
 @dataclass(slots=True)
 class TakeOver:
-    """Roll back the transaction of a replica that froze in a handler, where the database can."""
+    """Roll back the transaction of a replica that froze at its work, where the database can."""
 
     subscriber: str
 

@@ -12,7 +12,7 @@ from haspassed.stores.callers import on_outcome, with_connection
 from haspassed.stores.engines import Engines, begin_briefly, commit_each_statement, place_of
 from haspassed.stores.interface import BLOCKING, Db, Result, Transaction, View
 from haspassed.stores.memory import MemoryState
-from haspassed.stores.records import Change
+from haspassed.stores.records import Change, Move, Record, Take
 from haspassed.stores.schema import Tables
 from haspassed.stores.sql_state import SqlState, is_one_statement
 from haspassed.stores.statements import Statements
@@ -58,6 +58,9 @@ class SqlStore:
                 commit_each_statement(connection)
             else:
                 begin_briefly(connection)
+                # A process that freezes within a statement, as in psycopg's pipeline, is never timed out.
+                if changes and isinstance(changes[0], Move | Take | Record):  # a replica's work
+                    SqlState(connection, self._statements).mark(changes[0].subscriber)
             answer = apply(connection)
             connection.commit()
             return answer
