@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from haspassed.cli.logs import start_logging, without_passwords
+from haspassed.subscriber.runs import CURRENT, tag_log_records
 from tests.support.processes import HASPASSED, until
 
 log = logging.getLogger("haspassed.clock")
@@ -21,10 +22,14 @@ def own_handlers(monkeypatch):
 
 
 def log_a_failure():
+    tag_log_records()
+    token = CURRENT.set("expiry/7")
     try:
         raise ConnectionError("postgresql://me:" + "s3" + "cret@db/policies is down")
     except ConnectionError:
-        log.exception("key %s failed", "one\ntwo\x1b[2J", extra={"haspassed_run": "expiry/7"})
+        log.exception("key %s failed", "one\ntwo\x1b[2J")
+    finally:
+        CURRENT.reset(token)
 
 
 def test_a_json_record_is_one_object_on_one_line(capsys):
