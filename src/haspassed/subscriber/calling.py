@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import threading
+import traceback
 from concurrent.futures import Future
 from typing import Any
 
@@ -32,6 +33,8 @@ async def call_within_timeout(
             await handler.function(argument, **keywords)
     except Exception as error:
         if limit.expired():
+            # These frames hold the interrupted cursor, and SQLite keeps its write lock while that lives.
+            traceback.clear_frames((error.__cause__ or error).__traceback__)
             raise Overran(handler) from error.__cause__
         raise
     finally:
