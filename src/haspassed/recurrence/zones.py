@@ -3,7 +3,7 @@
 import re
 import struct
 from bisect import bisect_left, bisect_right
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
@@ -104,8 +104,11 @@ def _tzinfo(name: str) -> ZoneInfo:
     return find_zone(name).tzinfo
 
 
-def find_zone(name: str) -> Zone:
-    """The zone with this IANA name, in any letter case."""
+def find_zone(zone: str | ZoneInfo) -> Zone:
+    """The zone with this IANA name, in any letter case. Of a ZoneInfo, only the key is used."""
+    name = "UTC" if zone is UTC else getattr(zone, "key", zone)  # type: ignore[comparison-overlap]
+    if not isinstance(name, str):
+        raise RecurrenceError(f'zone {zone!r} has no IANA name; pass one, such as "Europe/London"')
     names = zone_names()
     known = names.get(name.lower()) or names.get(clean(name, "zone").lower())
     if known is None:
