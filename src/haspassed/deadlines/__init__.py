@@ -1,0 +1,34 @@
+"""When a countdown is due, and why. Instants are epoch seconds, and nothing here reads a clock or a store.
+
+`plan` turns a `Start` into a `Deadline`, which is what a store keeps. The functions in `changes` each turn
+one deadline into another. They all count on `scales`, of which there is one for each kind of unit.
+"""
+
+from .calendars import Calendar, Calendars, find_calendar
+from .changes import corrected, extend, following, latest_missed, pause, resume
+from .explaining import describe, remaining
+from .rolling import Roll, rolled, rolled_position
+from .start import Start, plan
+from .terms import Deadline, check_count, needs_new_format
+
+__all__ = [
+    "Calendar",
+    "Calendars",
+    "Deadline",
+    "Roll",
+    "Start",
+    "check_count",
+    "corrected",
+    "describe",
+    "extend",
+    "find_calendar",
+    "following",
+    "latest_missed",
+    "needs_new_format",
+    "pause",
+    "plan",
+    "remaining",
+    "resume",
+    "rolled",
+    "rolled_position",
+]

@@ -1,0 +1,33 @@
+"""Local dates, as the numbers of `date.toordinal`, and their place on the time line."""
+
+from datetime import date
+from functools import cache
+
+from haspassed.recurrence import LAST_INSTANT, Zone, same_reading
+
+DAY = 86_400
+EPOCH_DAY = date(1970, 1, 1).toordinal()
+LAST_DAY = EPOCH_DAY + LAST_INSTANT // DAY + 1  # east of UTC it begins before the last instant
+
+
+def instant_on(day: int, time: int, zone: Zone) -> int:
+    """When the wall clock is `time` seconds into a date. At a clock change it counts as a fixed time."""
+    return same_reading((day - EPOCH_DAY) * DAY + time, 0, zone)
+
+
+def day_at(t: int, zone: Zone) -> int:
+    """The last date that has begun, even if the clocks have since gone back over midnight."""
+    day = EPOCH_DAY + (t + zone.offset(t)) // DAY
+    return day + (instant_on(day + 1, 0, zone) <= t)
+
+
+def time_at(t: int, zone: Zone) -> int:
+    """Seconds on the wall clock since `day_at(t)` began."""
+    return t + zone.offset(t) - (day_at(t, zone) - EPOCH_DAY) * DAY
+
+
+@cache
+def skipped_days(zone: Zone) -> tuple[int, ...]:
+    """The dates that a zone left out as it crossed the date line."""
+    changes = zip(zone.starts[1:], zone.offsets, zone.offsets[1:], strict=False)
+    return tuple(day_at(t, zone) - 1 for t, before, after in changes if after - before >= DAY)

@@ -1,0 +1,68 @@
+"""A handler's schedule on a calendar: what becomes of the occurrences on dates that are not worked."""
+
+from collections.abc import Iterator
+from itertools import accumulate, takewhile
+from typing import Literal, get_args
+
+from haspassed.events.series import Series
+from haspassed.recurrence import LAST_INSTANT, Instants, find_zone
+
+from .calendars import Calendar, is_working_day, working_days
+from .dates import LAST_DAY, day_at, instant_on, time_at
+
+Roll = Literal["previous", "next", "skip"]
+
+
+def rolled(series: Series, calendar: Calendar, roll: Roll, after: int) -> Iterator[tuple[int, int]]:
+    """Each occurrence after a position, with the instant at which it runs. Neither ever goes back.
+
+    One that rolls keeps its time of day, but stops short where it would overtake another occurrence.
+    """
+    if roll not in get_args(Roll):
+        raise ValueError(f'roll={roll!r} must be "previous", "next" or "skip"')
+    return _rolled(series.instants, calendar, roll, after)
+
+
+def rolled_position(series: Series, calendar: Calendar, roll: Roll, now: int) -> int:
+    """The position of a new handler: it is owed exactly the occurrences that run after `now`."""
+    zone = find_zone(calendar.zone)
+    last_worked = next(working_days(calendar, day_at(now, zone), -1))
+    position = instant_on(last_worked + 1, 0, zone) - 1
+    for occurrence, instant in rolled(series, calendar, roll, position):
+        if instant > now:
+            return min(max(position, now), occurrence - 1)
+        position = occurrence
+    return max(position, now)
+
+
+def _rolled(instants: Instants, calendar: Calendar, roll: Roll, after: int) -> Iterator[tuple[int, int]]:
+    zone = find_zone(calendar.zone)
+    while (occurrence := instants.after(after)) is not None:
+        day = day_at(occurrence, zone)
+        if is_working_day(calendar, day):
+            yield occurrence, occurrence
+            after = occurrence
+            continue
+        reopens = next(working_days(calendar, day), LAST_DAY + 2)
+        if roll != "skip":
+            pairs = _closure(instants, calendar, roll, next(working_days(calendar, day, -1)), reopens)
+            yield from (pair for pair in pairs if pair[0] >= occurrence and pair[1] <= LAST_INSTANT)
+        after = instant_on(reopens, 0, zone) - 1
+
+
+def _closure(
+    instants: Instants, calendar: Calendar, roll: Roll, last_worked: int, reopens: int
+) -> Iterator[tuple[int, int]]:
+    """All occurrences between two working dates, so that the result is the same from any position."""
+    zone = find_zone(calendar.zone)
+    start, end = instant_on(last_worked + 1, 0, zone) - 1, instant_on(reopens, 0, zone) - 1
+    occurrences = list(takewhile(lambda t: t <= end, instants.iterate(start)))
+    target = reopens if roll == "next" else last_worked
+    moved = [instant_on(target, time_at(t, zone), zone) for t in occurrences]
+    if roll == "next":
+        if (later := instants.after(end)) is not None:
+            moved[-1] = min(moved[-1], later)
+        return zip(occurrences, reversed(list(accumulate(reversed(moved), min))), strict=True)
+    if (earlier := instants.at_or_before(start)) is not None:
+        moved[0] = max(moved[0], earlier)
+    return zip(occurrences, accumulate(moved, max), strict=True)

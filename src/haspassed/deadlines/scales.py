@@ -1,0 +1,189 @@
+"""How each unit counts. A scale is a row of points, which are instants or local dates.
+
+Adding never fails for being too far: it gives a point whose instant is past LAST_INSTANT.
+"""
+
+from calendar import isleap
+from dataclasses import dataclass
+from datetime import date
+from itertools import islice
+
+from haspassed.events.series import Series, unit_series
+from haspassed.recurrence import LAST_INSTANT, Zone
+
+from .calendars import Calendar, is_working_day, openings, working_days
+from .dates import LAST_DAY, day_at, instant_on, skipped_days
+
+DATE_UNITS = ("day", "week", "month", "year", "business_day")
+MONTH_UNITS = ("month", "year")
+CALENDAR_UNITS = ("business_day", "working_hour")
+SECONDS = {"minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+
+_STEPS = {"week": 7, "year": 12, "working_hour": 3600}
+_MONTH_DAYS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
+_TOO_LATE, _TOO_LATE_DAY = LAST_INSTANT + 1, LAST_DAY + 2
+
+
+class Scale:
+    """Elapsed seconds. Every other scale changes a part of this one."""
+
+    def point_at(self, t: int) -> int:
+        """The point from which a count that starts at t is made."""
+        return t
+
+    def last_reached(self, t: int) -> int:
+        """The last point whose instant is at or before t."""
+        return t
+
+    def instant(self, point: int) -> int:
+        return point
+
+    def add(self, point: int, steps: int) -> int:
+        return point + steps
+
+    def count(self, a: int, b: int) -> int:
+        """The most steps that can be added to point a without passing point b: none when b <= a."""
+        return max(0, b - a)
+
+
+@dataclass
+class Ticks(Scale):
+    """The ticks of a series, which are about `period` seconds apart if that is known."""
+
+    series: Series
+    period: int = 0
+
+    def add(self, point: int, steps: int) -> int:
+        if not steps:
+            return point
+        # A leap to just short of the answer saves walking there.
+        leap = min(point + (steps - 1) * self.period, LAST_INSTANT)
+        while (passed := self.count(point, leap)) >= steps:
+            leap -= self.period
+        try:
+            return self.series.nth_after(leap, steps - passed)
+        except ValueError:
+            return _TOO_LATE
+
+    def count(self, a: int, b: int) -> int:
+        return self.series.instants.count(a, b)
+
+
+@dataclass
+class OpenSeconds(Scale):
+    """Seconds during which a calendar is open."""
+
+    calendar: Calendar
+
+    def add(self, point: int, steps: int) -> int:
+        if not steps or point + steps > LAST_INSTANT:
+            return point + steps
+        for start, end in openings(self.calendar, point):
+            if steps <= end - start:
+                return start + steps
+            steps -= end - start
+        return _TOO_LATE
+
+    def count(self, a: int, b: int) -> int:
+        seconds = 0
+        for start, end in openings(self.calendar, a):
+            if start >= b:
+                break
+            seconds += min(end, b) - start
+        return seconds
+
+
+@dataclass
+class Dates(Scale):
+    """Local dates, each of which stands for one time on it."""
+
+    zone: Zone
+    time: int
+
+    def point_at(self, t: int) -> int:
+        return day_at(t, self.zone)
+
+    def last_reached(self, t: int) -> int:
+        day = self.point_at(t)
+        while self.instant(day) > t:
+            day -= 1
+        return day
+
+    def instant(self, point: int) -> int:
+        return instant_on(point, self.time, self.zone)
+
+
+class Days(Dates):
+    """The dates that have a tick of their own."""
+
+    def add(self, point: int, steps: int) -> int:
+        day = point + steps
+        for skipped in skipped_days(self.zone):
+            day += point < skipped <= day
+        return day
+
+    def count(self, a: int, b: int) -> int:
+        return max(0, b - a - sum(a < skipped <= b for skipped in skipped_days(self.zone)))
+
+
+@dataclass
+class Months(Dates):
+    """One day of each month, or the last of a month that is too short."""
+
+    day_of_month: int
+
+    def add(self, point: int, steps: int) -> int:
+        if point + 28 * steps > LAST_DAY:
+            return _TOO_LATE_DAY
+        year, month = divmod(_month_of(point) + steps, 12)
+        length = _MONTH_DAYS[month] + (month == 1 and isleap(year))
+        return date(year, month + 1, min(self.day_of_month, length)).toordinal()
+
+    def count(self, a: int, b: int) -> int:
+        months = _month_of(b) - _month_of(a)
+        return months - (self.add(a, months) > b) if months > 0 else 0
+
+
+@dataclass
+class WorkingDays(Dates):
+    """A calendar's working dates."""
+
+    calendar: Calendar
+
+    def add(self, point: int, steps: int) -> int:
+        if not steps or point + steps > LAST_DAY:
+            return point + steps
+        return next(islice(working_days(self.calendar, point), steps - 1, None), _TOO_LATE_DAY)
+
+    def count(self, a: int, b: int) -> int:
+        return sum(is_working_day(self.calendar, day) for day in range(a + 1, b + 1))
+
+
+def scale_of(unit: str, zone: Zone, time: int, day_of_month: int, calendar: Calendar | None) -> Scale:
+    """The scale on which a unit is counted."""
+    if unit in MONTH_UNITS:
+        return Months(zone, time, day_of_month)
+    if unit in ("day", "week"):
+        return Days(zone, time) if unit == "day" else Dates(zone, time)
+    if unit not in CALENDAR_UNITS:
+        return Ticks(unit_series(unit, zone.name), SECONDS[unit])
+    if calendar is None:
+        raise TypeError(f"{unit}s= needs calendar=: declare one with the subscriber's calendar()")
+    if unit == "business_day":
+        return WorkingDays(zone, time, calendar)
+    if not calendar.has_hours:
+        raise ValueError(
+            f"working_hours= needs opening hours, and calendar {calendar.name!r} has none: "
+            "declare it with hours='09:00-17:00', or with hours='00:00-24:00' for whole days"
+        )
+    return OpenSeconds(calendar)
+
+
+def steps_in(unit: str | None, amount: int) -> int:
+    """An amount of a unit, as steps on its scale."""
+    return amount * _STEPS.get(unit or "", 1)
+
+
+def _month_of(day: int) -> int:
+    local = date.fromordinal(day)
+    return local.year * 12 + local.month - 1

@@ -1,0 +1,81 @@
+"""A countdown's terms, and the text in which they are stored."""
+
+import json
+from functools import lru_cache
+from typing import NamedTuple
+
+VERSION = 2
+TICK_UNITS = ("minute", "hour", "day")  # the units of version 1
+
+
+class Deadline(NamedTuple):
+    """What a store keeps of a countdown's timing."""
+
+    terms: str
+    due: int
+
+
+class Terms(NamedTuple):
+    """What the caller asked for, and what later firings need to know."""
+
+    # Version 1 is exactly these seven fields, with no mark of its version.
+    zone: str
+    unit: str | None = None  # None for at= and schedule=
+    ticks: int = 0
+    whole: bool = False
+    repeat_ticks: int = 0
+    repeat_seconds: int = 0
+    offset: int = 0  # the zone's UTC offset at the due instant, by the rules of the time
+
+    time: int | None = None  # seconds into the named date; a whole day's worth is the date's end
+    day_of_month: int | None = None  # kept through the months that are too short for it
+    since: int | None = None
+    schedule: str | None = None  # in canonical form
+    calendar: str | None = None
+    counted_from: int | None = None  # with `counted`, lets a calendar count this firing again
+    counted: int | None = None
+    extended: bool | None = None
+    paused: int | None = None  # when
+    left: int | None = None  # steps, while paused
+    resumed: int | None = None  # when
+
+
+_DEFAULTS = Terms("")
+_FIRST_UNITS = (None, *TICK_UNITS)
+_FIRST_FIELDS = Terms._fields.index("time")
+_UNITS = (*_FIRST_UNITS, "week", "month", "year", "business_day", "working_hour")
+
+
+def write_terms(terms: Terms) -> str:
+    """Version 1 where that says it all. Otherwise a "version" field, which a reader of version 1 refuses."""
+    if terms.unit in _FIRST_UNITS and terms[_FIRST_FIELDS:] == _DEFAULTS[_FIRST_FIELDS:]:
+        return json.dumps(dict(zip(Terms._fields[:_FIRST_FIELDS], terms, strict=False)))
+    fields = zip(Terms._fields, terms, _DEFAULTS, strict=True)
+    return json.dumps({"version": VERSION} | {name: value for name, value, usual in fields if value != usual})
+
+
+@lru_cache(maxsize=256)
+def read_terms(text: str) -> Terms:
+    try:
+        fields = json.loads(text)
+        if fields.pop("version", 1) in (1, VERSION) and fields.get("unit") in _UNITS:
+            return Terms(**fields)
+    except (AttributeError, TypeError, ValueError):
+        pass
+    raise ValueError(
+        f"the stored terms {text!r:.200} are not in version 1 or {VERSION} of the format: "
+        "upgrade haspassed if a later release wrote them, or else start the key again"
+    )
+
+
+def needs_new_format(terms: str) -> bool:
+    """Whether a worker that knows only version 1 would refuse this text of a `Deadline`."""
+    return terms.startswith('{"version"')
+
+
+def check_count(what: str, value: int, largest: int | None = None) -> int:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise TypeError(f"{what} must be a whole number, not {value!r}")
+    if value < 1 or (largest and value > largest):
+        raise ValueError(f"{what} is {value}, and must be {f'1 to {largest}' if largest else '1 or more'}")
+    return value

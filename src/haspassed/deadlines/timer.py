@@ -1,0 +1,83 @@
+"""A deadline in working form: its terms, the scale on which it moves, and its point on that scale."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from haspassed.events.series import Series
+from haspassed.recurrence import Recurrence, find_zone
+
+from .calendars import Calendars, find_calendar
+from .dates import DAY, EPOCH_DAY
+from .scales import MONTH_UNITS, SECONDS, Dates, Scale, Ticks, scale_of, steps_in
+from .terms import Deadline, Terms, read_terms, write_terms
+
+
+class Timer(NamedTuple):
+    terms: Terms
+    scale: Scale
+    point: int
+    due: int
+
+    @staticmethod
+    def read(deadline: Deadline, calendars: Calendars) -> "Timer":
+        terms, due = read_terms(deadline.terms), deadline.due
+        scale = _moving_scale(terms, calendars)
+        # By the stored offset, so that the date is still the same one after a change of the zone's rules.
+        point = EPOCH_DAY + (due + terms.offset - scale.time) // DAY if isinstance(scale, Dates) else due
+        return Timer(terms, scale, point, due)
+
+    def write(self) -> Deadline:
+        terms = self.terms._replace(offset=find_zone(self.terms.zone).offset(self.due))
+        if terms.paused is not None:
+            terms = terms._replace(left=self.pause_scale.count(self.scale.point_at(terms.paused), self.point))
+        return Deadline(write_terms(terms), self.due)
+
+    @property
+    def stride(self) -> int:
+        """The steps from one firing to the next: none, if it does not repeat."""
+        terms = self.terms
+        if terms.schedule:
+            return 1
+        if _counts_seconds(terms):
+            return terms.repeat_seconds or terms.repeat_ticks * SECONDS.get(terms.unit or "", 0)
+        return steps_in(terms.unit, terms.repeat_ticks)
+
+    @property
+    def pause_scale(self) -> Scale:
+        """The scale of what is left. Months are too coarse for that, so they leave days."""
+        if isinstance(self.scale, Dates) and self.terms.unit in MONTH_UNITS:
+            return Dates(self.scale.zone, self.scale.time)
+        return self.scale
+
+    def repeats_by(self, t: int) -> int:
+        """How many more firings after this one are due at or before t."""
+        if t <= self.due or not self.stride:
+            return 0
+        return self.scale.count(self.point, self.scale.last_reached(t)) // self.stride
+
+    def repeated(self, times: int) -> "Timer":
+        """So many firings later."""
+        terms, steps = self.terms, times * self.stride
+        if terms.calendar:
+            terms = terms._replace(counted_from=self.point, counted=steps)
+        point = self.scale.add(self.point, steps)
+        return Timer(terms, self.scale, point, self.scale.instant(point))
+
+
+@lru_cache(maxsize=512)
+def schedule_series(canonical: str) -> Series:
+    return Series("schedule", Recurrence.parse(canonical))
+
+
+def _counts_seconds(terms: Terms) -> bool:
+    """Minutes and hours that were extended need not end on a tick, so they go on as elapsed time."""
+    return bool(terms.repeat_seconds or (terms.extended and terms.unit in ("minute", "hour")))
+
+
+def _moving_scale(terms: Terms, calendars: Calendars) -> Scale:
+    if terms.schedule:
+        return Ticks(schedule_series(terms.schedule))
+    if terms.unit is None or _counts_seconds(terms):
+        return Scale()
+    calendar = find_calendar(terms.calendar, calendars) if terms.calendar else None
+    return scale_of(terms.unit, find_zone(terms.zone), terms.time or 0, terms.day_of_month or 0, calendar)
