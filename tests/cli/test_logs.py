@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from haspassed.cli.logs import start_logging, without_passwords
+from haspassed.cli.logs import start_logging
+from haspassed.masking import printable, without_passwords
 from haspassed.subscriber.runs import CURRENT, tag_log_records
 from tests.support.processes import HASPASSED, until
 
@@ -70,11 +71,26 @@ def test_the_level_holds_back_what_is_below_it(capsys):
         ("redis://:s3cret@cache", "redis://:***@cache"),
         ("postgresql://me@server:s3cret@db/x", "postgresql://me@server:***@db/x"),
         ("postgresql://db/x?user=me&password=s3cret&port=1", "postgresql://db/x?user=me&password=***&port=1"),
+        ("host=db password=s3cret user=me", "host=db password=*** user=me"),
+        ("host=db PASSWORD='s3 cret' user=me", "host=db PASSWORD=*** user=me"),
         ("amqp://me@rabbit:5672/ refused me@example.org", "amqp://me@rabbit:5672/ refused me@example.org"),
     ],
 )
 def test_passwords_are_hidden_and_nothing_else(text, shown):
-    assert without_passwords(text) == shown
+    assert without_passwords(text) == printable(text) == shown
+
+
+def test_what_cannot_be_seen_or_stored_is_spelt_out():
+    text = "Zoë 東京 \u202egnp.exe\0\ud800\namqp://me:s3\u202ecret@rabbit"
+    assert printable(text) == r"Zoë 東京 \u202egnp.exe\x00\ud800\namqp://me:***@rabbit"
+    assert printable(text, keep_lines=True) == printable(text).replace(r"\n", "\n")
+
+
+@pytest.mark.parametrize("piece", ["amqp://me:x,", "://", "&password", "@"])
+def test_a_line_of_megabytes_is_masked(piece):
+    """In quadratic time this would outlast the run's timeout."""
+    text = piece * (4_000_000 // len(piece))
+    assert printable(f"{text} amqp://me:s3cret@rabbit") == f"{text} amqp://me:***@rabbit"
 
 
 @pytest.mark.parametrize("form", ["text", "json"])

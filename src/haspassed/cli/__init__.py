@@ -7,7 +7,6 @@ import click
 
 from haspassed.cli.advance import advance
 from haspassed.cli.inspect import inspect
-from haspassed.cli.logs import printable, without_passwords
 from haspassed.cli.preview import preview
 from haspassed.cli.replay import replay
 from haspassed.cli.rewind import rewind
@@ -16,6 +15,7 @@ from haspassed.cli.settings import add_settings
 from haspassed.cli.status import status
 from haspassed.cli.subscribe import subscribe
 from haspassed.cli.tail import tail
+from haspassed.masking import printable
 from haspassed.testing import HandlerFailed
 
 
@@ -62,5 +62,5 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    click.echo(f"haspassed: {printable(without_passwords(' '.join(message.splitlines())))}", err=True)
+    click.echo(f"haspassed: {printable(' '.join(message.splitlines()))}", err=True)
     sys.exit(status)

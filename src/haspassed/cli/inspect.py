@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import click
 
 from haspassed.cli.loading import load_subscriber
-from haspassed.cli.logs import printable, start_logging
+from haspassed.cli.logs import start_logging
 from haspassed.cli.options import json_option
+from haspassed.masking import printable
 from haspassed.subscriber import reports
 from haspassed.subscriber.reports import Row
 from haspassed.subscriber.subscriber import Subscriber

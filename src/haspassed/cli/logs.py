@@ -2,13 +2,13 @@
 
 import json
 import logging
-import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 
 import click
 
 from haspassed.cli.options import Command
+from haspassed.masking import printable, without_passwords
 
 
 class _Word(click.Choice[str]):
@@ -32,16 +32,6 @@ def start_logging(level: str = "warning", form: str = "text") -> None:
     for library in "aiormq", "aio_pika":
         logging.getLogger(library).setLevel(logging.CRITICAL)
     logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns of each write to a socket that has closed
-
-
-def without_passwords(text: str) -> str:
-    text = re.sub(r"(://[^\s:/]*:)\S*@", r"\1***@", text)
-    return re.sub(r"(?i)([?&]\w*password=)[^\s&]+", r"\1***", text)
-
-
-def printable(text: str) -> str:
-    """Users' text with its line breaks and terminal controls spelt out."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda found: ascii(found[0])[1:-1], text)
 
 
 class _Formatter(logging.Formatter):

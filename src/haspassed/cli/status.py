@@ -6,9 +6,10 @@ import json
 import click
 
 from haspassed import host
-from haspassed.cli.logs import printable, start_logging
+from haspassed.cli.logs import start_logging
 from haspassed.cli.options import broker_options, json_option
 from haspassed.clock.status import Status, read_status
+from haspassed.masking import printable
 from haspassed.rabbitmq.connection import Broker
 from haspassed.recurrence import format_instant
 

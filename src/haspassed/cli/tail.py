@@ -8,10 +8,11 @@ from contextlib import suppress
 import click
 from aio_pika.abc import AbstractConnection
 
-from haspassed.cli.logs import printable, start_logging
+from haspassed.cli.logs import start_logging
 from haspassed.cli.options import broker_options
 from haspassed.events.encoding import BadMessage, decode
 from haspassed.events.ticks import Tick
+from haspassed.masking import printable
 from haspassed.rabbitmq.connection import Broker
 from haspassed.rabbitmq.inbox import Inbox
 from haspassed.rabbitmq.topology import REBIND_AFTER, declare_private, listen_to_all

@@ -1,0 +1,25 @@
+"""Other people's text, made safe to store and to show. Both functions take linear time."""
+
+import re
+
+_USER = re.compile(r"://[^:/]*:")
+_SETTING = re.compile(r"(?i)(password=)(?:'[^']*'|[^\s&]+)")
+
+
+def printable(text: str, *, keep_lines: bool = False) -> str:
+    """Text without its passwords, and with terminal controls and invisible characters spelt out."""
+    text = without_passwords(text)
+    unsafe = (char for char in set(text) if not (char.isprintable() or (keep_lines and char == "\n")))
+    return text.translate({ord(char): ascii(char)[1:-1] for char in unsafe})
+
+
+def without_passwords(text: str) -> str:
+    """For text that is escaped in another way, as JSON is."""
+    return _SETTING.sub(r"\1***", re.sub(r"\S+", _mask_url, text))
+
+
+def _mask_url(word: re.Match[str]) -> str:
+    # A password that was not percent-encoded may hold anything, so it runs to the word's last "@".
+    before, _, host = word[0].rpartition("@")
+    user = _USER.search(before)
+    return f"{before[: user.end()]}***@{host}" if user else word[0]
