@@ -1,13 +1,14 @@
 import json
 import os
 import socket
+import subprocess
 import sys
 from datetime import timedelta
 
 import pytest
 
 from haspassed import cli
-from tests.support.processes import HASPASSED, haspassed, until
+from tests.support.processes import HASPASSED, clean_environment, haspassed, until
 
 FILE = """\
 exchange = "ticks"
@@ -63,6 +64,7 @@ def refusal(command):
         status, error = command("run", *arguments, **sources)
         assert (status, error.count("\n"), error[:11]) == (2, 1, "haspassed: "), error
         assert "s3cr" not in error
+        assert len(error) < 620
         return error
 
     return refused
@@ -179,6 +181,9 @@ def test_a_misspelt_variable_is_pointed_out_and_those_of_kubernetes_are_not(sett
         ('zone = "UTC', "clock.toml is not TOML in UTF-8: Unterminated string"),
         (FILE.encode("utf-16"), "clock.toml is not TOML in UTF-8: 'utf-8' codec can't decode"),
         ("zone = " + "[" * 5000, "clock.toml is not TOML"),
+        ("k" * 1_000_000 + " = 1", "clock.toml has more than 1,000,000 characters"),
+        ("k" * 900_000 + " = 1", "kkk' in clock.toml: use one of"),
+        (f'log-level = "{"loud " * 100_000}"', "is not one of 'debug'"),
         ('skip = "expiry"', "unknown key 'skip'"),
     ],
     ids=lambda value: str(value)[:30],
@@ -192,6 +197,7 @@ def test_a_bad_file_is_one_line_that_names_the_cause(refusal, file, cause):
     [
         ([], ["--broker", "--print"]),
         (["--config", "nowhere.toml"], ["nowhere.toml", "does not exist"]),
+        (["--config", "/dev/zero"], ["/dev/zero has more than 1,000,000 characters"]),
         (["--zones", "UTC"], ["--zones", "--zone"]),
         (["--zone", "Europe/Londn"], ["Europe/Londn", "Europe/London"]),
         (["--units", "minutes"], ["'minutes'", "did you mean 'minute'?"]),
@@ -259,6 +265,21 @@ async def test_print_needs_no_broker_even_when_one_is_set(spawn, tmp_path):
         first["end"],
         first["sequence"] + 1,
     )
+
+
+def test_a_reader_that_leaves_is_a_clean_end_and_a_full_disk_is_not():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [*HASPASSED, "run", "--print", "--units", "second", "--log-level", "error"]
+    with open(writing, "w") as pipe, open("/dev/full", "w") as disk:
+        clocks = [
+            subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, env=clean_environment())
+            for output in (pipe, disk)
+        ]
+    assert [(clock.communicate(timeout=60)[1], clock.returncode) for clock in clocks] == [
+        (b"", 0),
+        (b"haspassed: cannot write to standard output: No space left on device\n", 1),
+    ]
 
 
 @pytest.mark.parametrize("url", ["me:s3cret@127.0.0.1", "amqp://me:my s3cret@127.0.0.1"])

@@ -102,6 +102,7 @@ async def test_tail_is_readable_on_a_terminal_and_ends_quietly_with_its_pipe(own
                 assert json.loads(line)["type"] == "second-has-passed"
                 await until(lambda: tail.poll() is not None)
                 assert [b"listening" in line for line in tail.stderr] == [True]
+                assert tail.returncode == 0
     finally:
         tail.kill()
         tail.communicate()

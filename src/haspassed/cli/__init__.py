@@ -7,6 +7,7 @@ import click
 
 from haspassed.cli.advance import advance
 from haspassed.cli.inspect import inspect
+from haspassed.cli.output import OutputFailed, ReaderLeft
 from haspassed.cli.preview import preview
 from haspassed.cli.replay import replay
 from haspassed.cli.rewind import rewind
@@ -17,6 +18,8 @@ from haspassed.cli.subscribe import subscribe
 from haspassed.cli.tail import tail
 from haspassed.masking import printable
 from haspassed.testing import HandlerFailed
+
+_LONGEST_ERROR = 600
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -47,6 +50,8 @@ def main() -> None:
         sys.exit(haspassed.main(prog_name="haspassed", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
+    except ReaderLeft:
+        sys.exit(0)
     except click.Abort:
         sys.exit(130)
     except click.ClickException as error:
@@ -57,10 +62,13 @@ def main() -> None:
         )
     except ValueError as error:
         _fail(str(error), 2)
-    except (OSError, HandlerFailed) as error:
+    except (OSError, OutputFailed, HandlerFailed) as error:
         _fail(str(error), 1)
 
 
 def _fail(message: str, status: int) -> None:
-    click.echo(f"haspassed: {printable(' '.join(message.splitlines()))}", err=True)
+    line = printable(" ".join(message.splitlines()))
+    if len(line) > _LONGEST_ERROR:  # it quotes a huge value, and the rule and the fix come after that
+        line = f"{line[:120]} ... {line[-300:]}"
+    click.echo(f"haspassed: {line}", err=True)
     sys.exit(status)

@@ -10,6 +10,7 @@ from click.core import ParameterSource
 
 from haspassed import host
 from haspassed.cli.options import json_option, list_option
+from haspassed.cli.output import stream
 from haspassed.recurrence import (
     LAST_INSTANT,
     Recurrence,
@@ -75,16 +76,16 @@ def preview(
     start = floor(host.now()) if after is None else to_seconds(parse_instant(after, recurrence.zone))
     rows = list(islice(_rows(recurrence, start), count))
     if as_json:
-        click.echo(json.dumps(rows, indent=2))
+        stream(json.dumps(rows, indent=2))
         return
-    click.echo(f"{recurrence}\n")
+    stream(f"{recurrence}\n")
     if rows:
-        click.echo(f"{'':5}{'local':{len(rows[0]['local']) + 2}}UTC")
+        stream(f"{'':5}{'local':{len(rows[0]['local']) + 2}}UTC")
     for row in rows:
-        click.echo(f"{row['weekday']}  {row['local']}  {row['utc']}  {row['clock_change']}".rstrip())
+        stream(f"{row['weekday']}  {row['local']}  {row['utc']}  {row['clock_change']}".rstrip())
     if len(rows) < count:
         last = rows[-1]["utc"] if rows else format_instant(start)
-        click.echo(f"No occurrence after {last}, through {to_datetime(LAST_INSTANT).year}.")
+        stream(f"No occurrence after {last}, through {to_datetime(LAST_INSTANT).year}.")
 
 
 def _rows(recurrence: Recurrence, start: int) -> Iterator[dict[str, str]]:

@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry
 from haspassed import host
 from haspassed.cli.logs import log_options, start_logging
 from haspassed.cli.options import Duration, broker_options, http_option, list_option
+from haspassed.cli.output import stream
 from haspassed.cli.serving import serve
 from haspassed.clock.service import Clock, run_without_broker
 from haspassed.events.encoding import encode_tick
@@ -88,9 +89,7 @@ def run(
     if to_stdout:
         if broker:
             log.warning("--print is set, so nothing is published to the broker")
-        printing = partial(
-            run_without_broker, series, host.now, lambda tick: click.echo(encode_tick(tick).body)
-        )
+        printing = partial(run_without_broker, series, host.now, lambda tick: stream(encode_tick(tick).body))
         serve(printing, http, lambda: None, CollectorRegistry())
     elif broker:
         clock = Clock(Broker(broker, exchange), series, max_catch_up, host.now)

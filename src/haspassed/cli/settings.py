@@ -12,6 +12,7 @@ from haspassed.names import suggest
 PREFIX = "HASPASSED_"
 # Left in a file or a shell, these would make every later `inspect` act on failed work.
 FLAGS_ONLY = ("--retry", "--skip", "--key")
+LONGEST_FILE = 1_000_000
 
 
 def add_settings(group: click.Group) -> None:
@@ -74,9 +75,13 @@ def _as_key(written: str) -> str:
 
 def _parse(path: Path) -> dict[str, object]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(LONGEST_FILE + 1)
+        if len(text) <= LONGEST_FILE:
+            return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not TOML in UTF-8: {error}") from None
+    raise ValueError(f"{path} has more than {LONGEST_FILE:,} characters: give --config a file of settings")
 
 
 def _check_tables(path: Path, values: dict[str, object], clock_keys: list[str]) -> None:

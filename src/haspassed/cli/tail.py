@@ -10,6 +10,7 @@ from aio_pika.abc import AbstractConnection
 
 from haspassed.cli.logs import start_logging
 from haspassed.cli.options import broker_options
+from haspassed.cli.output import stream
 from haspassed.events.encoding import BadMessage, decode
 from haspassed.events.ticks import Tick
 from haspassed.masking import printable
@@ -20,10 +21,6 @@ from haspassed.recurrence import RecurrenceError, find_zone
 from haspassed.signals import run_until_signal
 
 log = logging.getLogger("haspassed.tail")
-
-
-class _ReaderLeft(Exception):
-    """Standard output closed. As an OSError it would pass for a lost connection."""
 
 
 @click.command()
@@ -54,10 +51,7 @@ def tail(broker: str, exchange: str) -> None:
             else:
                 await queue.bind(source.exchange, "#")
 
-    try:
-        run_until_signal(source.stay_connected("tail", listen))
-    except _ReaderLeft as left:
-        raise left.args[0] from None
+    run_until_signal(source.stay_connected("tail", listen))
 
 
 def _show(body: bytes) -> None:
@@ -68,10 +62,7 @@ def _show(body: bytes) -> None:
         return
     if isinstance(tick, Tick):
         line = _readable(tick) if sys.stdout.isatty() else json.dumps(json.loads(body), separators=(",", ":"))
-        try:
-            click.echo(line)
-        except OSError as error:
-            raise _ReaderLeft(error) from None
+        stream(line)
 
 
 def _readable(tick: Tick) -> str:
