@@ -16,6 +16,8 @@ from aiormq import exceptions as amqp
 from yarl import URL
 
 from haspassed.names import check_name
+from haspassed.rabbitmq.addresses import Addresses
+from haspassed.rabbitmq.frames import Transport
 from haspassed.signals import is_cancelling
 
 log = logging.getLogger("haspassed.broker")
@@ -28,7 +30,7 @@ LONGEST_BACKOFF = 3.0
 
 # aiormq reports a closed channel or connection as RuntimeError.
 LOST = (amqp.AMQPError, OSError, EOFError, RuntimeError)
-_REFUSALS = (amqp.ChannelAccessRefused, amqp.ChannelPreconditionFailed)
+_NOT_ALLOWED = 530
 
 _Result = TypeVar("_Result")
 
@@ -44,6 +46,9 @@ class Broker:
         self._heartbeat = heartbeat
         self._url = _parse_url(url)
         self.exchange = check_name("exchange", exchange)
+        self.on_unreadable: Callable[[], None] = lambda: None  # for a metric
+        self._unreadable = 0
+        self._addresses = Addresses()
 
     def __str__(self) -> str:
         return str(self._url.with_password(None).with_query(None))
@@ -51,26 +56,36 @@ class Broker:
     @asynccontextmanager
     async def connect(self, role: str) -> AsyncIterator[AbstractConnection]:
         """One connection. A robust one would take a lease again with a stale cursor."""
-        with plain_errors():
-            connection = await self._open(role)
+        try:
+            with plain_errors():
+                connection = await self._open(role)
+        except ConnectionError:
+            self._addresses.demote_latest()
+            raise
         try:
             with plain_errors():
                 yield connection
-        except _REFUSALS as error:
-            raise BrokerRefused(f"{self} refused: {describe(error)}") from None
+        except amqp.AMQPError as error:
+            if _is_refusal(error):
+                raise BrokerRefused(f"{self} refused: {describe(error)}") from None
+            raise
         finally:
             with suppress(*LOST):
                 await asyncio.wait([asyncio.ensure_future(connection.close())], timeout=CLOSE_TIMEOUT)
 
     async def _open(self, role: str) -> AbstractConnection:
         options = {"heartbeat": str(self._heartbeat), "name": f"haspassed {role}"}
-        url = self._url.with_query(options | dict(self._url.query))
+        connection = aio_pika.Connection(self._url.with_query(options | dict(self._url.query)))
+        connection.kwargs["transport_factory"] = transport = Transport(self._addresses, self._note_unreadable)
         try:
-            return await aio_pika.connect(url, timeout=CONNECT_TIMEOUT)
+            await connection.connect(timeout=CONNECT_TIMEOUT)
         except (amqp.ProbableAuthenticationError, amqp.AuthenticationError):
             raise BrokerRefused(f"{self} refused the user name or password") from None
         except LOST as error:
-            if isinstance(error, amqp.InvalidFrameError) and "Connection.Close" in str(error):
+            if farewell := transport.farewell:
+                # The code is the same for a full broker and for a wrong virtual host.
+                if farewell.reply_code != _NOT_ALLOWED or "connection limit" in str(farewell.reply_text):
+                    raise ConnectionError(f"{self} takes no connection now: {farewell.reply_text}") from None
                 host = self._url.path[1:] or "/"
                 raise BrokerRefused(
                     f"{self} refused the virtual host {host!r}: it is missing, or closed to this user"
@@ -81,15 +96,22 @@ class Broker:
                     "for a private CA add ?cafile=/path/to/ca.pem to the URL"
                 ) from None
             raise ConnectionError(f"cannot reach {self}: {describe(error)}") from None
+        return connection
+
+    def _note_unreadable(self, part: str) -> None:
+        self.on_unreadable()
+        self._unreadable += 1
+        if self._unreadable.bit_count() == 1:  # a flood is logged ever more rarely
+            log.warning("ignoring a message's unreadable %s; that makes %d", part, self._unreadable)
 
     async def once(self, role: str, errand: Callable[[AbstractConnection], Awaitable[_Result]]) -> _Result:
         """Run one short errand, or raise ConnectionError."""
         async with self.connect(role) as connection:
             try:
                 return await asyncio.wait_for(errand(connection), CONNECT_TIMEOUT)
-            except _REFUSALS:
-                raise
             except LOST as error:
+                if _is_refusal(error):
+                    raise
                 raise ConnectionError(f"no answer from {self}: {describe(error)}") from None
 
     async def stay_connected(
@@ -148,6 +170,13 @@ def plain_errors() -> Iterator[None]:
         if type(error) is not Exception or error.args:
             raise
         raise ConnectionError("the connection was cut") from None
+
+
+def _is_refusal(error: BaseException) -> bool:
+    if isinstance(error, amqp.ChannelPreconditionFailed):
+        # The broker's consumer_timeout has the same code, and a long alarm runs into that.
+        return "delivery acknowledgement" not in str(error)
+    return isinstance(error, amqp.ChannelAccessRefused)
 
 
 def describe(error: BaseException | None) -> str:

@@ -23,7 +23,8 @@ class Inbox:
         inbox = cls()
         queue.channel.close_callbacks.add(lambda _, error: inbox._lose(describe(error)))
         underlay = await queue.channel.get_underlay_channel()
-        underlay.on_consumer_cancel_callbacks.add(lambda _: inbox._lose(f"queue {queue.name!r} was deleted"))
+        cancelled = f"the broker stopped delivering {queue.name!r}: a queue was deleted, or it timed out"
+        underlay.on_consumer_cancel_callbacks.add(lambda _: inbox._lose(cancelled))
         await queue.consume(inbox._receive, no_ack=no_ack)
         return inbox
 

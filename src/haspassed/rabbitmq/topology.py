@@ -1,7 +1,8 @@
 """The exchange and the queues.
 
 RabbitMQ refuses to declare an existing queue with other arguments, so these are a stored format:
-changing one takes a new version and a migration.
+changing one takes a migration. It compares only the arguments that it knows, and AMQP cannot read them
+back, so `x-haspassed-version` is a label for people and refuses nothing.
 """
 
 from contextlib import suppress
