@@ -17,7 +17,7 @@ from statistics import mean, median, quantiles
 
 from benchmarks.table import Row, show
 from haspassed.rabbitmq import topology
-from haspassed.rabbitmq.checkpoint import Checkpoint, write_checkpoint
+from haspassed.rabbitmq.checkpoint import Checkpoint, send_checkpoint
 from haspassed.testing import rabbitmq_broker
 from haspassed.testing.exchange import OwnExchange, own_exchange
 from tests.support.listener import open_channel, seconds
@@ -130,10 +130,10 @@ async def catch_up(own: OwnExchange, minutes: int, zones: str = "UTC") -> tuple[
         for queue in topology.clock_queues(own.exchange):
             await channel.queue_delete(queue)
         await topology.declare_clock_queues(channel, own.exchange)
-        status = topology.status_queue(own.exchange)
-        await channel.declare_queue(status, durable=True, arguments=topology.STATUS_ARGUMENTS)
         checkpoint = Checkpoint(cursor=int(time.time()) - 60 * minutes)
-        await write_checkpoint(await channel.get_underlay_channel(), own.exchange, checkpoint)
+        await send_checkpoint(
+            await channel.get_underlay_channel(), topology.lease_queue(own.exchange), checkpoint
+        )
     settings = "--units", "minute", "--zone", zones, "--max-catch-up", "400d", "--log-level", "debug"
     with clock(own, *settings) as process:
         while process.popen.poll() is None:

@@ -67,7 +67,7 @@ MEMBERS = {
 }
 
 FLAGS = {
-    "run": "broker exchange zone units series http max-catch-up print log-level log-format",
+    "run": "broker exchange zone units series http max-catch-up accept-leap-after print log-level log-format",
     "tail": "broker exchange",
     "preview": "zone after count json dialect",
     "subscribe": "broker exchange simulated http log-level log-format",

@@ -26,6 +26,11 @@ def test_beyond_them_the_clock_holds_and_says_what_to_do(behind, advice):
     assert advice in reason
 
 
+@pytest.mark.parametrize(("behind", "reason"), [(0, None), (300, None), (301, "it leapt")])
+def test_a_leap_is_a_reason_to_hold_unless_it_ends_near_the_cursor(behind, reason):
+    assert reason_to_hold(MIDNIGHT, MIDNIGHT + behind, HOUR, "it leapt") == reason
+
+
 @pytest.mark.parametrize("limit", [1, 10, 86400 * 30])
 def test_the_cursor_is_renewed_within_max_catch_up_and_the_least_consumer_timeout(limit):
     assert 0 < renewal_period(timedelta(seconds=limit)) < min(limit, 60) / 2

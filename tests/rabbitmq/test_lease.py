@@ -7,8 +7,9 @@ import pytest
 from aiormq.exceptions import ChannelNotFoundEntity
 
 from haspassed.events.encoding import Encoded
-from haspassed.rabbitmq.checkpoint import Checkpoint, read_copy
+from haspassed.rabbitmq.checkpoint import Checkpoint
 from haspassed.rabbitmq.connection import Broker
+from haspassed.rabbitmq.cursor_copy import read_copy
 from haspassed.rabbitmq.lease import Lease
 from haspassed.rabbitmq.publishing import CONFIRMED
 from haspassed.rabbitmq.topology import count_consumers, lease_queue, replicas_queue

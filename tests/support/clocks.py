@@ -33,12 +33,15 @@ class SetTime:
 
 
 @asynccontextmanager
-async def running_clock(own, now, *, units=("minute",), zones=("UTC",), named=(), max_catch_up=timedelta(30)):
-    """A clock that leads."""
-    clock = Clock(Broker(own.url, own.exchange), choose_series(units, zones, named), max_catch_up, now)
+async def running_clock(
+    own, now, *, units=("minute",), zones=("UTC",), named=(), max_catch_up=timedelta(30), leads=True, **guard
+):
+    """A clock that leads, or else one that is ready to."""
+    series = choose_series(units, zones, named)
+    clock = Clock(Broker(own.url, own.exchange), series, max_catch_up, now, **guard)
     task = asyncio.create_task(clock.run())
     try:
-        await until(lambda: task.result() if task.done() else sample(clock, "leader"))
+        await until(lambda: task.result() if task.done() else sample(clock, "leader" if leads else "ready"))
         yield clock
     finally:
         task.cancel()

@@ -61,10 +61,10 @@ async def listener(own):
 def start_clock(own, spawn):
     """Start `haspassed run`, ticking each second. It serves HTTP on `.port`."""
 
-    def start(*arguments, url=own.url):
+    def start(*arguments, url=own.url, env=None):
         port = free_port()
         settings = "--broker", url, "--exchange", own.exchange, "--units", "second", "--http", port
-        process = spawn(*HASPASSED, "run", *settings, *arguments)
+        process = spawn(*HASPASSED, "run", *settings, *arguments, env=env)
         process.port = port
         return process
 

@@ -57,6 +57,13 @@ class _NamedSeries(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     show_default=True,
     help="Publish nothing when further behind than this.",
 )
+@click.option(
+    "--accept-leap-after",
+    type=Duration(),
+    default="15m",
+    show_default=True,
+    help="Hold this long when the host's time leaps more than 5 minutes ahead.",
+)
 @click.option("--print", "to_stdout", is_flag=True, help="Use no broker: print JSON lines.")
 @log_options
 def run(
@@ -67,6 +74,7 @@ def run(
     named: Sequence[tuple[str, str]],
     http: tuple[str, int] | None,
     max_catch_up: timedelta,
+    accept_leap_after: timedelta,
     to_stdout: bool,
     log_level: str,
     log_format: str,
@@ -92,7 +100,9 @@ def run(
         printing = partial(run_without_broker, series, host.now, lambda tick: stream(encode_tick(tick).body))
         serve(printing, http, lambda: None, CollectorRegistry())
     elif broker:
-        clock = Clock(Broker(broker, exchange), series, max_catch_up, host.now)
+        clock = Clock(
+            Broker(broker, exchange), series, max_catch_up, host.now, accept_leap_after=accept_leap_after
+        )
         serve(clock.run, http, clock.not_ready, clock.metrics.registry)
     else:
         raise ValueError("give --broker URL (or HASPASSED_BROKER), or --print to run without a broker")

@@ -44,7 +44,7 @@ def status(broker: str, exchange: str, as_json: bool) -> int:
         }
         click.echo(json.dumps(report, indent=2))
     else:
-        click.echo(f"time               {f'has stopped: {stopped}' if stopped else 'is running'}")
+        click.echo(printable(f"time               {f'has stopped: {stopped}' if stopped else 'is running'}"))
         click.echo(f"lease              {'held' if found.held else 'not held'}, {found.standbys} standing by")
         click.echo(f"published through  {through or 'nothing'}")
         for key, declaration in series.items():

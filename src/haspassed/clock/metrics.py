@@ -38,6 +38,7 @@ class ClockMetrics:
             UNCONFIRMED: counter("unconfirmed", "Ticks that some queue never confirmed."),
         }
         self._reconnects = counter("reconnects", "Connections to the broker that failed or were lost.")
+        self.unreadable = counter("unreadable_messages", "Messages whose AMQP properties could not be read.")
         self._lateness = Histogram(
             "haspassed_lateness_seconds",
             "From the end of a batch's oldest tick to the broker's confirm.",
@@ -51,8 +52,11 @@ class ClockMetrics:
     def leading(self, cursor: int) -> None:
         self._cursor = cursor
 
-    def disconnected(self) -> None:
+    def standing_by(self) -> None:
         self._cursor = None
+
+    def disconnected(self) -> None:
+        self.standing_by()
         self._reconnects.inc()
 
     def published(self, ticks: list[Tick], outcomes: list[str]) -> None:

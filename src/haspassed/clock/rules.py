@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from haspassed.events.series import Series, Timeline
 from haspassed.events.ticks import Tick
+from haspassed.leaps import LEAP
 from haspassed.rabbitmq.checkpoint import Checkpoint
 from haspassed.recurrence import UNITS, format_duration, format_instant, to_seconds
 
@@ -18,7 +19,15 @@ def renewal_period(max_catch_up: timedelta) -> float:
     return min(LONGEST_RENEWAL, max_catch_up.total_seconds() / 4)
 
 
-def reason_to_hold(cursor: int, now: float, max_catch_up: timedelta) -> str | None:
+def describe_leap(seconds: float, accept_after: timedelta) -> str:
+    return (
+        f"this host's time leapt {format_duration(round(seconds / 60) * 60)} ahead: if that is wrong, "
+        f"correct it; if it is right, restart this replica or wait for --accept-leap-after "
+        f"({format_duration(int(accept_after.total_seconds()))})"
+    )
+
+
+def reason_to_hold(cursor: int, now: float, max_catch_up: timedelta, leap: str | None = None) -> str | None:
     """Why nothing may be published, with what to do about it. A wrong host must not expire policies."""
     if cursor > now + TOLERATED_SKEW:
         return (
@@ -33,7 +42,8 @@ def reason_to_hold(cursor: int, now: float, max_catch_up: timedelta) -> str | No
             "larger --max-catch-up; if the cursor is wrong, stop the replicas and delete the queues "
             ":lease and :status"
         )
-    return None
+    # A leap that ends near the cursor corrected a slow host: some leader has believed this time already.
+    return leap if now - cursor > LEAP else None
 
 
 def next_batch(timeline: Timeline, now: int, size: int) -> tuple[list[Tick], int]:

@@ -10,10 +10,12 @@ from typing import NoReturn
 
 from aio_pika.abc import AbstractConnection
 
+from haspassed import host
 from haspassed.clock.metrics import ClockMetrics
 from haspassed.clock.rules import (
     LONGEST_RENEWAL,
     declare,
+    describe_leap,
     difference,
     next_batch,
     reason_to_hold,
@@ -23,10 +25,13 @@ from haspassed.events.encoding import encode_tick
 from haspassed.events.series import Series, Timeline
 from haspassed.events.ticks import Tick
 from haspassed.host import Now
-from haspassed.rabbitmq.checkpoint import Checkpoint, read_copy
+from haspassed.leaps import LeapGuard
+from haspassed.rabbitmq.checkpoint import Checkpoint
 from haspassed.rabbitmq.connection import Broker, stop_task
+from haspassed.rabbitmq.cursor_copy import glance_at_copy, read_copy
 from haspassed.rabbitmq.lease import BLOCKED, Lease
 from haspassed.rabbitmq.publishing import BATCH, CONFIRMED
+from haspassed.rabbitmq.topology import count_consumers, replicas_queue
 from haspassed.recurrence import format_instant
 
 log = logging.getLogger("haspassed.clock")
@@ -36,57 +41,99 @@ LONGEST_NAP = 1.0
 FINISH_ON_STOP = 3.0
 # Tries at the copy, about 25 s: a reader that stalls hides it until the broker misses its heartbeats.
 OUTWAIT_A_READER = 500
+# When every replica holds, the lease goes round no more often than this.
+HAND_OVER_AGAIN = 20.0
 
 
 class Clock:
-    def __init__(self, broker: Broker, series: list[Series], max_catch_up: timedelta, now: Now) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        series: list[Series],
+        max_catch_up: timedelta,
+        now: Now,
+        *,
+        accept_leap_after: timedelta = timedelta(0),
+        since_boot: Now = host.since_boot,
+    ) -> None:
         self._broker = broker
         self._series = series
         self._max_catch_up = max_catch_up
         self._now = now
+        self._since_boot = since_boot
+        self._accept_leap_after = accept_leap_after
+        self._guard = LeapGuard(accept_leap_after.total_seconds())
+        self._leap: str | None = None
+        self._handed_over = -math.inf
         self._lease: Lease | None = None
         self._disconnected = f"not connected to {broker} yet"
+        self._leading = False
         self._holding: str | None = None
         self._publishing = asyncio.Lock()
         self.metrics = ClockMetrics(series, now, self.not_ready)
+        broker.on_unreadable = self.metrics.unreadable.inc
 
     def not_ready(self) -> str | None:
         """Why this replica could not publish if it led; None when it could."""
         if self._lease is None:
             return self._disconnected
-        return BLOCKED if self._lease.blocked else self._holding
+        if self._lease.blocked:
+            return BLOCKED
+        return self._holding if self._leading else self._leap
 
     async def run(self) -> None:
         """Publish until cancelled. A batch in flight gets its checkpoint, so a clean stop repeats nothing."""
         announce(self._series, self._now())
+        watching = asyncio.create_task(self._watch_the_host())
         connected = asyncio.create_task(self._broker.stay_connected("clock", self._serve, self._lose))
         try:
             await asyncio.shield(connected)
         finally:
+            watching.cancel()
             finished = asyncio.create_task(self._publishing.acquire())
             await asyncio.wait([finished], timeout=FINISH_ON_STOP)
             finished.cancel()
             await stop_task(connected)
 
+    async def _watch_the_host(self) -> None:
+        """A standby looks too, or it would take a leap that it shares with the leader for the right time."""
+        while True:
+            self._read_time()
+            await asyncio.sleep(LONGEST_NAP)
+
+    def _read_time(self) -> float:
+        now = self._now()  # first, so that a freeze between the two readings is no leap forward
+        if ahead := self._guard.observe(now, self._since_boot()):
+            if not self._leap:
+                self._leap = describe_leap(ahead, self._accept_leap_after)
+                log.warning("%s", self._leap)
+        elif self._leap:
+            self._leap = None
+            log.info("this host's time is believed again, at %s", format_instant(int(now)))
+        return now
+
     def _lose(self, reason: str) -> None:
-        self._lease, self._holding, self._disconnected = None, None, reason
+        self._lease, self._leading, self._holding, self._disconnected = None, False, None, reason
         self.metrics.disconnected()
 
     async def _serve(self, connection: AbstractConnection) -> None:
         exchange = self._broker.exchange
-        if copy := await read_copy(connection, exchange, tries=1):
+        if copy := await glance_at_copy(connection, exchange):
             declare(copy, self._series)  # a standby learns of a bad setting now, not at a failover
             if changes := difference(copy, self._series):
                 log.warning("this replica's series are not the last leader's: leading, it will %s", changes)
-        self._lease = lease = await Lease.join(connection, exchange)
-        log.info("connected to %s, exchange %r; standing by", self._broker, exchange)
-        await lease.acquire()
-        checkpoint = lease.checkpoint or await self._start_afresh(connection)
         while True:
-            await self._lead(lease, declare(checkpoint, self._series))
-            assert lease.checkpoint
-            checkpoint = lease.checkpoint
-            log.warning("the cursor was moved to %s", format_instant(checkpoint.cursor))
+            self._lease = lease = await Lease.join(connection, exchange)
+            log.info("connected to %s, exchange %r; standing by", self._broker, exchange)
+            await lease.acquire()
+            checkpoint = lease.checkpoint or await self._start_afresh(connection)
+            while moved := await self._lead(connection, lease, checkpoint):
+                checkpoint = moved
+                log.warning("the cursor was moved to %s", format_instant(checkpoint.cursor))
+            log.warning("handing the lease to a standby, whose host may have the right time")
+            await lease.leave()
+            self._leading, self._holding, self._handed_over = False, None, self._since_boot()
+            self.metrics.standing_by()
 
     async def _start_afresh(self, connection: AbstractConnection) -> Checkpoint:
         now = int(self._now())
@@ -99,18 +146,24 @@ class Clock:
         )
         return Checkpoint(cursor=now)
 
-    async def _lead(self, lease: Lease, start: Checkpoint) -> None:
-        """Publish from a checkpoint, until somebody else writes a newer one."""
-        ours = await lease.save(start)
+    async def _lead(
+        self, connection: AbstractConnection, lease: Lease, start: Checkpoint
+    ) -> Checkpoint | None:
+        """Publish from a checkpoint. Gives a newer one that somebody else wrote, or None to hand over."""
+        try:
+            start = declare(start, self._series)
+        finally:  # or a replica that keeps being refused would use up the checkpoint's delivery limit
+            ours = await lease.save(start)
+        self._leading = True
         log.info("leading; published through %s", format_instant(ours.cursor))
         timeline = Timeline(self._series, ours.cursor)
         catching_up = False
         period = renewal_period(self._max_catch_up)
         renewed = -math.inf
         while lease.checkpoint is ours:
-            cursor, now = ours.cursor, self._now()
+            cursor, now = ours.cursor, self._read_time()
             self.metrics.leading(cursor)
-            self._hold(reason_to_hold(cursor, now, self._max_catch_up))
+            self._hold(reason_to_hold(cursor, now, self._max_catch_up, self._leap))
             due = not self._holding and timeline.next_end is not None and timeline.next_end <= now
             behind = due and now - cursor > 3 * LONGEST_RENEWAL
             if behind and not catching_up:
@@ -125,8 +178,16 @@ class Clock:
                     ours = await lease.save(
                         ours.model_copy(update={"cursor": cursor, "holding": self._holding})
                     )
+            elif self._holding and await self._may_hand_over(connection):
+                return None
             else:
-                await lease.listen(min(period, LONGEST_NAP if self._holding else _nap(timeline, self._now())))
+                await lease.idle(min(period, LONGEST_NAP if self._holding else _nap(timeline, self._now())))
+        return lease.checkpoint
+
+    async def _may_hand_over(self, connection: AbstractConnection) -> bool:
+        if self._since_boot() - self._handed_over < HAND_OVER_AGAIN:
+            return False
+        return (await count_consumers(connection, replicas_queue(self._broker.exchange)) or 0) > 1
 
     async def _publish(self, lease: Lease, ticks: list[Tick]) -> None:
         outcomes = await lease.publish(map(encode_tick, ticks))

@@ -6,8 +6,15 @@ from dataclasses import dataclass
 from aio_pika.abc import AbstractConnection
 
 from haspassed.clock.rules import LONGEST_RENEWAL, TOLERATED_SKEW
-from haspassed.rabbitmq.checkpoint import Checkpoint, read_copy, write_checkpoint
-from haspassed.rabbitmq.topology import count_consumers, declare_clock_queues, lease_queue, replicas_queue
+from haspassed.rabbitmq.checkpoint import Checkpoint, send_checkpoint
+from haspassed.rabbitmq.cursor_copy import read_copy, write_copy
+from haspassed.rabbitmq.topology import (
+    count_consumers,
+    declare_clock_queues,
+    lease_queue,
+    replicas_queue,
+    status_queue,
+)
 from haspassed.recurrence import Recurrence, format_instant, instants_of
 
 # A failover after a freeze takes up to this long.
@@ -41,9 +48,11 @@ class Status:
 
 
 async def read_status(connection: AbstractConnection, exchange: str) -> Status:
-    held = bool(await count_consumers(connection, lease_queue(exchange)))
+    # Every replica consumes both queues. Asking the lease would take a right to it from RabbitMQ 4.2.6 on.
     replicas = await count_consumers(connection, replicas_queue(exchange)) or 0
-    return Status(held, max(0, replicas - 1), await read_copy(connection, exchange))
+    # A leader renews the copy by itself, and an older one written here could displace its newest.
+    checkpoint = await read_copy(connection, exchange, renew=not replicas)
+    return Status(replicas > 0, max(0, replicas - 1), checkpoint)
 
 
 async def rewind_cursor(
@@ -53,12 +62,16 @@ async def rewind_cursor(
 
     The new checkpoint outranks the leader's own, so a running clock takes it at once.
     """
-    checkpoint = await read_copy(connection, exchange)
+    status = await read_status(connection, exchange)
+    checkpoint = status.checkpoint
     if checkpoint is None:
-        raise ValueError(f"no clock has run on exchange {exchange!r}, so there is no cursor to rewind")
+        raise ValueError(
+            f"there is no cursor to rewind: no clock has run on exchange {exchange!r}, "
+            "or the cursor's copy is lost until one leads again"
+        )
     if checkpoint.cursor <= now + TOLERATED_SKEW:
         return checkpoint.cursor, False
-    if not checkpoint.holding and await count_consumers(connection, lease_queue(exchange)):
+    if not checkpoint.holding and status.held:
         if patience:  # a leader that has just started has yet to say that it holds
             await asyncio.sleep(0.5)
             return await rewind_cursor(connection, exchange, now, patience - 1)
@@ -71,5 +84,6 @@ async def rewind_cursor(
     rewound = checkpoint.model_copy(
         update={"cursor": now, "holding": None, "rewinds": checkpoint.rewinds + 1}
     )
-    await write_checkpoint(await channel.get_underlay_channel(), exchange, rewound)
+    await send_checkpoint(await channel.get_underlay_channel(), lease_queue(exchange), rewound)
+    await write_copy(await channel.get_queue(status_queue(exchange), ensure=False), rewound)
     return checkpoint.cursor, True

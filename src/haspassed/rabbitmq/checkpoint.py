@@ -1,17 +1,17 @@
-"""The clock's stored state, and the copy of it that anyone may read."""
+"""The clock's stored state."""
 
-import asyncio
 import json
 
-from aio_pika.abc import AbstractConnection
 from aiormq import spec
 from aiormq.abc import AbstractChannel
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from haspassed.rabbitmq.topology import count_consumers, lease_queue, status_queue
-
 VERSION = 1
 MESSAGE_TYPE = "checkpoint"
+
+
+class Damaged(ValueError):
+    """What should be a checkpoint is none, of any version."""
 
 
 class Checkpoint(BaseModel):
@@ -37,7 +37,7 @@ class Checkpoint(BaseModel):
             if version == VERSION:
                 return cls.model_validate_json(body)
         except (ValidationError, ValueError, LookupError, TypeError):
-            raise ValueError(f"the clock's checkpoint cannot be read: {body[:200]!r}") from None
+            raise Damaged(f"the clock's checkpoint cannot be read: {body[:200]!r}") from None
         raise ValueError(f"the clock's checkpoint has version {version}, not {VERSION}: upgrade haspassed")
 
 
@@ -48,23 +48,5 @@ async def send_to_queue(channel: AbstractChannel, queue: str, kind: str, body: b
         raise ConnectionError(f"queue {queue!r} was deleted")
 
 
-async def write_checkpoint(channel: AbstractChannel, exchange: str, checkpoint: Checkpoint) -> None:
-    body = checkpoint.model_dump_json().encode()
-    queues = lease_queue(exchange), status_queue(exchange)
-    await asyncio.gather(*(send_to_queue(channel, queue, MESSAGE_TYPE, body) for queue in queues))
-
-
-async def read_copy(connection: AbstractConnection, exchange: str, *, tries: int = 40) -> Checkpoint | None:
-    """The copy of the latest checkpoint. The lease queue itself cannot be peeked at."""
-    if await count_consumers(connection, status_queue(exchange)) is None:
-        return None
-    async with connection.channel() as channel:  # closing it puts the messages back
-        queue = await channel.get_queue(status_queue(exchange))
-        for _ in range(tries):
-            found = []
-            while message := await queue.get(fail=False):
-                found.append(Checkpoint.read(message.body))
-            if found:
-                return max(found, key=lambda checkpoint: checkpoint.age)
-            await asyncio.sleep(0.05)  # it looks empty while another reader holds the message
-    return None
+async def send_checkpoint(channel: AbstractChannel, queue: str, checkpoint: Checkpoint) -> None:
+    await send_to_queue(channel, queue, MESSAGE_TYPE, checkpoint.model_dump_json().encode())

@@ -17,7 +17,8 @@ from aiormq.abc import AbstractChannel
 
 from haspassed.events.encoding import Encoded
 from haspassed.rabbitmq import topology
-from haspassed.rabbitmq.checkpoint import MESSAGE_TYPE, Checkpoint, send_to_queue, write_checkpoint
+from haspassed.rabbitmq.checkpoint import MESSAGE_TYPE, Checkpoint, send_checkpoint, send_to_queue
+from haspassed.rabbitmq.cursor_copy import CopyKeeper
 from haspassed.rabbitmq.inbox import Inbox
 from haspassed.rabbitmq.publishing import PATIENCE, publish_all
 
@@ -33,13 +34,13 @@ async def _ignore(_: AbstractIncomingMessage) -> None:
 
 
 class Lease:
-    def __init__(self, channel: AbstractChannel, inbox: Inbox, exchange: str) -> None:
+    def __init__(self, channel: AbstractChannel, inbox: Inbox, copy: CopyKeeper, exchange: str) -> None:
         self._channel = channel
         self._inbox = inbox
+        self._copy = copy
         self._exchange = exchange
         self._held: AbstractIncomingMessage | None = None
         self._held_age = (-1, -1)
-        self._has_saved = False
         self.blocked = False
         self.checkpoint: Checkpoint | None = None
 
@@ -50,7 +51,8 @@ class Lease:
         await channel.set_qos(prefetch_count=100)
         replicas, queue = await topology.declare_clock_queues(channel, exchange)
         await replicas.consume(_ignore, no_ack=True)
-        return cls(await channel.get_underlay_channel(), await Inbox.consume(queue), exchange)
+        inbox = await Inbox.consume(queue)
+        return cls(await channel.get_underlay_channel(), inbox, CopyKeeper(connection, exchange), exchange)
 
     async def acquire(self) -> None:
         """Return as the leader, with `checkpoint` the newest that any leader before wrote."""
@@ -92,15 +94,24 @@ class Lease:
         """
         self.checkpoint = saved = checkpoint.model_copy(update={"serial": checkpoint.serial + 1})
         with self._watching_for_a_block():
-            if not self._has_saved:  # and no sooner, so that the queue's being there means there is a copy
-                queue = topology.status_queue(self._exchange)
-                await self._channel.queue_declare(queue, durable=True, arguments=topology.STATUS_ARGUMENTS)
-                self._has_saved = True
-            await write_checkpoint(self._channel, self._exchange, saved)
+            await send_checkpoint(self._channel, topology.lease_queue(self._exchange), saved)
         while self._held_age < saved.age:
             if not await self.listen(MARK_AGAIN):
                 raise ConnectionError("the lease is no longer this replica's")
+        await self._copy.keep(saved)
         return saved
+
+    async def idle(self, seconds: float) -> None:
+        """Wait for news, having put back a copy that the broker has dropped."""
+        until = asyncio.get_running_loop().time() + seconds
+        if self.checkpoint:
+            await self._copy.keep(self.checkpoint)
+        await self.listen(max(0, until - asyncio.get_running_loop().time()))
+
+    async def leave(self) -> None:
+        """The broker hands the lease, with the newest checkpoint, to the replica that has waited longest."""
+        await self._channel.close()
+        await self._copy.close()
 
     async def _mark(self) -> bytes:
         marker = uuid4().hex.encode()

@@ -1,0 +1,35 @@
+"""Noticing that a host's time has leapt. Times are passed in."""
+
+# A smaller step is a time service doing its job.
+LEAP = 300
+
+
+class LeapGuard:
+    """Believes a new time only once it has stood for `accept_after` seconds.
+
+    The wall clock less the time since boot is the instant of the boot, which moves only when the wall
+    clock is set. Call `observe` every second or so: the wait begins when a leap is first seen.
+    """
+
+    def __init__(self, accept_after: float) -> None:
+        self._accept_after = accept_after
+        self._believed: float | None = None
+        self._latest = 0.0
+        self._stands_since = 0.0
+
+    def observe(self, now: float, since_boot: float) -> float:
+        """How far `now` is ahead of the time that is believed, or 0 when there is no leap forward.
+
+        A leap back must stand as long before it is believed, so that its correction is no leap.
+        """
+        booted = now - since_boot
+        if abs(booted - self._latest) > LEAP:
+            self._stands_since = since_boot
+        self._latest = booted
+        if (
+            self._believed is None
+            or abs(booted - self._believed) <= LEAP
+            or since_boot - self._stands_since >= self._accept_after
+        ):
+            self._believed = booted
+        return max(0.0, booted - self._believed)
