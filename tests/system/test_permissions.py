@@ -3,14 +3,19 @@
 import asyncio
 import re
 import shlex
+import time
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from aiormq.exceptions import ChannelAccessRefused
+from yarl import URL
 
-from haspassed.rabbitmq.topology import LEASE_ARGUMENTS
-from tests.support.clocks import command
+from haspassed.clock.status import read_status
+from haspassed.rabbitmq.connection import Broker
+from haspassed.rabbitmq.topology import LEASE_ARGUMENTS, STATUS_ARGUMENTS
+from tests.support.clocks import command, running_clock
 from tests.support.listener import open_channel
 from tests.support.processes import HASPASSED, until
 
@@ -66,6 +71,51 @@ async def test_each_user_can_do_its_job_and_a_subscriber_no_more(users, spawn, t
             with pytest.raises(ChannelAccessRefused):
                 await attempt(await channel.get_underlay_channel())
     assert "trying again" not in clock.log
+
+
+async def test_an_operator_may_configure_what_status_counts_and_cannot_touch_the_lease(users):
+    """On RabbitMQ 4.2.6 and 4.3.0 a passive declare needs what an ordinary one needs everywhere."""
+    async with running_clock(users.clock, time.time):
+        async with open_channel(users.operator.url) as channel:
+            for name in "status", "replicas":
+                await channel.declare_queue(f"haspassed:{name}", durable=True, arguments=STATUS_ARGUMENTS)
+        for attempt in [
+            lambda channel: channel.basic_consume("haspassed:lease", print),
+            lambda channel: channel.queue_delete("haspassed:lease"),
+            lambda channel: channel.basic_publish(b"", routing_key="haspassed:status"),
+            lambda channel: channel.basic_publish(b"", exchange="haspassed"),
+        ]:
+            async with open_channel(users.operator.url) as channel:
+                with pytest.raises(ChannelAccessRefused):
+                    await attempt(await channel.get_underlay_channel())
+
+
+async def test_status_needs_no_right_to_write_and_never_names_the_lease(users):
+    async with running_clock(users.clock, time.time):
+        pass
+    sent = bytearray()
+    async with relay(users.operator.url, sent.extend) as url:
+        status = await Broker(url, "haspassed").once("test", lambda link: read_status(link, "haspassed"))
+    assert status.checkpoint.series == ["minute/UTC"]
+    assert set(re.findall(rb"haspassed:(lease|status|replicas)", sent)) == {b"status", b"replicas"}
+
+
+@asynccontextmanager
+async def relay(url, overhear):
+    """Another URL for a broker, through which `overhear` gets all that clients send."""
+
+    async def pump(reader, writer, show=lambda _: None):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(65536):
+                show(data)
+                writer.write(data)
+
+    async def serve(reader, writer):
+        answers, onward = await asyncio.open_connection("127.0.0.1", URL(url).port)
+        await asyncio.gather(pump(reader, onward, overhear), pump(answers, writer))
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        yield str(URL(url).with_port(server.sockets[0].getsockname()[1]))
 
 
 async def test_a_clock_without_its_permissions_says_so_in_one_line(users):

@@ -1,0 +1,179 @@
+"""The policies and limits that a hosted broker comes with."""
+
+import asyncio
+import json
+import re
+import shlex
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import aio_pika
+import pytest
+
+from haspassed.clock.status import read_status, rewind_cursor
+from haspassed.rabbitmq.connection import Broker
+from tests.support.clocks import SetTime, running_clock, sample
+from tests.support.listener import open_channel
+from tests.support.processes import until
+
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "operating.md"
+STRICT = {"overflow": "reject-publish", "max-length": 8_000_000, "delivery-limit": 2}
+
+
+@pytest.fixture
+def control(private_node):
+    return lambda *arguments: asyncio.to_thread(private_node.control, *arguments)
+
+
+@pytest.fixture
+def set_policy(control, own):
+    return lambda keys: control("set_policy", own.exchange, f"^{own.exchange}[:.]", json.dumps(keys))
+
+
+@pytest.fixture
+def now():
+    return SetTime("2027-01-01T00:00:59.9Z")
+
+
+async def pass_a_minute(now, listener):
+    now.seconds += 60
+    await listener.hear_through(now.seconds - 60)
+
+
+def ask(own, errand, *arguments):
+    return Broker(own.url, own.exchange).once("test", lambda link: errand(link, own.exchange, *arguments))
+
+
+async def copied_cursor(own):
+    return (await ask(own, read_status)).checkpoint.cursor
+
+
+async def test_the_copy_outlasts_reject_publish_and_a_delivery_limit(set_policy, own, listener, now, caplog):
+    async def is_up_to_date():
+        return await copied_cursor(own) == int(now.seconds)
+
+    await set_policy(STRICT)
+    async with running_clock(own, now) as clock:
+        for _ in range(5):
+            await pass_a_minute(now, listener)
+        await until(is_up_to_date)
+        assert [await is_up_to_date() for _ in range(7)] == [True] * 7
+        assert sample(clock, "reconnects_total") == 0
+    assert [await is_up_to_date() for _ in range(7)] == [True] * 7
+    assert await ask(own, rewind_cursor, int(now.seconds) - 60) == (int(now.seconds), True)
+    assert await copied_cursor(own) == int(now.seconds) - 60
+    listener.assert_tiled()
+    assert "cannot write" not in caplog.text
+
+
+async def test_the_cursor_outlasts_a_delivery_limit_through_restarts_and_refusals(
+    set_policy, own, listener, now
+):
+    await set_policy(STRICT)
+    for _ in range(4):
+        async with running_clock(own, now, named=[("payroll", "0 9 25 * *")]):
+            pass
+    for _ in range(8):
+        with pytest.raises(ValueError, match="was declared as"):
+            async with running_clock(own, now, named=[("payroll", "0 9 26 * *")]):
+                pass
+    now.seconds += 120
+    async with running_clock(own, now):
+        await pass_a_minute(now, listener)
+    assert listener.ids[0] == "minute/UTC/2027-01-01T00:01:00Z"
+
+
+async def test_the_manuals_policy_lets_a_full_queue_drop_its_oldest_again(control, set_policy, own):
+    line = re.search(r"^rabbitmqctl (set_policy .*drop-head.*)", PAGE.read_text("utf-8"), re.MULTILINE)[1]
+    await asyncio.gather(set_policy(STRICT), control(*shlex.split(line.replace("haspassed", own.exchange))))
+    async with running_clock(own, time.time), open_channel(own.url) as channel:
+        for _ in range(5):
+            confirm = await channel.default_exchange.publish(aio_pika.Message(b""), f"{own.exchange}:status")
+            assert confirm.name == "Basic.Ack"
+
+
+async def test_time_goes_on_while_the_copys_queue_is_down(control, own, listener, now, caplog):
+    queue = f'rabbit_misc:r(<<"/">>, queue, <<"{own.exchange}:status">>)'
+    member = f"amqqueue:get_pid(element(2, rabbit_amqqueue:lookup({queue})))"
+    async with running_clock(own, now):
+        await pass_a_minute(now, listener)
+    await control("eval", f"ra:stop_server(quorum_queues, {member}).")
+    try:
+        async with running_clock(own, now) as clock:
+            for _ in range(2):
+                await pass_a_minute(now, listener)
+            assert (clock.not_ready(), sample(clock, "reconnects_total")) == (None, 0)
+    finally:
+        await control("eval", f"ra:restart_server(quorum_queues, {member}).")
+    listener.assert_tiled()
+    assert caplog.text.count("cannot write the cursor's copy") == 1
+
+
+async def test_time_goes_on_when_the_copys_queue_is_another_kind_with_junk_in_it(own, listener, now, caplog):
+    caplog.set_level("INFO", "haspassed")
+    name, channel = f"{own.exchange}:status", listener.channel
+    async with running_clock(own, now):
+        pass
+    await channel.queue_delete(name)
+    await channel.declare_queue(name, durable=True)
+    await channel.default_exchange.publish(aio_pika.Message(b"junk", type="checkpoint"), name)
+    async with running_clock(own, now) as clock:
+        await pass_a_minute(now, listener)
+        assert "inequivalent arg" in caplog.text
+        await channel.queue_delete(name)
+        await pass_a_minute(now, listener)
+        await until(lambda: "the cursor's copy is written again" in caplog.text)
+        assert sample(clock, "reconnects_total") == 0
+    listener.assert_tiled()
+
+
+async def test_an_alarm_that_outlasts_the_consumer_timeout_is_waited_out(
+    private_node, control, own, listener
+):
+    def configure(timeout, looked_at_every, watermark):
+        return control(
+            "eval",
+            f"application:set_env(rabbit, consumer_timeout, {timeout}), "
+            f"application:set_env(rabbit, channel_tick_interval, {looked_at_every}), "
+            f"vm_memory_monitor:set_vm_memory_high_watermark({watermark}).",
+        )
+
+    log = private_node.folder / "log" / f"{private_node.name}.log"
+    async with AsyncExitStack() as stack:
+        try:
+            await configure(1500, 100, 0.6)  # a channel reads its timeout as it opens
+            clock = await stack.enter_async_context(running_clock(own, time.time, units=["second"]))
+            await configure(1500, 100, 0)
+            await until(lambda: "precondition_failed: delivery acknowledgement" in log.read_text())
+        finally:
+            await configure(1_800_000, 60_000, 0.6)
+        await listener.hear_the_present()
+        assert (clock.not_ready(), sample(clock, "reconnects_total")) == (None, 1)
+    listener.assert_tiled(repeats=True)
+
+
+async def test_a_deleted_replicas_queue_is_made_again(own, listener):
+    async def is_held():
+        return (await ask(own, read_status)).held
+
+    async with running_clock(own, time.time) as clock:
+        await listener.channel.queue_delete(f"{own.exchange}:replicas")
+        await until(is_held)
+        assert sample(clock, "reconnects_total") == 1
+
+
+async def test_a_connection_limit_is_waited_for(control, own, listener, now, caplog):
+    await control("set_vhost_limits", '{"max-connections": 0}')
+
+    async def lift():
+        try:
+            await until(lambda: "takes no connection now" in caplog.text)
+        finally:
+            await control("clear_vhost_limits")
+
+    lifting = asyncio.create_task(lift())
+    async with running_clock(own, now):
+        await pass_a_minute(now, listener)
+    await lifting
+    assert "connection limit (0) is reached; trying again" in caplog.text
