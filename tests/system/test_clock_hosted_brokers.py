@@ -13,8 +13,9 @@ import pytest
 
 from haspassed.clock.status import read_status, rewind_cursor
 from haspassed.rabbitmq.connection import Broker
+from haspassed.rabbitmq.subscription import Subscription
 from tests.support.clocks import SetTime, running_clock, sample
-from tests.support.listener import open_channel
+from tests.support.listener import open_channel, seconds
 from tests.support.processes import until
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "operating.md"
@@ -82,6 +83,31 @@ async def test_the_cursor_outlasts_a_delivery_limit_through_restarts_and_refusal
     async with running_clock(own, now):
         await pass_a_minute(now, listener)
     assert listener.ids[0] == "minute/UTC/2027-01-01T00:01:00Z"
+
+
+async def test_a_subscribers_queue_that_refused_ticks_takes_them_once_it_is_read(
+    set_policy, own, listener, now
+):
+    async def read_through(instant):
+        if messages := await subscription.take(1):
+            await messages[-1].ack(multiple=True)
+            return seconds(json.loads(messages[-1].body)["time"]) >= instant
+        now.seconds += 60
+        return False
+
+    await set_policy(STRICT | {"max-length": 2})
+    own.subscribers.add("away")
+    broker = Broker(own.url, own.exchange)
+    await ask(own, Subscription.open, "away")
+    async with running_clock(own, now) as clock:
+        for _ in range(6):
+            await pass_a_minute(now, listener)
+        assert sample(clock, "nacks_total") > 0
+        async with broker.connect("test") as connection:
+            subscription = await Subscription.open(connection, own.exchange, "away")
+            returned = now.seconds
+            await until(lambda: read_through(returned))
+    listener.assert_tiled()
 
 
 async def test_the_manuals_policy_lets_a_full_queue_drop_its_oldest_again(control, set_policy, own):
