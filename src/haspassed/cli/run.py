@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry
 from haspassed import host
 from haspassed.cli.logs import log_options, start_logging
 from haspassed.cli.options import Duration, broker_options, http_option, list_option
+from haspassed.cli.output import stream
 from haspassed.cli.serving import serve
 from haspassed.clock.service import Clock, run_without_broker
 from haspassed.events.encoding import encode_tick
@@ -56,6 +57,13 @@ class _NamedSeries(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     show_default=True,
     help="Publish nothing when further behind than this.",
 )
+@click.option(
+    "--accept-leap-after",
+    type=Duration(),
+    default="15m",
+    show_default=True,
+    help="Hold this long when the host's time leaps more than 5 minutes ahead.",
+)
 @click.option("--print", "to_stdout", is_flag=True, help="Use no broker: print JSON lines.")
 @log_options
 def run(
@@ -66,6 +74,7 @@ def run(
     named: Sequence[tuple[str, str]],
     http: tuple[str, int] | None,
     max_catch_up: timedelta,
+    accept_leap_after: timedelta,
     to_stdout: bool,
     log_level: str,
     log_format: str,
@@ -88,12 +97,12 @@ def run(
     if to_stdout:
         if broker:
             log.warning("--print is set, so nothing is published to the broker")
-        printing = partial(
-            run_without_broker, series, host.now, lambda tick: click.echo(encode_tick(tick).body)
-        )
+        printing = partial(run_without_broker, series, host.now, lambda tick: stream(encode_tick(tick).body))
         serve(printing, http, lambda: None, CollectorRegistry())
     elif broker:
-        clock = Clock(Broker(broker, exchange), series, max_catch_up, host.now)
+        clock = Clock(
+            Broker(broker, exchange), series, max_catch_up, host.now, accept_leap_after=accept_leap_after
+        )
         serve(clock.run, http, clock.not_ready, clock.metrics.registry)
     else:
         raise ValueError("give --broker URL (or HASPASSED_BROKER), or --print to run without a broker")
