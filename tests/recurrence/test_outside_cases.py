@@ -13,12 +13,17 @@ CASES = Path(__file__).resolve().parents[3] / "shared" / "cases"
 
 
 def check(case):
+    options = {"zone": case["zone"], "dialect": case.get("dialect")}
+    if "refused" in case:
+        with pytest.raises(RecurrenceError, match=case["refused"]):
+            Recurrence.parse(case["expr"], **options)
+        return
     expected = [datetime.fromisoformat(text) for text in case.get("next", case.get("latest"))]
     if not expected:
         with pytest.raises(RecurrenceError, match="never occurs"):
             Recurrence.parse(case["expr"], zone=case["zone"])
         return
-    declared = Recurrence.parse(case["expr"], zone=case["zone"])
+    declared = Recurrence.parse(case["expr"], **options)
     for recurrence in (declared, Recurrence.parse(declared.canonical)):
         assert recurrence == declared
         if "next" in case:
@@ -35,7 +40,7 @@ def check(case):
 
 
 @pytest.mark.skipif(not CASES.is_dir(), reason="the outside cases are not beside this checkout")
-@pytest.mark.parametrize("name", ["cron", "rrule", "reports"])
+@pytest.mark.parametrize("name", ["cron", "rrule", "reports", "dialects"])
 def test_every_outside_case_holds(name):
     lines = (CASES / f"{name}.jsonl").read_text().splitlines()
     assert lines

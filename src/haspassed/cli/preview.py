@@ -1,9 +1,11 @@
 """`haspassed preview`: when a declaration occurs."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import islice
 from math import floor
+from pathlib import Path
 
 import click
 from click.core import ParameterSource
@@ -12,8 +14,10 @@ from haspassed import host
 from haspassed.cli.options import json_option, list_option
 from haspassed.recurrence import (
     LAST_INSTANT,
+    MAX_FILE_LENGTH,
     Recurrence,
     Zone,
+    ambiguity_of,
     find_zone,
     format_duration,
     format_instant,
@@ -44,7 +48,7 @@ _MOST = 100_000
 )
 @click.option(
     "--dialect",
-    metavar="[debian|modulo]",
+    metavar="[debian|modulo|quartz|spring]",
     help="How to read a cron expression.  [default: debian]",
 )
 @json_option
@@ -58,20 +62,27 @@ def preview(
 ) -> None:
     """Show when a declaration occurs, in local time and in UTC.
 
+    DECLARATION may also be the path of a calendar file, ending in .ics, that holds one series.
+
     \b
     Examples:
       haspassed preview day --zone Europe/London --after 2027-03-27
       haspassed preview "Daily at 02:30 Europe/Warsaw" --count 3
       haspassed preview "*/15 9-17 * * mon-fri" --zone America/New_York --json
       haspassed preview "DTSTART:20270131T090000Z RRULE:FREQ=MONTHLY;BYMONTHDAY=-1"
+      haspassed preview "0 0 9 ? * 2-6" --dialect quartz
     """
     text, zone = " ".join(declaration), zones[0] if zones else "UTC"
+    if Path(text).suffix.lower() in (".ics", ".ical"):
+        text = _read_calendar(Path(text))
     if click.get_current_context().get_parameter_source("zones") is ParameterSource.COMMANDLINE:
         if len(zones) != 1:
             raise ValueError("preview shows one zone at a time")
         recurrence = Recurrence.parse(text, zone=zone, dialect=dialect)
     else:  # the clock's settings: their first zone is only a default
         recurrence = parse_with_default(text, zone, dialect)
+    if warning := ambiguity_of(recurrence):
+        click.echo(f"haspassed: warning: {warning}", err=True)
     start = floor(host.now()) if after is None else to_seconds(parse_instant(after, recurrence.zone))
     rows = list(islice(_rows(recurrence, start), count))
     if as_json:
@@ -85,6 +96,15 @@ def preview(
     if len(rows) < count:
         last = rows[-1]["utc"] if rows else format_instant(start)
         click.echo(f"No occurrence after {last}, through {to_datetime(LAST_INSTANT).year}.")
+
+
+def _read_calendar(path: Path) -> str:
+    # Bytes that are not UTF-8 do no harm in a summary, and some programs fold a line inside a character.
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(2 * MAX_FILE_LENGTH)
+    if not re.search("BEGIN|DTSTART", text, re.IGNORECASE):
+        raise ValueError(f"{path} is not iCalendar in UTF-8: export the event again, or save it as UTF-8")
+    return text
 
 
 def _rows(recurrence: Recurrence, start: int) -> Iterator[dict[str, str]]:

@@ -16,6 +16,7 @@ from haspassed.recurrence import (
     find_zone,
     format_instant,
     instants_of,
+    is_never,
     parse_with_default,
 )
 
@@ -108,7 +109,9 @@ def choose_series(
                 raise ValueError(f"series {name!r}: {error}") from None
             if chosen.setdefault(series.key, series).recurrence != series.recurrence:
                 raise ValueError(f"series {name!r} is declared twice: give each declaration its own name")
-    return sorted(chosen.values(), key=lambda series: (series.rank, series.name, series.zone.name))
+    # Left out, a series that is switched off keeps its stored declaration for when it comes back.
+    live = [series for series in chosen.values() if not is_never(series.recurrence)]
+    return sorted(live, key=lambda series: (series.rank, series.name, series.zone.name))
 
 
 class Timeline:

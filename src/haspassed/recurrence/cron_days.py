@@ -1,10 +1,10 @@
 """Which days a cron expression's three date fields select."""
 
-from calendar import SATURDAY, SUNDAY, monthrange
+from calendar import SATURDAY, SUNDAY, isleap, monthrange
 from functools import cache, lru_cache
 
 from .cron_fields import Values
-from .readings import each_year
+from .readings import YEARS, both, each_year
 
 
 @lru_cache(maxsize=64)
@@ -25,6 +25,11 @@ def cron_days(monthdays: Values, months: Values, weekdays: Values, either: bool)
         )
 
     return each_year(year_days)
+
+
+def in_years(days: bytes, years: Values) -> bytes:
+    """Those of the days that are in these years."""
+    return both(days, b"".join(bytes([year in years]) * (365 + isleap(year)) for year in YEARS))
 
 
 def _monthday(value: int | str, first_weekday: int, length: int) -> int:

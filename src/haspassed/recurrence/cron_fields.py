@@ -44,21 +44,23 @@ MONTH = Field(
 WEEKDAY = Field(
     "day of week", 0, 7, ("SUNDAY", "MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY")
 )
+YEAR = Field("year", 1970, 2199)
 
 _RANGE = re.compile(r"(?:[*?]|(?P<first>\w+)(?:-(?P<last>\w+))?)(?:/(?P<step>\d{1,9}))?")
 _FOREIGN = {
-    r"H([(/].*)?": "is Jenkins's hashed value, which is not supported",
-    r"R([(/].*)?|\d*~.*": "is a random value, which would differ between replicas",
-    r"\d+C": "is Quartz's calendar value, which is not supported",
+    r"H([(/].*)?": "is Jenkins's hashed value, which is not supported; write a number in place of H",
+    r"R([(/].*)?|\d*~.*": "is a random value, which would differ between replicas; write a number",
+    r"\d+C": "is Quartz's calendar value; if it excludes no days, drop the C and use the quartz dialect",
 }
 
 
 class FieldParser:
-    """Reads the fields of one expression, which errors quote."""
+    """Reads the fields of one expression, which errors quote, as Debian's cron does."""
 
-    def __init__(self, expression: str, modulo: bool) -> None:
+    modulo = False
+
+    def __init__(self, expression: str) -> None:
         self._expression = expression
-        self._modulo = modulo
 
     def parse(self, field: Field, text: str) -> Values:
         return frozenset(value for term in text.upper().split(",") for value in self._term(field, term))
@@ -66,7 +68,7 @@ class FieldParser:
     def _term(self, field: Field, term: str) -> Iterable[int | str]:
         for pattern, reason in _FOREIGN.items():
             if re.fullmatch(pattern, term):
-                raise self._error(field.name, quote(term), f"{reason}; write a number")
+                raise self._error(field.name, quote(term), reason)
         if extension := self._extension(field, term):
             return [extension]
         match = _RANGE.fullmatch(term)
@@ -75,17 +77,22 @@ class FieldParser:
             raise self._error(field.name, quote(term), rule)
         step = int(match["step"] or 1)
         if step == 0:
-            raise self._error(field.name, quote(term), "has a step of 0; use a step of 1 or more")
-        first = self._value(field, match["first"]) if match["first"] else field.low
-        if match["last"]:
-            last = self._value(field, match["last"])
-        else:
-            last = field.high if match["step"] or not match["first"] else first
-        values = _stepped(field, first, last, step, self._modulo)
+            raise self._error(field.name, quote(term), "has a step of 0; leave it out, or use 1 or more")
+        first, last = self._ends(field, match["first"], match["last"])
+        if match["first"] and not (match["last"] or match["step"]):
+            last = first
+        values = _stepped(field, first, last, step, self.modulo)
         if not values:
             rule = f"has no value divisible by {step}, as the modulo dialect asks; use a smaller step"
             raise self._error(field.name, quote(term), rule)
         return values
+
+    def _ends(self, field: Field, first: str | None, last: str | None) -> tuple[int, int]:
+        """Where a range starts and stops. An end that is not written is the field's own."""
+        return (
+            self._value(field, first) if first else field.low,
+            self._value(field, last) if last else field.high,
+        )
 
     def _extension(self, field: Field, term: str) -> str | None:
         if field is MONTHDAY:
@@ -96,7 +103,7 @@ class FieldParser:
                 return f"{self._value(field, match[1])}W"
         if field is WEEKDAY:
             if term == "L":
-                rule = "is Quartz's name for Saturday; write SAT, or 5L for a month's last Friday"
+                rule = "is Quartz's name for Saturday; write SAT, or FRIL for a month's last Friday"
                 raise self._error(field.name, '"L"', rule)
             if match := re.fullmatch(r"(\w+)L", term):
                 return f"{self._value(field, match[1]) % 7}L"
@@ -137,6 +144,11 @@ def spell_listed(values: Set[int | str]) -> str:
         run = [str(number) for _, number in pairs]
         terms += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
     return ",".join(terms + sorted(value for value in values if isinstance(value, str)))
+
+
+def spell_weekdays(values: Values) -> str:
+    """Weekdays by name, which every dialect reads alike: "MON-WED,FRI#2"."""
+    return re.sub(r"(?<!#)\d", lambda digit: WEEKDAY.names[int(digit[0])][:3], spell_listed(values))
 
 
 def spell_starred(field: Field, values: Values, modulo: bool) -> str:

@@ -1,64 +1,18 @@
 """A declaration in iCalendar's lines: DTSTART, RRULE, RDATE and EXDATE."""
 
 import re
-from collections import Counter
-from dataclasses import dataclass
-from itertools import groupby
+from datetime import time
 
 from .errors import RecurrenceError, quote
-from .ical_times import Stamp, parse_stamp
-from .instants import FIRST_INSTANT, FIRST_YEAR, LAST_INSTANT, LAST_YEAR, Amended, Instants
-from .readings import Bounded
-from .rrule import Rule, parse_rule
-from .rrule_readings import rrule_readings
-from .wall_clock import WallClock, first_unreached
-from .zones import Zone, agreed_zone, find_zone
+from .ical_calendar import EXRULE_REFUSAL, ONCE, Calendar
+from .ical_times import Line, Stamp, covered_stamp
+from .ical_zones import Tzids
+from .instants import DAY
+from .rrule import parse_rule
 
 _SUPPORTED = ("DTSTART", "RRULE", "RDATE", "EXDATE")
 _NAME = rf"(?:{'|'.join(_SUPPORTED)}|EXRULE|BEGIN|END|DTEND|DURATION|SUMMARY|UID)\s?[;:]"
-
-
-@dataclass(frozen=True)
-class Line:
-    name: str
-    zone: str | None
-    value: str
-
-
-@dataclass(frozen=True)
-class Calendar:
-    start: Stamp
-    rule: Rule
-    added: frozenset[Stamp]
-    removed: frozenset[Stamp]
-
-    def instants(self) -> Instants:
-        zone = find_zone(self.start.zone)
-        readings = rrule_readings(self.rule, self.start.time, zone)
-        ruled = WallClock(readings, zone, fixed=True)
-        if not (self.added or self.removed):
-            return ruled
-        added = {stamp.instant for stamp in self.added - self.removed}
-        foreign = {stamp.instant for stamp in self.removed if stamp.zone != zone.name}
-        return Amended(ruled, added, foreign | (self._emptied(readings, zone) - added))
-
-    def _emptied(self, readings: Bounded, zone: Zone) -> set[int]:
-        """The instants whose readings are all excluded. At the end of a gap, an instant may have several."""
-        lost = Counter(
-            stamp.instant
-            for stamp in self.removed
-            if stamp.zone == zone.name and readings.count(stamp.reading, stamp.reading + 1)
-        )
-        return {
-            t
-            for t, count in lost.items()
-            if count == readings.count(first_unreached(t - 1, zone), first_unreached(t, zone))
-        }
-
-    def __str__(self) -> str:
-        """On one line, and with local times left local, so that it does not depend on tzdata's version."""
-        lines = [*_spell("DTSTART", frozenset({self.start})), f"RRULE:{self.rule}"]
-        return " ".join([*lines, *_spell("RDATE", self.added), *_spell("EXDATE", self.removed)])
+_PARAMETER = re.compile(r'(?:"[^"]*"|[^;])+')
 
 
 def is_ical(text: str) -> bool:
@@ -74,18 +28,24 @@ def parse_ical(text: str, zones: list[str], default_zone: str) -> Calendar:
             f"{quote(text)} needs exactly one DTSTART, which anchors the rule; "
             'begin it as in "DTSTART;TZID=Europe/London:20270328T090000"'
         )
-    if len(rules) > 1 or not (rules or added):
+    if len(rules) > 1:
+        raise RecurrenceError(f"{quote(text)} has {len(rules)} RRULEs; declare a recurrence for each")
+    if not (rules or added):
         raise RecurrenceError(
-            f"{quote(text)} has {len(rules)} RRULEs; give one, such as RRULE:FREQ=DAILY, or only RDATEs"
+            f"{quote(text)} has 0 RRULEs; give one, such as RRULE:FREQ=DAILY, or only RDATEs"
         )
-    own_zone = "UTC" if starts[0].value.endswith("Z") else starts[0].zone
-    zone = agreed_zone([*zones, own_zone] if own_zone else zones, default_zone).name
-    timed = "T" in starts[0].value
-    (start,) = _stamps(starts, zone, timed)
-    # With RDATEs alone, DTSTART is an occurrence too.
-    rule = parse_rule(rules[0].value if rules else "FREQ=YEARLY;COUNT=1", zone)
-    timed = timed or any(part in rule.by for part in ("BYHOUR", "BYMINUTE", "BYSECOND"))
-    return Calendar(start, rule, _stamps(added, zone, timed), _stamps(removed, zone, timed))
+    tzids = Tzids(starts[0], zones, default_zone)
+    start = covered_stamp(starts[0], starts[0].value, tzids.zone_of(starts[0]))
+    # With no rule, or the empty one that some feeds write, DTSTART is an occurrence too.
+    rule = parse_rule((rules[0].value if rules else "") or ONCE, start.zone)
+    timed = "T" in starts[0].value or any(part in rule.by for part in ("BYHOUR", "BYMINUTE", "BYSECOND"))
+    days = [line for line in removed if timed and line.dates and "T" not in line.value]
+    listed = _stamps(added, tzids, timed)
+    excluded = _stamps([line for line in removed if line not in days], tzids, timed)
+    if not timed and rule.frequency not in ("HOURLY", "MINUTELY", "SECONDLY"):
+        excluded = frozenset(each if each in listed else _own_midnight(each, start.zone) for each in excluded)
+    removed_days = frozenset(stamp.time.date() for stamp in _stamps(days, tzids, timed=False))
+    return Calendar(start, rule, listed, excluded, removed_days)
 
 
 def _unfold(text: str) -> list[str]:
@@ -101,48 +61,45 @@ def _parse_line(line: str) -> Line:
         return Line("RRULE", None, line.upper())
     # A quoted TZID may hold a colon of its own.
     head, _, value = line.rpartition(":") if '"' in line else line.partition(":")
-    name, *parameters = head.split(";")
+    name, _, parameters = head.partition(";")
+    if name.upper() == "EXRULE":
+        raise RecurrenceError(EXRULE_REFUSAL)
     if name.upper() not in _SUPPORTED:
         raise RecurrenceError(
-            f"property {quote(name)} is not supported; "
-            f"keep only {', '.join(_SUPPORTED)}, each followed by a colon"
+            f"property {quote(name)} is not supported here; use {', '.join(_SUPPORTED)}, each followed by a "
+            "colon, or give the whole event, from BEGIN:VEVENT to END:VEVENT"
         )
-    zone = None
-    for parameter in parameters:
-        if parameter.upper().startswith("TZID=") and not zone:
-            zone = find_zone(parameter[5:].strip('"')).name
-        elif parameter.upper() not in ("VALUE=DATE", "VALUE=DATE-TIME"):
+    tzid, dates = None, False
+    for parameter in _PARAMETER.findall(parameters):
+        if parameter.upper().startswith("TZID=") and tzid is None:
+            tzid = parameter[5:].strip('"')
+        elif parameter.upper() == "VALUE=DATE":
+            dates = True
+        elif not re.fullmatch(r"VALUE=(DATE-TIME|PERIOD)|X-.*", parameter.upper()):
             raise RecurrenceError(
                 f"parameter {quote(parameter)} of {name.upper()} is not supported; "
-                "use one TZID, VALUE=DATE or VALUE=DATE-TIME, and then a colon"
+                "use one TZID, VALUE=DATE, VALUE=DATE-TIME or VALUE=PERIOD, and then a colon"
             )
-    return Line(name.upper(), zone, value.upper())
+    return Line(name.upper(), tzid, value.upper(), dates)
 
 
-def _stamps(lines: list[Line], zone: str, timed: bool) -> frozenset[Stamp]:
-    return frozenset(_stamp(line, text, zone, timed) for line in lines for text in line.value.split(","))
+def _stamps(lines: list[Line], tzids: Tzids, timed: bool) -> frozenset[Stamp]:
+    stamps = set()
+    for line in lines:
+        for text in line.times:
+            stamps.add(covered_stamp(line, text, tzids.zone_of(line)))
+            if timed and "T" not in text:
+                whole_day = ", or write EXDATE;VALUE=DATE to remove the day" if line.name == "EXDATE" else ""
+                raise RecurrenceError(
+                    f"{line.name} {text} is a date, but the rule has a time; "
+                    f"add the time of the occurrence, as {text}Thhmmss{whole_day}"
+                )
+    return frozenset(stamps)
 
 
-def _stamp(line: Line, text: str, zone: str, timed: bool) -> Stamp:
-    stamp = parse_stamp(line.name, text, line.zone or zone)
-    if line.zone and line.zone != stamp.zone:
-        raise RecurrenceError(
-            f'{line.name} {text} ends in Z, for UTC, which contradicts TZID "{line.zone}"; give only one'
-        )
-    if timed and "T" not in text:
-        raise RecurrenceError(
-            f"{line.name} {text} is a date, but the rule has a time; add the time, as in {text}T090000"
-        )
-    if not FIRST_INSTANT <= stamp.instant <= LAST_INSTANT:
-        raise RecurrenceError(
-            f"{line.name} {text} is outside the years covered; "
-            f"use one from {FIRST_YEAR} to {LAST_YEAR}, in UTC"
-        )
-    return stamp
-
-
-def _spell(name: str, stamps: frozenset[Stamp]) -> list[str]:
-    return [
-        f"{name}{'' if zone == 'UTC' else f';TZID={zone}'}:{','.join(map(str, group))}"
-        for zone, group in groupby(sorted(stamps), lambda stamp: stamp.zone)
-    ]
+def _own_midnight(stamp: Stamp, zone: str) -> Stamp:
+    """Outlook names a day of an all-day series by its midnight in the organiser's zone."""
+    if stamp.time.time() != time.min:
+        return stamp
+    own = Stamp(zone, stamp.time)
+    return stamp if (own.instant - stamp.instant) % DAY == 0 else own

@@ -49,6 +49,22 @@ class Periodic:
         return iter(range(first, LAST_INSTANT + 1, self._period))
 
 
+class Never:
+    """The empty set."""
+
+    def after(self, t: int) -> int | None:
+        return None
+
+    def at_or_before(self, t: int) -> int | None:
+        return None
+
+    def count(self, a: int, b: int) -> int:
+        return 0
+
+    def iterate(self, t: int) -> Iterator[int]:
+        return iter(())
+
+
 class Amended:
     """Another set with a few instants added and a few removed. Removal wins."""
 

@@ -6,15 +6,19 @@ from datetime import timedelta
 from functools import lru_cache
 
 from .cron import parse_cron
+from .cron_dialects import DIALECTS
 from .cron_fields import Values
 from .durations import format_duration, parse_duration
 from .errors import RecurrenceError, quote
+from .foreign import refuse_foreign
 from .ical import is_ical, parse_ical
-from .instants import FIRST_INSTANT, FIRST_YEAR, LAST_YEAR, Instants, Periodic
+from .ical_calendar import Calendar
+from .ical_components import split_file
+from .ical_event import parse_event
+from .instants import FIRST_INSTANT, FIRST_YEAR, LAST_YEAR, Instants, Never, Periodic
 from .text import MAX_LENGTH, clean
 from .zones import Zone, agreed_zone, find_zone, zone_names
 
-DIALECTS = ("debian", "modulo")
 _UNIT_EXPRESSIONS = {
     "second": "* * * * * *",
     "minute": "* * * * *",
@@ -39,11 +43,13 @@ class Meaning:
     fixed: bool = False
     unit: str | None = None
     fields: tuple[Values, ...] | None = None
+    unmarked: str | None = None  # a cron expression as written, if no dialect was chosen for it
 
 
 @lru_cache(maxsize=128)
 def parse(text: str, zone: str | None, default_zone: str, dialect: str | None) -> Meaning:
     """`zone` and `dialect` must agree with the text. `default_zone` applies when neither names a zone."""
+    text, file = split_file(text)
     text = clean(text, "declaration")
     zones = [] if zone is None else [zone]
     dialects = [] if dialect is None else [dialect]
@@ -51,16 +57,24 @@ def parse(text: str, zone: str | None, default_zone: str, dialect: str | None) -
     while prefix := _PREFIX.match(body):
         (dialects if prefix[1].upper() == "CRON_DIALECT" else zones).append(prefix[2].strip("\"'"))
         body = body[prefix.end() :]
-    modulo = _one_dialect(dialects) == "modulo"
-    if is_ical(body):
-        meaning = _calendar(body, zones, default_zone)
+    dialect = _one_dialect(dialects)
+    if file:
+        if body:
+            raise RecurrenceError(f"{quote(body)} stands before the calendar's first BEGIN; leave it out")
+        calendar = parse_event(file, zones, default_zone)
+        meaning = _calendar(calendar, text := str(calendar))
+    elif is_ical(body):
+        meaning = _calendar(parse_ical(body, zones, default_zone), body)
     else:
-        body, named = _split_zone(" ".join(body.split()))
-        meaning = _one_line(body, agreed_zone(zones + named, default_zone), modulo)
-    if meaning.instants.after(FIRST_INSTANT - 1) is None:
+        body = " ".join(body.split())
+        refuse_foreign(body)
+        body, named = _split_zone(body)
+        meaning = _one_line(body, agreed_zone(zones + named, default_zone), dialect)
+    if not isinstance(meaning.instants, Never) and meaning.instants.after(FIRST_INSTANT - 1) is None:
         raise RecurrenceError(
             f"{quote(text)} never occurs in {meaning.zone.name} from {FIRST_YEAR} to {LAST_YEAR}; "
-            "check that its dates exist and that its parts do not rule each other out"
+            "check that its dates exist and that its parts do not rule each other out, "
+            'or write "never" to switch a job off'
         )
     return meaning
 
@@ -76,8 +90,7 @@ def every(period: timedelta, zone: Zone) -> Meaning:
     return Meaning(f"Every {format_duration(seconds)} {zone.name}", zone, Periodic(seconds))
 
 
-def _calendar(body: str, zones: list[str], default_zone: str) -> Meaning:
-    calendar = parse_ical(body, zones, default_zone)
+def _calendar(calendar: Calendar, body: str) -> Meaning:
     canonical = str(calendar)
     if len(canonical) > MAX_LENGTH:
         raise RecurrenceError(
@@ -87,10 +100,14 @@ def _calendar(body: str, zones: list[str], default_zone: str) -> Meaning:
     return Meaning(canonical, find_zone(calendar.start.zone), calendar.instants(), fixed=True)
 
 
-def _one_line(body: str, zone: Zone, modulo: bool) -> Meaning:
+def _one_line(body: str, zone: Zone, dialect: str | None) -> Meaning:
     word, _, rest = body.partition(" ")
+    if body.lower() == "never" or (body == "-" and dialect == "spring"):
+        return Meaning(f"never {zone.name}", zone, Never())
+    if period := re.fullmatch(r"@every\b(.*)|rate ?\((.*)\)", body, re.IGNORECASE):
+        return every(parse_duration("".join(period.groups(""))), zone)
     if (unit := body.lower()) in UNITS:
-        cron = parse_cron(_UNIT_EXPRESSIONS[unit], modulo=False)
+        cron = parse_cron(_UNIT_EXPRESSIONS[unit])
         return Meaning(f"{unit} {zone.name}", zone, cron.instants(zone), fixed=cron.fixed, unit=unit)
     if word.lower() == "every":
         if rest.lower() in UNITS:
@@ -101,14 +118,15 @@ def _one_line(body: str, zone: Zone, modulo: bool) -> Meaning:
         return every(parse_duration(rest), zone)
     if word.lower() == "daily":
         return _daily(body, zone)
-    if not re.match(r"[*?@\d]", body) and len(body.split()) < 5:
+    if not re.match(r"[*?@\d]|cron ?\(", body, re.IGNORECASE) and len(body.split()) < 5:
         raise RecurrenceError(
             f'{quote(body)} is not a declaration; write a unit ({", ".join(UNITS)}), "Every 90m", '
-            '"Daily at 09:00", a cron expression, or DTSTART with an RRULE'
+            '"Daily at 09:00", a cron expression, DTSTART with an RRULE, a calendar event, or "never"'
         )
-    cron = parse_cron(body, modulo=modulo)
-    canonical = f"CRON_TZ={zone.name} {'CRON_DIALECT=modulo ' if modulo else ''}{cron.spelling()}"
-    return Meaning(canonical, zone, cron.instants(zone), fixed=cron.fixed, fields=cron.fields)
+    cron = parse_cron(body, dialect)
+    canonical = f"CRON_TZ={zone.name} {cron.spelling()}"
+    unmarked = body if dialect is None and cron.dialect == "debian" else None
+    return Meaning(canonical, zone, cron.instants(zone), cron.fixed, fields=cron.fields, unmarked=unmarked)
 
 
 def _daily(body: str, zone: Zone) -> Meaning:
@@ -120,7 +138,7 @@ def _daily(body: str, zone: Zone) -> Meaning:
         )
     hour, minute, second = map(int, match.groups("0"))
     time = f"{hour:02}:{minute:02}:{second:02}".removesuffix(":00")
-    instants = parse_cron(f"{second} {minute} {hour} * * *", modulo=False).instants(zone)
+    instants = parse_cron(f"{second} {minute} {hour} * * *").instants(zone)
     return Meaning(f"Daily at {time} {zone.name}", zone, instants, fixed=True)
 
 
@@ -131,7 +149,7 @@ def _split_zone(body: str) -> tuple[str, list[str]]:
         return start, [last]
     areas = "africa|america|antarctica|asia|atlantic|australia|etc|europe|indian|pacific|us"
     for pattern in (
-        rf"((?:{'|'.join(UNITS)})|daily at [\d:]+) (?![ap]\.?m\b|\d|and )(.+)",
+        rf"((?:{'|'.join(UNITS)})|never|daily at [\d:]+) (?![ap]\.?m\b|\d|and )(.+)",
         rf"(.+?) ((?:{areas})/.+|(?:[a-z.]+ ){{1,3}}(?:standard|daylight) time)",
     ):
         if match := re.fullmatch(pattern, body, re.IGNORECASE):
@@ -139,11 +157,13 @@ def _split_zone(body: str) -> tuple[str, list[str]]:
     return body, []
 
 
-def _one_dialect(names: list[str]) -> str:
-    first, *others = (clean(name, "dialect").lower() for name in names or ["debian"])
+def _one_dialect(names: list[str]) -> str | None:
+    if not names:
+        return None
+    first, *others = (clean(name, "dialect").lower() for name in names)
     for name in (first, *others):
         if name not in DIALECTS:
-            raise RecurrenceError(f'dialect {quote(name)} is unknown; use "debian" or "modulo"')
+            raise RecurrenceError(f"dialect {quote(name)} is unknown; use one of {', '.join(DIALECTS)}")
         if name != first:
             raise RecurrenceError(f'dialect "{name}" in the declaration contradicts "{first}"; give only one')
     return first

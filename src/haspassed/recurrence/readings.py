@@ -8,6 +8,7 @@ from array import array
 from bisect import bisect_left
 from calendar import isleap
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from datetime import date, datetime, timedelta
 from functools import cache
 from itertools import compress
@@ -118,6 +119,14 @@ class Readings:
             index -= len(times)
         return NONE_LATER
 
+    def without(self, days: Iterable[int]) -> "Readings":
+        """These readings, less all those on some days."""
+        kept, others = bytearray(self.days), copy(self)
+        for day in days:
+            kept[day] = 0
+        others.days = bytes(kept)
+        return others
+
     def _earlier_that_day(self, reading: int) -> int:
         day, time = divmod(reading, DAY)
         return bisect_left(self.times_on(day), time) if self.days[day] else 0
@@ -156,3 +165,6 @@ class Bounded:
 
     def between(self, low: int, high: int, shift: int) -> Iterator[int]:
         return self._readings.between(max(low, self._first), min(high, self._stop), shift)
+
+    def without(self, days: Iterable[int]) -> "Bounded":
+        return Bounded(self._readings.without(days), self._first, self._stop)

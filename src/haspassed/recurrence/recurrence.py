@@ -7,8 +7,9 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from . import parsing
+from .cron_ambiguity import ambiguity
 from .errors import RecurrenceError
-from .instants import Instants
+from .instants import Instants, Never
 from .timestamps import to_covered_seconds, to_datetime
 from .zones import find_zone
 
@@ -31,8 +32,9 @@ class Recurrence:
     def parse(text: str, *, zone: str | ZoneInfo | None = None, dialect: str | None = None) -> "Recurrence":
         """The recurrence that a declaration describes, or a RecurrenceError that says what to change.
 
-        `zone` defaults to UTC, and `dialect`, which only cron has, to "debian". The text may name either
-        itself, but must not contradict them.
+        `zone` defaults to UTC, and `dialect`, which only cron has, to "debian", or "quartz" for seven
+        fields; the others are "modulo" and "spring". The text may name either itself, but must not
+        contradict them.
         """
         return _parse(text, None if zone is None else _zone_name(zone), "UTC", dialect)
 
@@ -54,9 +56,9 @@ class Recurrence:
 
     @property
     def fields(self) -> tuple[frozenset[int | str], ...] | None:
-        """A cron expression's five or six sets of values, or None for another form.
+        """A cron expression's five to seven sets of values, or None for another form.
 
-        Sunday is 0. Extensions are strings, such as "L-2", "15W", "5L" and "1#2".
+        Sunday is 0 in every dialect. Extensions are strings, such as "L-2", "15W", "5L" and "1#2".
         """
         return self._meaning.fields
 
@@ -126,6 +128,17 @@ def parse_with_default(text: str, zone: str, dialect: str | None = None) -> Recu
 def instants_of(recurrence: Recurrence) -> Instants:
     """The same set, in epoch seconds."""
     return recurrence._meaning.instants
+
+
+def ambiguity_of(recurrence: Recurrence) -> str | None:
+    """A warning to show, if it named no dialect and another tool would run it on other days."""
+    expression = recurrence._meaning.unmarked
+    return ambiguity(expression) if expression else None
+
+
+def is_never(recurrence: Recurrence) -> bool:
+    """Whether it was declared as "never"."""
+    return isinstance(recurrence._meaning.instants, Never)
 
 
 def has_fixed_times(recurrence: Recurrence) -> bool:

@@ -1,0 +1,72 @@
+"""The one series in a calendar file: its event, and the events that replace single instances of it."""
+
+from collections import defaultdict
+
+from .errors import RecurrenceError, quote
+from .ical_calendar import EXRULE_REFUSAL
+from .ical_components import Component
+from .ical_times import Line
+
+MOST_DATES = 2000
+_MOST_ZONES = 10
+_DATED = ("DTSTART", "RDATE", "EXDATE", "RECURRENCE-ID")
+
+
+def one_series(components: list[Component]) -> list[Component]:
+    """The events of the file's only series, later versions after earlier ones."""
+    events = [each for each in components if each.kind == "VEVENT"]
+    if not events:
+        raise RecurrenceError(
+            "the calendar has no VEVENT; export an event, and not a task or an empty calendar"
+        )
+    written = [
+        line for event in events for name in (*_DATED, "RRULE") for line in event.written.get(name, [])
+    ]
+    if len(events) <= MOST_DATES:
+        _refuse_several(events)
+    if max(len(events), sum(line.count(",") + 1 for line in written)) > MOST_DATES:
+        raise too_many_dates()
+    if (
+        len({line.tzid for event in events for name in _DATED for line in event.lines(name)} - {None})
+        > _MOST_ZONES
+    ):
+        raise RecurrenceError(f"the series has times in more than {_MOST_ZONES} zones; write some in UTC")
+    if any("EXRULE" in event.written for event in events):
+        raise RecurrenceError(EXRULE_REFUSAL)
+    return sorted(events, key=lambda event: event.text("SEQUENCE").zfill(12))
+
+
+def only_line(event: Component, name: str) -> Line:
+    lines = event.lines(name)
+    if len(lines) != 1:
+        fix = "declare a recurrence for each" if lines else f'add one, as in "{name}:20270328T090000Z"'
+        raise RecurrenceError(f"event {summary(event)} has {len(lines)} {name} lines, and needs one; {fix}")
+    return lines[0]
+
+
+def is_cancelled(event: Component) -> bool:
+    return event.text("STATUS").upper() == "CANCELLED"
+
+
+def summary(event: Component) -> str:
+    return quote(event.text("SUMMARY") or event.text("UID") or event.text("DTSTART"), 40)
+
+
+def too_many_dates() -> RecurrenceError:
+    return RecurrenceError(
+        f"the calendar has more than {MOST_DATES} events or dates; export one series, with fewer exceptions"
+    )
+
+
+def _refuse_several(events: list[Component]) -> None:
+    series: dict[object, list[Component]] = defaultdict(list)
+    for event in events:
+        series[event.text("UID") or ("RECURRENCE-ID" not in event.written and event)].append(event)
+    series.pop(False, None)  # an instance with no UID belongs to the event that has none
+    if len(series) > 1:
+        firsts = [min(each, key=lambda event: "RECURRENCE-ID" in event.written) for each in series.values()]
+        more = f" and {len(firsts) - 6} more" if len(firsts) > 6 else ""
+        raise RecurrenceError(
+            f"the calendar has {len(firsts)} series: {', '.join(map(summary, firsts[:6]))}{more}; "
+            "a recurrence is one, so export it by itself, or keep only the VEVENTs with its UID"
+        )
