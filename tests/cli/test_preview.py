@@ -76,6 +76,38 @@ def test_the_examples_in_the_help_run():
         assert run(*shlex.split(example)[2:])
 
 
+def test_a_warning_goes_to_standard_error_until_a_dialect_is_chosen():
+    arguments = ["0 0 8 ? * 2", "--after", "2027-01-01", "--json"]
+    plain, chosen = (CliRunner().invoke(preview, arguments + more) for more in ([], ["--dialect", "quartz"]))
+    assert [json.loads(each.stdout)[0]["weekday"] for each in (plain, chosen)] == ["Tue", "Mon"]
+    assert "is read as TUE, but in Quartz it means MON" in plain.stderr
+    assert chosen.stderr == ""
+
+
+def test_never_has_no_rows():
+    assert "No occurrence after 2027-01-01T00:00:00Z" in run("never", "--after", "2027-01-01")
+
+
+EVENT = "BEGIN:VEVENT\r\nSUMMARY:Réunion\r\nDTSTART:20270104T090000Z\r\nRRULE:FREQ=DAILY\r\nEND:VEVENT\r\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [EVENT.encode("utf-8-sig"), EVENT.encode("cp1252"), EVENT.encode().replace(b"\xc3", b"\xc3\r\n ")],
+)
+def test_a_calendar_file_however_it_is_saved(tmp_path, saved):
+    (tmp_path / "My team.ICS").write_bytes(saved)
+    assert run(str(tmp_path / "My team.ICS")).startswith("DTSTART:20270104T090000Z RRULE:FREQ=DAILY\n")
+
+
+def test_a_file_that_cannot_be_read_says_why(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        run(str(tmp_path / "team.ics"))
+    (tmp_path / "team.ics").write_text(EVENT, "utf-16")
+    with pytest.raises(ValueError, match="save it as UTF-8"):
+        run(str(tmp_path / "team.ics"))
+
+
 def test_the_clocks_zones_are_only_a_default():
     zones = {"HASPASSED_ZONE": "Europe/London,Asia/Tokyo"}
     assert run("day", **zones).startswith("day Europe/London")

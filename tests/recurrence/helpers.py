@@ -3,10 +3,17 @@
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, reject, settings
 from hypothesis import strategies as st
 
-from haspassed.recurrence import Recurrence, find_zone, format_instant, instants_of, to_seconds
+from haspassed.recurrence import (
+    Recurrence,
+    RecurrenceError,
+    find_zone,
+    format_instant,
+    instants_of,
+    to_seconds,
+)
 
 DAY = 86_400
 NAMED_ZONES = [
@@ -50,6 +57,15 @@ def upcoming(declaration, after, count, **options):
 
 def dates(declaration, after, count, **options):
     return [text[:10] for text in upcoming(declaration, f"{after}T00:00Z", count, **options)]
+
+
+def parse_or_reject(text, **options):
+    try:
+        return Recurrence.parse(text, **options)
+    except RecurrenceError as error:
+        if "never occurs" in str(error) or "no value divisible" in str(error):
+            reject()
+        raise
 
 
 def wall(t, zone):

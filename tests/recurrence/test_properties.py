@@ -3,7 +3,7 @@
 from contextlib import suppress
 from itertools import islice
 
-from hypothesis import given, reject
+from hypothesis import given
 from hypothesis import strategies as st
 
 from haspassed.recurrence import (
@@ -21,6 +21,7 @@ from tests.recurrence.helpers import (
     NAMED_ZONES,
     assert_is_the_set,
     clock_changes,
+    parse_or_reject,
     probes_around,
     seeded,
     walk,
@@ -65,15 +66,6 @@ def crons(draw):
         return time.minute in minutes and time.hour in hours and time.month in months and on_day
 
     return " ".join(words), "modulo" if modulo else "debian", is_due, "*" not in (words[0][0], words[1][0])
-
-
-def parse_or_reject(text, **options):
-    try:
-        return Recurrence.parse(text, **options)
-    except RecurrenceError as error:
-        if "never occurs" in str(error) or "no value divisible" in str(error):
-            reject()
-        raise
 
 
 @seeded(200)

@@ -16,7 +16,7 @@ _MACROS = {
     "@annually": "0 0 1 1 *",
 }
 _FIELD_START = re.compile(
-    r"[*?\d]|/\d+$|[LH]\b|(SUN|MON|TUES?|WED(NES)?|THU(RS?)?|FRI|SAT(UR)?)(DAY)?L?\b(?!\.)"
+    r"[*?\d]|/\d+(,|$)|[LH]\b|(SUN|MON|TUES?|WED(NES)?|THU(RS?)?|FRI|SAT(UR)?)(DAY)?L?\b(?!\.)"
 )
 _SECONDS_FIRST = {"quartz": "Quartz", "spring": "Spring"}
 

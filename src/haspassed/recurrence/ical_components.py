@@ -87,21 +87,20 @@ def _content_lines(text: str) -> list[str]:
     from icalendar.parser import Contentlines  # only a process that reads a calendar pays for the import
 
     text = re.sub(r"\r\n?", "\n", text.replace("\ufeff", "").strip())
-    if "\n" not in text:  # typed in a shell or a variable
-        text = re.sub(
-            r"(?:\\r)?\\n" if "\\nEND:" in text.replace("end:", "END:") else r" (?=[A-Z-]++[;:])", "\n", text
-        )
+    if "\n" not in text:  # typed in a shell or a variable, with "\n" or spaces between its lines
+        text = re.sub(r"(?:\\r)?\\n" if "\\NEND:" in text.upper() else r" (?=[A-Z-]++[;:])", "\n", text)
     # Pasted into a program, every line is indented as the last is. A folded line is indented further.
     last = text.rpartition("\n")[2]
     margin = last.removesuffix(last.lstrip())
-    return list(Contentlines.from_ical(text.replace(f"\n{margin}", "\n")))
+    text = text.replace(f"\n{margin}", "\n")
+    return list(Contentlines.from_ical(text))  # type: ignore[no-untyped-call]
 
 
 def _split(line: str) -> tuple[dict[str, str], str]:
     from icalendar.parser import Contentline
 
     try:
-        _, parameters, value = Contentline(line).parts()
+        _, parameters, value = Contentline(line).parts()  # type: ignore[no-untyped-call]
     except ValueError:
         raise _unreadable(line) from None
     # A zone's name may hold commas, which make a list of it unless it is quoted.

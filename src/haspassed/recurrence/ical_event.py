@@ -1,5 +1,6 @@
 """A whole event or calendar file, read as calendar programs show it."""
 
+import re
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from itertools import islice
@@ -7,7 +8,7 @@ from itertools import islice
 from .errors import RecurrenceError
 from .ical_calendar import ONCE, Calendar
 from .ical_components import Component, read_components
-from .ical_series import MOST_DATES, is_cancelled, one_series, only_line, summary, too_many_dates
+from .ical_series import MOST_DATES, is_cancelled, one_series, only_line, summary, too_many_dates, version
 from .ical_times import Line, Stamp, covered_stamp
 from .ical_zones import Tzids, known_zone
 from .instants import DAY, FIRST_YEAR, LAST_YEAR
@@ -38,7 +39,7 @@ def parse_event(text: str, zones: list[str], default_zone: str) -> Calendar:
     series = _Series(first, only_line(main, "RRULE") if wholes and main.lines("RRULE") else None, tzids, home)
     if wholes:
         series.add_and_exclude(main)
-    return series.with_instances(instances)
+    return series.with_instances(instances, version(main) if wholes else "")
 
 
 class _Series:
@@ -76,13 +77,17 @@ class _Series:
             for text in line.times:
                 self._excluded |= self._named(line, text)
 
-    def with_instances(self, instances: list[Component]) -> Calendar:
+    def with_instances(self, instances: list[Component], current: str) -> Calendar:
         """Each instance takes the place of the occurrence that it names, unless that was excluded."""
         excluded = {stamp.instant for stamp in self._excluded}
         removed, places = set(self._excluded), {}
         for event in instances:
             line = only_line(event, "RECURRENCE-ID")
             named = self._named(line, line.value)
+            if version(event) < current and not any(
+                each in self._listed or self._is_ruled(each) for each in named
+            ):
+                continue  # left over from an earlier version of the series
             removed |= named
             key = frozenset(stamp.instant for stamp in named)
             places[key] = None if is_cancelled(event) or key <= excluded else event
@@ -103,10 +108,8 @@ class _Series:
     def _read_rule(self, text: str) -> Rule:
         parts = [part for part in text.split(";") if not part.startswith("X-")]
         rule = parse_rule(";".join(parts), self._tzids.zone)
-        if self._all_day and rule.until and self._home and any(part.endswith("Z") for part in parts):
-            # The last day is the owner's, wherever the series is used.
-            as_written = _is_a_days_edge(rule.until) or not FIRST_YEAR <= rule.until.time.year <= LAST_YEAR
-            last = rule.until.date_in("UTC" if as_written else self._home)
+        in_utc = any(re.fullmatch(r"UNTIL=.*Z", part) for part in parts)
+        if self._all_day and rule.until and in_utc and (last := _last_day(rule.until.time)):
             return replace(rule, until=self._on(last, time(23, 59, 59)))
         return rule
 
@@ -148,6 +151,13 @@ class _Series:
         return self._ruled.at_or_before(stamp.instant) == stamp.instant
 
 
-def _is_a_days_edge(stamp: Stamp) -> bool:
-    """Some programs write a date as its first or last second in UTC."""
-    return stamp.time.time() in (time.min, time(23, 59, 59))
+def _last_day(until: datetime) -> date | None:
+    """An all-day series ends at its owner's midnight, given in UTC, or a second before the next one."""
+    if not FIRST_YEAR <= until.year <= LAST_YEAR:
+        return None
+    if until.second == 59:
+        until += timedelta(days=-1, seconds=1)
+    if until.second or until.minute % 15:
+        return None
+    # The owner's clock is taken to be between Hawaii's and the Chatham Islands'.
+    return (until + timedelta(hours=13, minutes=45)).date()

@@ -22,8 +22,7 @@ def one_series(components: list[Component]) -> list[Component]:
     written = [
         line for event in events for name in (*_DATED, "RRULE") for line in event.written.get(name, [])
     ]
-    if len(events) <= MOST_DATES:
-        _refuse_several(events)
+    _refuse_several(events)
     if max(len(events), sum(line.count(",") + 1 for line in written)) > MOST_DATES:
         raise too_many_dates()
     if (
@@ -33,15 +32,20 @@ def one_series(components: list[Component]) -> list[Component]:
         raise RecurrenceError(f"the series has times in more than {_MOST_ZONES} zones; write some in UTC")
     if any("EXRULE" in event.written for event in events):
         raise RecurrenceError(EXRULE_REFUSAL)
-    return sorted(events, key=lambda event: event.text("SEQUENCE").zfill(12))
+    return sorted(events, key=version)
 
 
 def only_line(event: Component, name: str) -> Line:
     lines = event.lines(name)
     if len(lines) != 1:
-        fix = "declare a recurrence for each" if lines else f'add one, as in "{name}:20270328T090000Z"'
+        fix = "keep one, and declare a recurrence for each other" if lines else "export the event again"
         raise RecurrenceError(f"event {summary(event)} has {len(lines)} {name} lines, and needs one; {fix}")
     return lines[0]
+
+
+def version(event: Component) -> str:
+    """Its SEQUENCE, in a form that sorts."""
+    return event.text("SEQUENCE").zfill(12)
 
 
 def is_cancelled(event: Component) -> bool:
@@ -49,7 +53,8 @@ def is_cancelled(event: Component) -> bool:
 
 
 def summary(event: Component) -> str:
-    return quote(event.text("SUMMARY") or event.text("UID") or event.text("DTSTART"), 40)
+    name = event.text("SUMMARY") or event.text("UID") or event.text("DTSTART")
+    return quote(name, 40) if name else "(unnamed)"
 
 
 def too_many_dates() -> RecurrenceError:
@@ -61,8 +66,9 @@ def too_many_dates() -> RecurrenceError:
 def _refuse_several(events: list[Component]) -> None:
     series: dict[object, list[Component]] = defaultdict(list)
     for event in events:
-        series[event.text("UID") or ("RECURRENCE-ID" not in event.written and event)].append(event)
-    series.pop(False, None)  # an instance with no UID belongs to the event that has none
+        uid = event.written.get("UID", [""])[-1].partition(":")[2].strip()
+        if uid or "RECURRENCE-ID" not in event.written:
+            series[uid or event].append(event)
     if len(series) > 1:
         firsts = [min(each, key=lambda event: "RECURRENCE-ID" in event.written) for each in series.values()]
         more = f" and {len(firsts) - 6} more" if len(firsts) > 6 else ""

@@ -132,7 +132,8 @@ def _offset(part: Component, name: str) -> int:
     from icalendar import vUTCOffset
 
     try:
-        return int(vUTCOffset.from_ical(part.text(name)).total_seconds())
+        offset = vUTCOffset.from_ical(part.text(name))  # type: ignore[no-untyped-call]
+        return int(offset.total_seconds())
     except ValueError:
         raise RecurrenceError(
             f"{name} {quote(part.text(name))} is not an offset; write it as in +0100"
