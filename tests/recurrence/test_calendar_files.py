@@ -226,6 +226,7 @@ REFUSALS = {
     "is out of place": f"{WEEKLY}\nEXDATE:20270308T080000Z",
     "before the calendar's first BEGIN": f"Team meeting\n{WEEKLY}",
     "is not understood": event(START, "EXDATE 20270308T080000Z"),
+    "Z/SOON": event(START, "RDATE;VALUE=PERIOD:20270308T080000Z/soon"),
     "has 0 DTSTART lines": event(THRICE),
     "has 2 RRULE lines": event(START, THRICE, "RRULE:FREQ=DAILY"),
     "list its dates in EXDATE": event(START, "EXRULE:FREQ=DAILY"),

@@ -2,7 +2,7 @@ import doctest
 import re
 from pathlib import Path
 
-from haspassed.recurrence import Recurrence
+from haspassed.recurrence import Recurrence, ambiguity_of
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "recurrences.md"
 
@@ -19,3 +19,11 @@ def test_the_declarations_in_the_table_of_forms_parse():
     table = PAGE.read_text("utf-8").partition("## Forms")[2].partition("\n## ")[0]
     cells = re.findall(r"^\|[^|]*\|([^|]*)\|", table, re.MULTILINE)
     assert len({Recurrence.parse(text) for text in re.findall("`(.*?)`", "".join(cells))}) > 10
+
+
+def test_the_declarations_for_other_tools_parse_with_no_warning():
+    table = PAGE.read_text("utf-8").partition("## Coming from another tool")[2].partition("\n## ")[0]
+    cells = re.findall(r"^\|[^|]*\|([^|]*)\|", table, re.MULTILINE)
+    declared = [Recurrence.parse(text) for text in re.findall("`(.*?)`", "".join(cells))]
+    assert len(declared) > 5
+    assert not any(map(ambiguity_of, declared))

@@ -103,7 +103,7 @@ def _read_calendar(path: Path) -> str:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         text = file.read(2 * MAX_FILE_LENGTH)
     if not re.search("BEGIN|DTSTART", text, re.IGNORECASE):
-        raise ValueError(f"{path} is not iCalendar in UTF-8: export the event again, or save it as UTF-8")
+        raise ValueError(f"{path} is empty or not iCalendar: export the event again, or save it as UTF-8")
     return text
 
 

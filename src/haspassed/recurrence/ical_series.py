@@ -23,7 +23,8 @@ def one_series(components: list[Component]) -> list[Component]:
         line for event in events for name in (*_DATED, "RRULE") for line in event.written.get(name, [])
     ]
     _refuse_several(events)
-    if max(len(events), sum(line.count(",") + 1 for line in written)) > MOST_DATES:
+    # A long line takes as long to read as several short ones.
+    if max(len(events), sum(max(line.count(",") + 1, len(line) // 100) for line in written)) > MOST_DATES:
         raise too_many_dates()
     if (
         len({line.tzid for event in events for name in _DATED for line in event.lines(name)} - {None})

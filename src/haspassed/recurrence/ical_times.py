@@ -11,6 +11,8 @@ from .readings import to_reading
 from .wall_clock import place
 from .zones import find_zone
 
+_PERIODS_END = re.compile(r"/(\d{8}(T\d{6}Z?)?|\+?P[\dWDTHMS]+)$")
+
 
 class Line(NamedTuple):
     """A property, with its zone as written and its value in upper case."""
@@ -23,7 +25,7 @@ class Line(NamedTuple):
     @property
     def times(self) -> list[str]:
         """Each of its dates or times. Of a period, only the start counts."""
-        return [text.partition("/")[0] for text in self.value.split(",")]
+        return [_PERIODS_END.sub("", text) for text in self.value.split(",")]
 
 
 class Stamp(NamedTuple):
