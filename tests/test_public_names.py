@@ -10,7 +10,7 @@ import pytest_haspassed
 from haspassed.cli import haspassed as command_line
 
 UNITS = ["Second", "Minute", "Hour", "Day", "Week", "Month", "Quarter", "Year"]
-TICK = "* zone missed timeout name"
+TICK = "* zone missed timeout name concurrency"
 TERMS = "* minutes hours days at whole repeat payload group zone replace db"
 ELAPSED = "duration * weeks days hours minutes seconds"
 
@@ -29,15 +29,15 @@ MEMBERS = {
         "fields": None,
     },
     haspassed.Subscriber: {
-        "__init__": "name * zone store simulated table_prefix",
+        "__init__": "name * zone store simulated table_prefix grace",
         "name": None,
         "zone": None,
         "on": f"event {TICK}",
         "every": f"n event {TICK}",
-        "schedule": f"declaration {TICK}",
-        "countdown": "name * zone timeout batch",
+        "schedule": f"declaration {TICK} dialect",
+        "countdown": "name * zone timeout batch concurrency retry",
         "counter": "name * zone",
-        "now+": "",
+        "now+": "* actual",
         "run+": "broker * exchange",
         "lifespan": "broker * exchange",
         "metrics": "",
@@ -58,6 +58,7 @@ MEMBERS = {
         "__init__": "subscribers * start store broker exchange wait_for zone units settle faults timeout",
         "now": None,
         "store": None,
+        "failures": None,
         "tick+": "event times * zone",
         "advance+": ELAPSED,
         "advance_to+": "instant",
@@ -89,7 +90,7 @@ def arguments(function):
 
 
 def test_exports():
-    others = ["Countdown", "Counter", "Due", "Recurrence", "RecurrenceError", "Subscriber", "Tick"]
+    others = ["Countdown", "Counter", "Due", "Recurrence", "RecurrenceError", "Retry", "Subscriber", "Tick"]
     assert sorted(haspassed.__all__) == sorted([*others, *(f"{unit}HasPassed" for unit in UNITS)])
     assert haspassed.testing.__all__ == [
         "FakeClock",
@@ -111,7 +112,8 @@ def test_members_and_their_arguments():
 
 def test_values():
     assert " ".join(haspassed.Tick.model_fields) == "series zone start end date sequence simulated"
-    assert arguments(haspassed.Due) == "id key at payload attempt"
+    assert arguments(haspassed.Due) == "id key at payload attempt error"
+    assert arguments(haspassed.Retry) == "after * on then"
     assert arguments(haspassed.testing.Faults) == "* seed double drop reorder"
     assert arguments(haspassed.testing.rabbitmq_broker) == "url"
 

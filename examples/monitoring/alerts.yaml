@@ -45,7 +45,20 @@ groups:
         annotations:
           summary: "{{ $labels.subscriber }}/{{ $labels.handler }} keeps failing. Run haspassed inspect."
 
-      # The three rules above read the store, and are silent without it.
+      - alert: HaspassedKeysAreGivenUp
+        expr: max by (subscriber, handler) (haspassed_given_up_keys) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.subscriber }}/{{ $labels.handler }} has given up {{ $value }} keys. Fire or skip them."
+
+      - alert: HaspassedWorkIsLocked
+        expr: max by (subscriber, handler) (haspassed_locked_work) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.subscriber }}/{{ $labels.handler }} waits for a transaction that is left open."
+
+      # The rules above need the store, and are silent without it.
       - alert: HaspassedStoreIsDown
         expr: max by (subscriber) (haspassed_store_up) == 0
         for: 2m

@@ -82,6 +82,25 @@ tests:
           - exp_labels: { severity: critical, subscriber: policies, handler: expiry }
             exp_annotations: { summary: policies/expiry keeps failing. Run haspassed inspect. }
 
+  - name: keys are given up, and a transaction is left open
+    interval: 1m
+    input_series:
+      - { series: 'haspassed_given_up_keys{subscriber="billing", handler="charge"}', values: "0 2x9" }
+      - { series: 'haspassed_locked_work{subscriber="billing", handler="charge"}', values: "1 0 1x9" }
+    alert_rule_test:
+      - { alertname: HaspassedKeysAreGivenUp, eval_time: 0m }
+      - { alertname: HaspassedWorkIsLocked, eval_time: 5m }
+      - alertname: HaspassedKeysAreGivenUp
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: warning, subscriber: billing, handler: charge }
+            exp_annotations: { summary: billing/charge has given up 2 keys. Fire or skip them. }
+      - alertname: HaspassedWorkIsLocked
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: warning, subscriber: billing, handler: charge }
+            exp_annotations: { summary: billing/charge waits for a transaction that is left open. }
+
   - name: the database goes away
     interval: 1m
     input_series:

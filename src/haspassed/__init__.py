@@ -12,7 +12,9 @@ from haspassed.events.ticks import (
     YearHasPassed,
 )
 from haspassed.recurrence import Recurrence, RecurrenceError
-from haspassed.subscriber.keyed import Countdown, Counter
+from haspassed.subscriber.countdowns import Countdown
+from haspassed.subscriber.counters import Counter
+from haspassed.subscriber.retries import Retry
 from haspassed.subscriber.subscriber import Subscriber
 from haspassed.subscriber.work import Due
 
@@ -27,6 +29,7 @@ __all__ = [
     "QuarterHasPassed",
     "Recurrence",
     "RecurrenceError",
+    "Retry",
     "SecondHasPassed",
     "Subscriber",
     "Tick",

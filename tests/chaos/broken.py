@@ -43,15 +43,16 @@ def run_fast():
 
 
 def progress_first():
-    from haspassed.stores.sql import SqlStore
+    from haspassed.stores.sessions import SqlSession
 
-    begin = SqlStore.begin
+    begin = SqlSession.begin
 
-    async def commit_then_begin(store, subscriber, claim, **options):
-        await store.write(claim)
-        return await begin(store, subscriber, [], **options)
+    async def commit_then_begin(session, first):
+        await begin(session, first)
+        await session.commit(lambda tx: None)
+        await begin(session, lambda tx: None)
 
-    SqlStore.begin = commit_then_begin
+    SqlSession.begin = commit_then_begin
 
 
 def effects_first():

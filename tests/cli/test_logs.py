@@ -7,7 +7,7 @@ import pytest
 
 from haspassed.cli.logs import start_logging
 from haspassed.masking import printable, without_passwords
-from haspassed.subscriber.runs import CURRENT, tag_log_records
+from haspassed.subscriber.pending_calls import CURRENT, tag_log_records
 from tests.support.processes import HASPASSED, until
 
 log = logging.getLogger("haspassed.clock")

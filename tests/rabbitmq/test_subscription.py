@@ -3,7 +3,6 @@
 import aio_pika
 import pytest
 
-from haspassed.rabbitmq import subscription as module
 from haspassed.rabbitmq.subscription import Subscription
 
 
@@ -38,28 +37,12 @@ async def handed_on(own):
     return bodies[:-1]
 
 
-@pytest.mark.parametrize("finished", [True, False])
-@pytest.mark.parametrize(
-    ("arrivals", "owed"),
-    [(["a"], "a"), (["ab"], "ab"), (["abc"], "c"), (["ab", "c"], "c"), (["a", "bc"], "c")],
-)
-async def test_the_newest_message_is_handed_on_until_the_work_is_done(own, arrivals, owed, finished):
+@pytest.mark.parametrize(("kept", "owed"), [(0, "abc"), (2, "c"), (None, "")])
+async def test_what_is_not_acknowledged_is_handed_on(own, kept, owed):
     async with await aio_pika.connect(own.url) as connection:
         subscription = await Subscription.open(connection, own.exchange, "acks")
-        for bodies in arrivals:
-            await send(connection, own, *bodies)
-            await subscription.hold(await receive(subscription, len(bodies)))
-        subscription.begin_work()
-        if finished:
-            await subscription.release()
-    assert await handed_on(own) == ([] if finished else list(owed))
-
-
-async def test_all_that_is_held_for_too_long_goes_back_and_comes_again(own, monkeypatch):
-    async with await aio_pika.connect(own.url) as connection:
-        subscription = await Subscription.open(connection, own.exchange, "acks")
-        await send(connection, own, "a", "b")
-        await subscription.hold(await receive(subscription, 2))
-        monkeypatch.setattr(module, "LONGEST_HOLD", 0)
-        assert await subscription.take(0) == []
-        assert sorted(message.body for message in await receive(subscription, 2)) == [b"a", b"b"]
+        await send(connection, own, *"abc")
+        messages = await receive(subscription, 3)
+        await subscription.acknowledge(before=None if kept is None else messages[kept])
+        await subscription.close()
+        assert await handed_on(own) == list(owed)

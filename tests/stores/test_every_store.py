@@ -1,29 +1,45 @@
 """One suite for memory, SQLite and PostgreSQL."""
 
+from functools import partial
+
 import pytest
 
 from haspassed.stores import make_store
 from haspassed.stores.records import (
     KEPT_RUNS,
-    Cancel,
+    Claim,
     Conflict,
     Entry,
     Failure,
-    Follow,
-    Move,
     Position,
     Progress,
-    Reach,
-    Record,
-    Retry,
     RunRecord,
-    Start,
-    Take,
     Tally,
+    Wait,
 )
-from haspassed.subscriber.blocking import blocking
+from haspassed.stores.store import blocking
 
-FAILURE = Failure(instant=60, attempts=2, retry_at=1234.5, error="Traceback\nboom")
+FAILURE = Failure(instant=60, attempts=2, error="Traceback\nboom", wait=Wait.BACKOFF, retry_at=1234.5)
+
+
+class Verbs:
+    """Each verb in a transaction of its own."""
+
+    def __init__(self, store, subscriber):
+        self.store = store
+        self._work = partial(blocking(store.work), subscriber, 1)
+
+    def __getattr__(self, verb):
+        return lambda *args, **kwargs: self._work(lambda tx: getattr(tx, verb)(*args, **kwargs))
+
+    def start(self, keys, entry, name="n", replace=True):
+        self.put(name, [(key, entry) for key in keys], replace=replace)
+
+    def waiting(self, name="n", wait=None):
+        return [key for _, key in self.line(name, wait, None, 100)]
+
+    def entry(self, key):
+        return self.entries([("n", key)]).get(("n", key))
 
 
 @pytest.fixture
@@ -33,49 +49,62 @@ async def store(store_url):
     await store.close()
 
 
+@pytest.fixture
+async def rows(store):
+    await store.migrate()
+    return Verbs(store, "s")
+
+
 def entry(due, token=1, **more):
     return Entry(token, started=0, due=due, terms="{}", **more)
 
 
-async def waiting(store, subscriber="s", name="n"):
-    return [key for key, _ in await store.read(lambda view: view.earliest(subscriber, name, 100))]
-
-
 async def test_a_new_store_is_empty(store):
-    def everything(view):
-        return view.progress("s"), view.positions("s"), view.entry("s", "n", "k"), view.runs("s")
+    def everything(tx):
+        return tx.progress(), tx.positions(), tx.entries([("n", "k")]), tx.runs(), tx.claims()
 
-    assert await store.read(everything) == (None, {}, None, [])
-
-
-async def test_the_kind_of_clock_is_kept_and_time_only_rises(store):
-    await store.write([Follow("s", True), Follow("s", False), Reach("s", 5_000_000_000), Reach("s", 7)])
-    assert await store.read(lambda view: view.progress("s")) == Progress(True, 5_000_000_000)
+    assert await store.read("s", everything) == (None, {}, {}, [], [])
 
 
-async def test_only_one_of_two_moves_from_a_position_wins(store):
-    old, new = Position(0, 3600), Position(60, 0)
-    await store.write([Move("s", "h", None, old), Move("s", "h", None, Position(9, 9))])
-    await store.write([Move("s", "h", old, new)])
+def test_the_kind_of_clock_is_kept_and_time_only_rises(rows):
+    rows.follow(True)
+    rows.follow(False)
+    for instant in 5_000_000_000, 7, None:
+        rows.reach(instant)
+    assert (rows.progress(), rows.take_turn()) == (Progress(True, 5_000_000_000), (5_000_000_000, False))
+
+
+async def test_only_one_of_two_moves_from_a_position_wins(store, rows):
+    old, new = Position(0, 3600), Position(60, 0, FAILURE)
+    rows.move("h", None, old)
+    rows.move("h", None, Position(9, 9))
+    rows.move("h", old, new)
     with pytest.raises(Conflict):
-        await store.write([Move("s", "h", old, Position(120, 0)), Start("s", "n", ["k"], entry(5))])
-    assert await store.read(lambda view: view.positions("s")) == {"h": new}
-    assert await waiting(store) == []
+        await store.write(
+            "s", lambda tx: (tx.move("h", old, Position(120, 0)), tx.put("n", [("k", entry(5))]))
+        )
+    assert (rows.positions(), rows.waiting()) == ({"h": new}, [])
 
 
-async def test_keys_come_by_due_instant_and_then_in_byte_order(store):
-    await store.write(
-        [Start("s", "n", ["b", "é", "B", "a"], entry(20)), Start("s", "n", ["z"], entry(10, 2))]
-    )
-    assert await waiting(store) == ["z", "B", "a", "b", "é"]
+def test_keys_come_by_due_instant_and_then_in_byte_order(rows):
+    rows.start(["b", "é", "B", "a"], entry(20))
+    rows.start(["z"], entry(10, 2))
+    assert rows.waiting() == ["z", "B", "a", "b", "é"]
+    assert rows.line("n", None, (20, "B"), 2) == [(20, "a"), (20, "b")]
 
 
-async def test_starting_a_live_key_replaces_it_unless_told_not_to(store):
-    await store.write([Start("s", "n", ["a", "b"], entry(10, payload="1", group="g"))])
-    await store.write(
-        [Start("s", "n", ["a"], entry(30, 2)), Start("s", "n", ["b", "c"], entry(20, 3), False)]
-    )
-    assert await store.read(lambda view: view.earliest("s", "n", 9)) == [
+def test_heads_are_the_earliest_of_each_name(rows):
+    for name, due in ("a", 30), ("b", 10), ("d", 10), ("b", 5):
+        rows.start([str(due)], entry(due), name)
+    assert rows.heads(("a", "b", "c", "d"), None, 9) == [(5, 1), (10, 3), (30, 0)]
+    assert rows.heads(("a", "b", "c", "d"), None, 1) == [(5, 1)]
+
+
+def test_starting_a_live_key_replaces_it_unless_told_not_to(rows):
+    rows.start("ab", entry(10, payload="1", group="g"))
+    rows.start("a", entry(30, 2))
+    rows.start("bc", entry(20, 3), replace=False)
+    assert [(key, rows.entry(key)) for key in rows.waiting()] == [
         ("b", entry(10, payload="1", group="g")),
         ("c", entry(20, 3)),
         ("a", entry(30, 2)),
@@ -83,78 +112,83 @@ async def test_starting_a_live_key_replaces_it_unless_told_not_to(store):
 
 
 @pytest.mark.parametrize("keys", [["a"], ["a", "b", "c"]])
-async def test_entries_that_changed_since_they_were_read_cannot_be_taken(store, keys):
-    await store.write([Start("s", "n", [*keys, "later"], entry(10))])
-    read = await store.read(lambda view: view.earliest("s", "n", len(keys)))
-    await store.write([Start("s", "n", ["a"], entry(10, 2))])
+def test_entries_that_changed_since_they_were_read_cannot_be_taken(rows, keys):
+    rows.start([*keys, "later"], entry(10, 2**63 - 1))
+    read = [(key, rows.entry(key)) for key in keys]
+    rows.start("a", entry(10, 2**63 - 2))
     with pytest.raises(Conflict):
-        await store.write([Take("s", "n", read)])
-    assert await waiting(store) == [*keys, "later"]
-    await store.write([Take("s", "n", await store.read(lambda view: view.earliest("s", "n", len(keys))))])
-    assert await waiting(store) == ["later"]
+        rows.take("n", read)
+    assert rows.waiting() == [*keys, "later"]
+    rows.take("n", [(key, rows.entry(key)) for key in keys])
+    assert rows.waiting() == ["later"]
 
 
-async def test_cancelling_touches_only_its_own_subscriber_name_and_group(store):
-    for owner in ("s", "n"), ("s", "other"), ("other", "n"):
-        await store.write(
-            [Start(*owner, ["a", "b"], entry(1, group="g")), Start(*owner, ["c", "d"], entry(1))]
-        )
-    await store.write([Cancel("s", "n", group="g"), Cancel("s", "n", key="c"), Cancel("s", "n", key="none")])
-    assert await waiting(store) == ["d"]
-    assert await waiting(store, name="other") == await waiting(store, "other") == ["a", "b", "c", "d"]
+def test_cancelling_touches_only_its_own_subscriber_name_and_group(store, rows):
+    others = Verbs(store, "other")
+    for owner, name in (rows, "n"), (rows, "other"), (others, "n"):
+        owner.start("ab", entry(1, group="g"), name)
+        owner.start("cd", entry(1), name)
+    for which in {"group": "g"}, {"key": "c"}, {"key": "none"}:
+        rows.cancel("n", **which)
+    assert rows.waiting() == ["d"]
+    assert rows.waiting("other") == others.waiting() == ["a", "b", "c", "d"]
 
 
-async def test_failed_work_leaves_the_order_and_can_be_hurried(store):
-    await store.write(
-        [
-            Start("s", "n", ["a", "b"], entry(10, failure=FAILURE)),
-            Start("s", "n", ["c"], entry(99)),
-            Start("s", "age", ["c"], Entry(1, 0)),
-            Move("s", "h", None, Position(0, 0, FAILURE)),
-            Retry("s", "n", "b"),
-            Retry("s", "h"),
-        ]
-    )
-    hurried = FAILURE._replace(retry_at=0)
-    assert await waiting(store) == ["c"]
-    assert await store.read(lambda view: view.failing("s", "n", 9)) == [
-        ("b", entry(10, failure=hurried)),
-        ("a", entry(10, failure=FAILURE)),
+def test_failed_keys_leave_the_order_for_a_line_of_their_kind(rows):
+    failures = {
+        "backs off": FAILURE,
+        "climbs": FAILURE._replace(wait=Wait.LADDER, retry_at=70, rung=2, last_expected="Declined:\n[no]"),
+        "given up": FAILURE._replace(wait=Wait.GIVEN_UP, retry_at=60, rung=3),
+        "died": FAILURE._replace(wait=None, retry_at=0),
+    }
+    rows.put("n", [(key, entry(10, failure=failure)) for key, failure in failures.items()])
+    rows.start("c", Entry(1, 0), "age")
+    for key, failure in failures.items():
+        assert (rows.waiting(wait=failure.wait), rows.entry(key)) == ([key], entry(10, failure=failure))
+    assert rows.heads(("n",), Wait.LADDER, 1) == [(70, 0)]
+    assert rows.tally(50) == {"n": Tally(live=4, overdue=2, failing=2, given_up=1), "age": Tally(live=1)}
+
+
+def test_claims_are_overwritten_and_released_and_their_workers_counted(rows):
+    first = Claim("n", "k", 2**63 - 1, 2**62, "ordered", 60, 1, 1800000000.000001, 0)
+    tick = first._replace(key="", worker=7)
+    rows.claim([first, tick])
+    rows.claim([dead := first._replace(worker=None, deaths=1)])
+    assert sorted(rows.claims()) == [tick, dead]
+    assert [rows.beat(8), rows.beat(7), rows.beat(8)] == [{7: 0, 8: 1}, {7: 1, 8: 1}, {7: 1, 8: 2}]
+    rows.release([("n", "")])
+    rows.remove_worker(7)
+    assert (rows.claims(), rows.beat(8)) == ([dead], {8: 3})
+
+
+def test_the_history_of_each_name_is_numbered_and_bounded(rows):
+    def run(name, number):
+        return RunRecord(name, number, None, 1, 60, 1, 1.5, "successful", 0.25)
+
+    rows.record("rare", [run("rare", 1)])
+    rows.record("busy", [run("busy", number) for number in range(1, 251)])
+    rows.record("rare", [run("rare", 1)])
+    assert rows.runs() == [
+        *(run("busy", n) for n in range(251 - KEPT_RUNS, 251)),
+        run("rare", 1),
+        run("rare", 2),
     ]
-    assert await store.read(lambda view: view.positions("s")) == {"h": Position(0, 0, hurried)}
-    assert await store.read(lambda view: view.tally("s", 50)) == {"n": Tally(3, 2, 2), "age": Tally(1, 0, 0)}
 
 
-async def test_the_history_of_each_name_is_bounded(store):
-    def run(name, number, status):
-        return RunRecord(name, number, None, 1, 60, 1, 1.5, status)
-
-    await store.write([Record("s", [run("rare", 1, "pending")])])
-    await store.write([Record("s", [run("busy", number, "successful") for number in range(1, 251)])])
-    await store.write([Record("s", [run("rare", 1, "failed")])])
-    runs = await store.read(lambda view: view.runs("s"))
-    assert runs == [
-        *(run("busy", n, "successful") for n in range(251 - KEPT_RUNS, 251)),
-        run("rare", 1, "failed"),
-    ]
-
-
-async def test_users_text_stays_text(store):
+def test_users_text_stays_text(rows):
     keys = sorted(
         ["'; DROP TABLE haspassed_keys; --", '"\\', "%s :name ?", "007", "null", "日本語 🎉", " a\n"]
     )
-    await store.write([Start("s", "n", keys, entry(1, payload='"%(x)s"', group="g'"))])
-    assert await waiting(store) == keys
-    assert await store.read(lambda view: view.entry("s", "n", "007")) == entry(
-        1, payload='"%(x)s"', group="g'"
-    )
+    rows.start(keys, entry(1, payload='"%(x)s"', group="g'"))
+    assert rows.waiting() == keys
+    assert {rows.entry(key) for key in keys} == {entry(1, payload='"%(x)s"', group="g'")}
 
 
-async def test_more_keys_than_fit_one_statement(store):
-    await store.write([Start("s", "n", [f"{number:05}" for number in range(10_001)], entry(1))])
-    assert await store.read(lambda view: view.tally("s", 1)) == {"n": Tally(10_001, 10_001, 0)}
+def test_more_keys_than_fit_one_statement(rows):
+    rows.start([f"{number:05}" for number in range(10_001)], entry(1))
+    assert rows.tally(1) == {"n": Tally(10_001, 10_001)}
 
 
 async def test_blocking_calls_work_inside_a_running_loop(store):
-    blocking(store.write)([Start("s", "n", ["a"], entry(1))])
-    assert blocking(store.read)(lambda view: view.entry("s", "n", "a")) == entry(1)
+    blocking(store.write)("s", lambda tx: tx.put("n", [("a", entry(1))]))
+    assert blocking(store.read)("s", lambda tx: tx.entries([("n", "a")])) == {("n", "a"): entry(1)}

@@ -7,7 +7,6 @@ import sqlalchemy as sa
 
 from haspassed import DayHasPassed, Subscriber
 from haspassed.stores import make_store
-from haspassed.stores.records import Follow
 from haspassed.testing import FakeClock
 from tests.support.needs import need
 from tests.support.postgres import Postgres, find_postgres
@@ -45,7 +44,7 @@ def shape(engine, prefix):
 async def follow(url, prefix="haspassed_", subscriber="s"):
     store = make_store(url, prefix)
     try:
-        await store.write([Follow(subscriber, False)])
+        await store.write(subscriber, lambda tx: tx.follow(False))
     finally:
         await store.close()
 
@@ -72,18 +71,20 @@ async def test_tables_of_version_1_open_whole(sql_url, engine):
     ]
 
 
-async def test_new_tables_are_those_of_version_1_and_a_prefix_keeps_them_apart(sql_url, engine):
+async def test_tables_only_gain_and_a_prefix_keeps_them_apart(sql_url, engine):
     load_version_1(engine)
     await follow(sql_url, "other_")
-    assert shape(engine, "other_") == shape(engine, "haspassed_")
-    assert len(shape(engine, "other_")) == 5
+    released, new = shape(engine, "haspassed_"), shape(engine, "other_")
+    assert (len(released), {name: new[name] for name in released}) == (5, released)
+    await make_store(engine, "haspassed_").migrate()
+    assert shape(engine, "haspassed_") == new
 
 
 async def test_a_newer_schema_is_refused_untouched(sql_url, engine):
     with engine.begin() as connection:
         connection.exec_driver_sql("CREATE TABLE haspassed_version (version integer)")
-        connection.exec_driver_sql("INSERT INTO haspassed_version VALUES (2)")
-    with pytest.raises(ValueError, match=r"schema version 2.*upgrade haspassed"):
+        connection.exec_driver_sql("INSERT INTO haspassed_version VALUES (99)")
+    with pytest.raises(ValueError, match=r"schema version 99.*upgrade haspassed"):
         await follow(sql_url)
     assert sa.inspect(engine).get_table_names() == ["haspassed_version"]
 
@@ -128,4 +129,4 @@ def test_the_first_call_after_a_database_restart_works():
         postgres.start()
         expire.start_sync("after", at="2100-01-01T00:00Z")
         assert expire.remaining_sync("before") == expire.remaining_sync("after") > 0
-        asyncio.run(policies._keeper.store.close())
+        asyncio.run(policies._access.store.close())

@@ -13,8 +13,10 @@ def host_time(monkeypatch):
 
 
 @pytest.fixture
-async def subscriber_on(host_time):
+async def subscriber_on(host_time, request):
     """Make subscribers in London, whose stores are closed after the test."""
+    for url in {"store_url", "sql_url", "postgresql_url"}.intersection(request.fixturenames):
+        request.getfixturevalue(url)  # first, so that it goes last
     made = []
 
     def make(store, name="policies", **options):
@@ -23,13 +25,21 @@ async def subscriber_on(host_time):
 
     yield make
     for subscriber in made:
-        if subscriber._keeper._own:
-            await subscriber._keeper.store.close()
+        if subscriber._access._own:
+            await subscriber._access.store.close()
 
 
 @pytest.fixture
-def replica(host_time):
-    return lambda subscriber: Replica.open(subscriber, host_time)
+async def replica(host_time, subscriber_on):
+    opened = []
+
+    async def open_one(subscriber):
+        opened.append(await Replica(subscriber, host_time).open())
+        return opened[-1]
+
+    yield open_one
+    for each in opened:
+        await each.stop()
 
 
 @pytest.fixture

@@ -1,10 +1,12 @@
 """A real subscriber with no broker, on a host whose time the test sets."""
 
 from datetime import datetime
+from functools import partial
 
 from sqlalchemy import text
 
-from haspassed.subscriber import reports
+from haspassed.subscriber import operations
+from haspassed.subscriber.heartbeat import LEASE
 
 
 def seconds(instant):
@@ -13,6 +15,11 @@ def seconds(instant):
 
 def write(db, line):
     return db.execute(text("INSERT INTO books VALUES (:line)"), {"line": str(line)})
+
+
+def rewriting(key, change, name="expiry"):
+    """A change to a stored key, for a store's `write`."""
+    return lambda tx: tx.put(name, [(key, change(tx.entries([(name, key)])[name, key]))])
 
 
 class HostTime:
@@ -27,26 +34,53 @@ class HostTime:
 
 
 class Replica:
-    @classmethod
-    async def open(cls, subscriber, host_time):
-        replica = cls()
-        replica.host_time = host_time
-        replica.store = subscriber._keeper.store
-        replica.dispatcher = subscriber._dispatcher(simulated=subscriber._keeper.simulated)
-        replica.undeclared = await replica.dispatcher.open()
-        await replica.dispatcher.take_over()
-        return replica
+    """The tests' one way to a worker."""
+
+    def __init__(self, subscriber, host_time):
+        self.host_time = host_time
+        self.name = subscriber.name
+        self.declared = subscriber._declared
+        self.store = subscriber._access.store
+        self.worker = subscriber._worker(simulated=subscriber._access.simulated)
+
+    async def open(self):
+        self.undeclared = await self.worker.open()
+        return self
 
     async def hear(self, instant):
         """The time comes, and a tick says so."""
-        self.host_time.seconds = max(self.host_time.seconds, seconds(instant))
-        await self.dispatcher.hear(seconds(instant))
+        await self.store_time(instant)
         await self.wait(0)
 
+    async def store_time(self, instant):
+        self.host_time.seconds = max(self.host_time.seconds, seconds(instant))
+        await self.worker.hear(seconds(instant))
+
     async def wait(self, duration):
+        """The host's time moves on, and all that is owed is done."""
         self.host_time.seconds += duration
-        await self.dispatcher.work()
-        await self.dispatcher.history.write()
+        await self.worker.drain()
+        await self.worker.rest()
+
+    async def stop(self):
+        await self.worker.close()
+
+    def stop_beating(self):
+        self.worker._keep_beating()
+        self.worker._beating.cancel()
+
+    async def outlive(self):
+        """Beat for as long as it takes to find that a silent replica is dead."""
+        self.stop_beating()
+        for _ in range(LEASE + 1):
+            await self.worker.heartbeat.beat()
+            await self.worker.heartbeat.rescue()
 
     async def runs(self):
-        return await self.store.read(lambda view: reports.list_runs(self.dispatcher.declared, view))
+        return await self.store.read(self.name, operations.list_runs)
+
+    async def overview(self):
+        return await self.store.read(self.name, partial(operations.overview, self.declared))
+
+    async def operate(self, verb, name, key=None):
+        return await self.worker.link.once(partial(getattr(operations, verb), self.declared, name, key))

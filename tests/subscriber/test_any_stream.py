@@ -49,18 +49,18 @@ def service(store, calls):
 
 
 async def calls_from(events, store):
-    calls, subscriber, dispatcher = [], None, None
+    calls, subscriber, worker = [], None, None
     for event in [RESTART, STREAM[0], *events, STREAM[-1]]:
         if event is RESTART:
             if subscriber is None or store != "memory://":
-                subscriber and await subscriber._keeper.store.close()
+                subscriber and await subscriber._access.store.close()
                 subscriber = service(store, calls)
-            dispatcher = subscriber._dispatcher(simulated=True)
-            await dispatcher.open()
+            worker = subscriber._worker(simulated=True, only_one=True)
+            await worker.open()
         else:
-            await dispatcher.hear(to_seconds(subscriber._watch.admit(event, 0, simulated=True).end))
-            await dispatcher.work()
-    await subscriber._keeper.store.close()
+            await worker.hear(to_seconds(subscriber._checks.admit(event, 0, simulated=True).end))
+            await worker.drain()
+    await subscriber._access.store.close()
     return calls
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from haspassed import DayHasPassed, Due, HourHasPassed
 from haspassed.recurrence import format_instant
-from haspassed.stores.records import Cancel, Start
+from tests.subscriber.rig import rewriting
 
 
 @pytest.fixture
@@ -149,13 +149,12 @@ async def test_a_batch_is_keys_of_one_instant(policies, replica):
 
 
 async def test_a_key_cancelled_while_its_batch_runs_does_not_repeat_the_rest(policies, replica):
-    batches, store = [], policies._keeper.store
+    batches, store = [], policies._access.store
 
     @policies.countdown("expiry", batch=10)
     async def expire(dues):
         batches.append([due.key for due in dues])
-        entry = await store.read(lambda view: view.entry("policies", "expiry", "b"))
-        await store.write([Start("policies", "expiry", ["b"], entry._replace(token=1, due=2**32))])
+        await store.write("policies", rewriting("b", lambda entry: entry._replace(token=1, due=2**32)))
 
     await expire.start_many(["a", "b", "c"], days=1)
     await (await replica(policies)).hear("2027-03-26T00:00:00Z")
@@ -169,11 +168,12 @@ async def test_a_midnight_that_tzdata_moved_is_not_early_or_doubled(
     policies, expire, fired, replica, old_offset
 ):
     await expire.start("k", days=1, repeat=1)
-    store = policies._keeper.store
-    entry = await store.read(lambda view: view.entry("policies", "expiry", "k"))
-    terms = json.dumps(json.loads(entry.terms) | {"offset": old_offset})
-    stale = entry._replace(token=1, due=entry.due - old_offset, terms=terms)
-    await store.write([Start("policies", "expiry", ["k"], stale)])
+
+    def by_old_rules(entry):
+        terms = json.dumps(json.loads(entry.terms) | {"offset": old_offset})
+        return entry._replace(token=1, due=entry.due - old_offset, terms=terms)
+
+    await policies._access.store.write("policies", rewriting("k", by_old_rules))
     await (await replica(policies)).hear("2027-03-27T12:00:00Z")
     assert instants(fired) == ["2027-03-26T00:00:00Z", "2027-03-27T00:00:00Z"]
 
@@ -226,14 +226,8 @@ async def test_a_bad_start_is_refused_and_loses_nothing(expire, key, terms, mess
     assert await expire.remaining("k") == 9
 
 
-@pytest.fixture
-def long_streaks(monkeypatch):
-    monkeypatch.setattr("haspassed.subscriber.dispatcher.STREAK", 3600)
-
-
-@pytest.mark.usefixtures("long_streaks")
-async def test_quick_handlers_share_commits_and_see_the_same_as_slow_ones(policies, replica):
-    seen, store = [], policies._keeper.store
+async def test_each_key_is_committed_before_the_next_one_runs(policies, replica):
+    seen, store = [], policies._access.store
 
     @policies.countdown("expiry")
     async def expire(due):
@@ -242,19 +236,17 @@ async def test_quick_handlers_share_commits_and_see_the_same_as_slow_ones(polici
             assert await expire.remaining("019") == 9
             await expire.cancel("021")
         elif due.key == "030":
-            await store.write([Cancel("policies", "expiry", "031"), Cancel("policies", "expiry", "029")])
+            await store.write("policies", lambda tx: [tx.cancel("expiry", key=key) for key in ("031", "029")])
         elif due.key == "040":
-            await store.write([Cancel("policies", "expiry", "039")])
+            await store.write("policies", lambda tx: tx.cancel("expiry", key="039"))
             await expire.start("new", days=1)
         elif due.key == "050":
             raise ValueError
 
-    keys = [f"{number:03}" for number in range(250)]
+    keys = [f"{number:03}" for number in range(60)]
     await expire.start_many(keys, days=1, repeat=9)
-    running, writes = await replica(policies), store.writes
-    await running.hear("2027-03-26T00:00:00Z")
+    await (await replica(policies)).hear("2027-03-26T00:00:00Z")
     assert seen == [key for key in keys if key not in ("021", "031")]
-    assert store.writes - writes < 60
     left = {key: await expire.remaining(key) for key in [*keys, "new"]}
     unusual = {"021": None, "029": None, "031": None, "039": None, "050": 0, "new": 1}
     assert left == dict.fromkeys(keys, 9) | unusual

@@ -6,7 +6,6 @@ import pytest
 
 from haspassed import DayHasPassed, MinuteHasPassed
 from haspassed.stores.records import KEPT_RUNS
-from haspassed.subscriber import reports
 
 
 async def test_a_failing_handler_holds_back_only_itself_and_then_catches_up(
@@ -124,7 +123,7 @@ LOOPS = []
         (raises_something_false, "failed"),
         (exits, "failed"),
         (raises_stop_iteration, "failed"),
-        (returns_a_future, "failed"),
+        (returns_a_future, "terminated"),
     ],
 )
 async def test_no_way_of_going_wrong_counts_as_done_or_stops_the_subscriber(
@@ -139,7 +138,7 @@ async def test_no_way_of_going_wrong_counts_as_done_or_stops_the_subscriber(
     ]
 
 
-async def test_a_run_is_pending_while_it_runs_and_failed_if_its_process_dies(subscriber_on, replica, sql_url):
+async def test_a_run_is_pending_while_it_runs_and_failed_if_it_is_cut_short(subscriber_on, replica, sql_url):
     policies, started = subscriber_on(sql_url), asyncio.Event()
 
     @policies.on(DayHasPassed)
@@ -153,6 +152,7 @@ async def test_a_run_is_pending_while_it_runs_and_failed_if_its_process_dies(sub
     assert [run["status"] for run in await running.runs()] == ["pending"]
     working.cancel()
     await asyncio.wait([working])
+    await running.stop()
     assert [run["status"] for run in await (await replica(policies)).runs()] == ["failed"]
 
 
@@ -179,14 +179,13 @@ async def test_an_operator_can_retry_and_skip(subscriber_on, replica, store_url)
     running = await replica(policies)
     await running.hear("2027-03-27T00:00:00Z")
     assert calls == [25, "a26", "b26"]
-    await reports.retry(policies._declared, running.store, "expiry", "b")
-    assert await reports.skip(policies._declared, running.store, "expiry", "a") == 1
-    assert await reports.skip(policies._declared, running.store, "close", None) == 1
-    running.dispatcher.forget()
+    await running.operate("retry", "expiry", "b")
+    assert await running.operate("skip", "expiry", "a") == 1
+    assert await running.operate("skip", "close", None) == 1
     await running.wait(0)
     assert calls[3:] == [26, "a27", "b26"]
     with pytest.raises(ValueError, match="has no failed work"):
-        await reports.skip(policies._declared, running.store, "close", None)
+        await running.operate("skip", "close", None)
 
 
 async def test_slow_failures_cannot_starve_other_work(subscriber_on, replica, host_time):

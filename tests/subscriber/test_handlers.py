@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from haspassed import DayHasPassed, HourHasPassed, MinuteHasPassed, Recurrence, Subscriber, Tick
-from haspassed.stores.records import Move, Position
+from haspassed.stores.records import Position
 from tests.subscriber.rig import seconds
 
 
@@ -142,7 +142,9 @@ async def test_a_tzdata_update_neither_repeats_nor_loses_a_day(subscriber_on, re
     policies.on(DayHasPassed, name="day")(lambda tick: days.append(tick.date.day))
     policies.on(HourHasPassed, name="hour")(lambda tick: hours.append(tick.end.timestamp()))
     position = Position(seconds("2027-03-26T00:00:00Z") - old_offset, old_offset)
-    await policies._keeper.store.write([Move("policies", name, None, position) for name in ("day", "hour")])
+    await policies._access.store.write(
+        "policies", lambda tx: [tx.move(name, None, position) for name in ("day", "hour")]
+    )
     await (await replica(policies)).hear("2027-03-28T00:00:00Z")
     assert days == [26, 27]
     assert hours[0] == position.through + 3600

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from haspassed import DayHasPassed
 from tests.subscriber.rig import write
+from tests.support.processes import until
 
 
 @pytest.fixture
@@ -182,8 +183,12 @@ async def test_a_timed_out_thread_never_commits_and_is_not_rerun_until_it_ends(
     await running.wait(600)
     assert (books(), len(threads)) == (["not held back"], 1)
     release.set()
-    threads[0].join()
-    await running.wait(1)
+
+    async def rerun():
+        await running.wait(1)
+        return len(threads) > 1
+
+    await until(rerun)
     assert (books(), len(refusals)) == (["not held back", "slow 2"], 3)
     assert [run["status"] for run in await running.runs() if run["name"] == "slow"] == [
         "terminated",
@@ -229,7 +234,7 @@ async def test_a_write_that_fails_only_at_commit_is_the_handlers_failure(
     assert "missing" in run["error"]
 
 
-async def test_taking_over_frees_what_a_frozen_replica_has_locked(subscriber_on, replica, postgresql_url):
+async def test_what_a_frozen_replica_has_locked_is_freed(subscriber_on, replica, postgresql_url):
     frozen, thaw, days = threading.Event(), threading.Event(), []
 
     def make(wait):
@@ -241,6 +246,8 @@ async def test_taking_over_frees_what_a_frozen_replica_has_locked(subscriber_on,
     stuck = asyncio.ensure_future(old.hear("2027-03-26T00:00:00Z"))
     await asyncio.to_thread(frozen.wait)
     new = await make(lambda: "new")
+    old.stop_beating()
+    await new.outlive()
     await new.wait(0)
     assert days == ["new"]
     thaw.set()

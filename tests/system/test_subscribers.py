@@ -17,7 +17,7 @@ from haspassed import SecondHasPassed, Subscriber
 from haspassed.events.encoding import encode_tick
 from haspassed.events.series import unit_series
 from haspassed.stores import make_store
-from haspassed.stores.records import Follow, Move, Position
+from haspassed.stores.records import Position
 from haspassed.testing import FakeClock
 from haspassed.testing.node import free_port
 from tests.support.needs import need
@@ -58,7 +58,7 @@ class System:
     async def fall_behind(self, days):
         """Make the store one that was last run some days ago. Gives the first day's sequence."""
         since, store = int(time.time()) - days * DAY, make_store(self._store, "haspassed_")
-        await store.write([Follow("ledger", False), Move("ledger", "close", None, Position(since, 0))])
+        await store.write("ledger", lambda tx: (tx.follow(False), tx.move("close", None, Position(since, 0))))
         await store.close()
         return since // DAY + 1
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
@@ -10,8 +11,9 @@ from haspassed.cli.loading import load_subscriber
 from haspassed.cli.logs import start_logging
 from haspassed.cli.options import json_option
 from haspassed.masking import printable
-from haspassed.subscriber import reports
-from haspassed.subscriber.reports import Row
+from haspassed.stores.records import Conflict
+from haspassed.subscriber import operations
+from haspassed.subscriber.operations import Row
 from haspassed.subscriber.subscriber import Subscriber
 
 RUNS_IN_A_TABLE = 20
@@ -56,25 +58,29 @@ def inspect(
 async def _inspect(
     subscriber: Subscriber, key: str | None, runs: bool, retry: str | None, skip: str | None
 ) -> Row:
-    name, declared, store = subscriber.name, subscriber._declared, subscriber._keeper.store
+    name, declared, store = subscriber.name, subscriber._declared, subscriber._access.store
     try:
-        if not await store.read(lambda view: view.progress(name) or view.tally(name, 0)):
+        if not await store.read(name, lambda tx: tx.progress() or tx.tally(0)):
             raise ValueError(
                 f"the store holds nothing for {name!r}: has it run, and with this folder's store?"
             )
         if retry:
-            await reports.retry(declared, store, retry, key)
+            await store.write(name, partial(operations.retry, declared, retry, key))
             return {"retrying": retry}
         if skip:
-            return {"skipped": await reports.skip(declared, store, skip, key)}
-        history = await store.read(lambda view: reports.list_runs(declared, view))
+            counts: list[int] = []
+            await store.write(name, lambda tx: counts.append(operations.skip(declared, skip, key, tx)))
+            return {"skipped": counts[-1]}
+        history = await store.read(name, operations.list_runs)
         if key is not None:
-            found = await store.read(lambda view: reports.find_key(declared, view, key))
+            found = await store.read(name, partial(operations.find_key, declared, key))
             return {"keys": found, "runs": [run for run in history if run["key"] == key]}
         return {
-            **({} if runs else await store.read(lambda view: reports.overview(declared, view))),
+            **({} if runs else await store.read(name, partial(operations.overview, declared))),
             "runs": history,
         }
+    except Conflict:
+        raise ValueError("that work has just been done or changed: look again") from None
     finally:
         await store.close()
 
@@ -103,7 +109,8 @@ def _table(rows: Sequence[Row]) -> None:
 
 def _brief(name: str, value: object) -> object:
     if name == "failure" and isinstance(value, dict):
-        return f"{value['attempts']} attempts, next at {value['retry_at']}: {_brief('error', value['error'])}"
+        state = "given up" if value["given_up"] else f"next at {value['retry_at']}"
+        return f"{value['attempts']} attempts, {state}: {_brief('error', value['error'])}"
     if name == "error" and isinstance(value, str):
         return value.splitlines()[-1][:100]
     if name == "payload" and value is not None:

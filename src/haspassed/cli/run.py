@@ -23,7 +23,7 @@ from haspassed.rabbitmq.connection import Broker
 log = logging.getLogger("haspassed.clock")
 
 # What stands before "=" inside a declaration, and so does not begin the next series.
-_INNER_KEYS = r"freq|until|count|interval|wkst|tzid|value|cron_tz|tz|dialect|by(?:second|minute|hour|day|monthday|yearday|weekno|month|setpos)"  # noqa: E501
+_INNER_KEYS = r"freq|until|count|interval|wkst|tzid|value|cron_tz|tz|dialect|cron_dialect|x-[\w-]+|by(?:second|minute|hour|day|monthday|yearday|weekno|month|setpos)"  # noqa: E501
 
 
 class _NamedSeries(click.ParamType):  # type: ignore[type-arg, unused-ignore]

@@ -23,7 +23,7 @@ def subscribe(
     log_level: str,
     log_format: str,
 ) -> None:
-    """Run a subscriber. Of several replicas, one works.
+    """Run a subscriber. Replicas share its work.
 
     \b
     Example:
@@ -31,6 +31,6 @@ def subscribe(
     """
     start_logging(log_level, log_format)
     subscriber = load_subscriber(target)
-    subscriber._keeper.simulated_setting = simulated or bool(subscriber._keeper.simulated_setting)
-    runner = subscriber._runner(broker, exchange)
-    serve(runner.run, http, runner.not_ready, subscriber.metrics())
+    subscriber._access.simulated_setting = simulated or bool(subscriber._access.simulated_setting)
+    service = subscriber._service(broker, exchange)
+    serve(service.run, http, service.not_ready, subscriber.metrics())

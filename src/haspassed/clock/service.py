@@ -27,12 +27,13 @@ from haspassed.events.ticks import Tick
 from haspassed.host import Now
 from haspassed.leaps import LeapGuard
 from haspassed.rabbitmq.checkpoint import Checkpoint
-from haspassed.rabbitmq.connection import Broker, stop_task
+from haspassed.rabbitmq.connection import Broker
 from haspassed.rabbitmq.cursor_copy import glance_at_copy, read_copy
 from haspassed.rabbitmq.lease import BLOCKED, Lease
 from haspassed.rabbitmq.publishing import BATCH, CONFIRMED
 from haspassed.rabbitmq.topology import count_consumers, replicas_queue
 from haspassed.recurrence import format_instant
+from haspassed.signals import stop_task
 
 log = logging.getLogger("haspassed.clock")
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 import aio_pika
 from aio_pika.abc import AbstractConnection
@@ -149,12 +149,6 @@ class Broker:
             lasted = connected and time.monotonic() - began > LONGEST_BACKOFF
             delay = 0.1 if lasted else min(max(0.1, delay * 2), LONGEST_BACKOFF)
             await asyncio.sleep(delay)
-
-
-async def stop_task(connected: asyncio.Task[Any]) -> None:
-    """End a task that runs `stay_connected`. On Python 3.11, aiormq's wait_for can swallow a cancellation."""
-    while connected.cancel():
-        await asyncio.wait([connected], timeout=CLOSE_TIMEOUT + 1)
 
 
 @contextmanager

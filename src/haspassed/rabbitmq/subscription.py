@@ -11,9 +11,6 @@ from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.inbox import Inbox
 from haspassed.rabbitmq.publishing import publish
 
-# The broker closes a channel that holds one message for its consumer_timeout.
-LONGEST_HOLD = 30.0
-
 
 class Question(NamedTuple):
     id: str
@@ -22,18 +19,12 @@ class Question(NamedTuple):
 
 
 class Subscription:
-    """The newest message is left unacknowledged while work is owed.
-
-    If this replica dies the broker hands that message on, and so the next one starts at once.
-    """
-
     def __init__(self, exchange: str, queue: AbstractQueue, inbox: Inbox) -> None:
         self.alone = not queue.declaration_result.consumer_count
         self._exchange = exchange
         self._queue = queue
         self._inbox = inbox
-        self._held: AbstractIncomingMessage | None = None
-        self._in_hand = False  # whether work has begun on all that is held
+        self._unacknowledged: list[AbstractIncomingMessage] = []
         self._since = time.monotonic()
 
     @classmethod
@@ -47,32 +38,23 @@ class Subscription:
 
     async def take(self, timeout: float) -> list[AbstractIncomingMessage]:
         messages = await self._inbox.take(timeout)
-        quiet = time.monotonic() - self._since
+        self._unacknowledged += messages
         if messages:
-            self._since, self._in_hand = time.monotonic(), False
-        elif self._held and quiet > LONGEST_HOLD:
-            held, self._held = self._held, None
-            await held.nack(multiple=True, requeue=True)  # it comes straight back
-        elif not self._held and quiet > topology.REBIND_AFTER:
+            self._since = time.monotonic()
+        elif time.monotonic() - self._since > topology.REBIND_AFTER:
             self._since = time.monotonic()
             await self._queue.bind(self._exchange, "#")
         return messages
 
-    async def hold(self, messages: list[AbstractIncomingMessage]) -> None:
-        """Acknowledge all but the last. What they say must be stored by now."""
-        # A fake clock's tick and question come as a pair, and the one ack of `release` does for both.
-        spent = [self._held, *messages][-2] if self._held or len(messages) > 2 else None
-        self._held = messages[-1]
+    async def acknowledge(self, before: AbstractIncomingMessage | None = None) -> None:
+        """All that was taken, or all that came before one message. The rest goes to the next replica."""
+        count = self._unacknowledged.index(before) if before is not None else len(self._unacknowledged)
+        spent, self._unacknowledged = self._unacknowledged[:count], self._unacknowledged[count:]
         if spent:
-            await spent.ack(multiple=True)
+            await spent[-1].ack(multiple=True)
 
-    def begin_work(self) -> None:
-        self._in_hand = True
-
-    async def release(self) -> None:
-        if self._held and self._in_hand:
-            held, self._held = self._held, None
-            await held.ack(multiple=True)
+    async def close(self) -> None:
+        await self._queue.channel.close()
 
     async def answer(self, questions: list[Question], answer: Finished) -> None:
         for question in dict.fromkeys(questions):

@@ -3,8 +3,8 @@
 import re
 from typing import TYPE_CHECKING, TypeAlias
 
-from haspassed.stores.interface import Store
 from haspassed.stores.memory import MemoryStore
+from haspassed.stores.store import Store
 
 if TYPE_CHECKING:
     from sqlalchemy import URL, Engine
@@ -25,6 +25,6 @@ def make_store(setting: StoreSetting, prefix: str, *, scratch: bool = False) -> 
     """The store that a setting names, not yet opened. A scratch one is a fake clock's temporary file."""
     if isinstance(setting, str) and setting.strip().lower() == MEMORY:
         return MemoryStore()
-    from haspassed.stores.sql import SqlStore
+    from haspassed.stores.sqlalchemy import SqlStore
 
     return SqlStore(setting, prefix, scratch=scratch)

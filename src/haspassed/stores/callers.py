@@ -8,7 +8,7 @@ from sqlalchemy import Connection, event
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, scoped_session
 
-from haspassed.stores.interface import BLOCKING, Db, Result
+from haspassed.stores.store import BLOCKING, Db, Result
 
 Action = Callable[[], object]
 

@@ -1,18 +1,31 @@
-"""A sync and an async engine on one database, from a URL or from either of them."""
+"""The engines of a store, from a URL or from the one that the application gave."""
 
 import os
-from functools import cached_property
-from typing import Any
+import re
+from typing import Any, Literal
+from weakref import WeakSet
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from haspassed.stores import StoreSetting
 
+# Handlers have pools of their own, so that they cannot take the connection that a heartbeat needs.
+Use = Literal["calls", "plain handlers", "async handlers"]
+
 _DRIVERS = {"sqlite": ("pysqlite", "aiosqlite"), "postgresql": ("psycopg", "psycopg")}
-# Without these a database that vanishes is waited for without end.
-_POSTGRESQL_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}  # fmt: skip # noqa: E501
-_SQLITE_TIMEOUTS = {"timeout": 30}
+_DEFAULTS: dict[str, dict[str, int | None]] = {
+    "sqlite": {"timeout": 30},
+    "postgresql": {
+        "connect_timeout": 10,
+        "keepalives_idle": 10,
+        "keepalives_interval": 5,
+        "tcp_user_timeout": 30_000,
+        "prepare_threshold": None,  # behind a pooler, another process's statement can have the same name
+    },
+}
+# Of a pool that was given: for the heartbeat, for claims, and for the ordered handler.
+_RESERVED = 3
 
 
 class Engines:
@@ -20,50 +33,74 @@ class Engines:
         self.given = setting if isinstance(setting, sa.Engine | AsyncEngine) else None
         self._url = url = _parse(setting.url if isinstance(setting, sa.Engine | AsyncEngine) else setting)
         self._durable = durable
+        self._made: dict[Use, Any] = {}
         self.dialect = url.get_backend_name()
         self.place = place_of(url)
+        self.schemas = self.given and self.given.get_execution_options().get("schema_translate_map")
+        _ALL.add(self)
 
-    @cached_property
-    def blocking(self) -> sa.Engine:
-        if isinstance(self.given, sa.Engine):
+    def get(self, use: Use) -> Any:
+        if self._is_given(use):
             return self.given
-        return self._tuned(self._create(sa.create_engine, 0, max_overflow=-1))
+        return self._made.get(use) or self._made.setdefault(use, self._create(use == "async handlers"))
 
-    @cached_property
-    def asynchronous(self) -> AsyncEngine:
-        if isinstance(self.given, AsyncEngine):
-            return self.given
-        # A pooled aiosqlite connection is a thread, which would outlive its event loop.
-        pool = {"poolclass": sa.NullPool} if self.dialect == "sqlite" else {}
-        engine: AsyncEngine = self._create(create_async_engine, 1, **pool)
-        self._tuned(engine.sync_engine)
-        return engine
+    def room(self, use: Use) -> int | None:
+        """How many concurrent handlers can have a connection at once."""
+        if self.dialect == "sqlite":
+            return 1  # it has one writer
+        pool = self.get(use).pool if self._is_given(use) else None
+        if isinstance(pool, sa.QueuePool) and pool.size() and pool._max_overflow >= 0:
+            return max(1, pool.size() + pool._max_overflow - _RESERVED)
+        return None
 
     async def close(self) -> None:
         """Close the pools made here. One that was given is its owner's to close."""
-        for engine in vars(self).get("blocking"), vars(self).get("asynchronous"):
-            if isinstance(engine, AsyncEngine) and engine is not self.given:
-                await engine.dispose()
-            elif isinstance(engine, sa.Engine) and engine is not self.given:
-                engine.dispose()
+        for engine in list(self._made.values()):
+            await engine.dispose() if isinstance(engine, AsyncEngine) else engine.dispose()
 
-    def _create(self, create: Any, which: int, **pool: object) -> Any:
-        url = self._url.set(drivername=f"{self.dialect}+{_DRIVERS[self.dialect][which]}")
-        timeouts = _POSTGRESQL_TIMEOUTS if self.dialect == "postgresql" else _SQLITE_TIMEOUTS
-        defaults = {name: value for name, value in timeouts.items() if name not in url.query}
+    def leave_to_parent(self) -> None:
+        for engine in filter(None, [self.given, *self._made.values()]):
+            getattr(engine, "sync_engine", engine).dispose(close=False)
+
+    def _is_given(self, use: Use) -> bool:
+        return isinstance(self.given, AsyncEngine if use == "async handlers" else sa.Engine)
+
+    def _create(self, asynchronous: bool) -> Any:
+        url = self._url.set(drivername=f"{self.dialect}+{_DRIVERS[self.dialect][asynchronous]}")
+        if "ssl" in url.query:  # asyncpg's word
+            url = url.update_query_dict({"sslmode": str(url.query["ssl"])})
+        url = url.difference_update_query(["ssl", "prepared_statement_cache_size"])
+        options: dict[str, Any] = {"pool_size": 0, "pool_use_lifo": True}  # as many as are needed at once
+        if asynchronous and self.dialect == "sqlite":
+            options = {"poolclass": sa.NullPool}  # a pooled connection is a thread, which outlives its loop
+        if self.schemas:
+            options["execution_options"] = {"schema_translate_map": self.schemas}
+        defaults = {name: value for name, value in _DEFAULTS[self.dialect].items() if name not in url.query}
+        create: Any = create_async_engine if asynchronous else sa.create_engine
         try:
-            return create(url, connect_args=defaults, **pool)
+            engine = create(url, connect_args=defaults, **options)
         except ImportError:
             raise ValueError(
                 "a PostgreSQL store needs psycopg: install haspassed's `postgres` extra"
             ) from None
-
-    def _tuned(self, engine: sa.Engine) -> sa.Engine:
         if not self._durable:
-            sa.event.listen(
-                engine, "connect", lambda raw, _: raw.cursor().execute("PRAGMA synchronous = OFF")
-            )
+            sa.event.listen(getattr(engine, "sync_engine", engine), "connect", _skip_syncing)
         return engine
+
+
+_ALL: WeakSet[Engines] = WeakSet()
+
+
+def _after_fork() -> None:
+    for engines in _ALL:
+        engines.leave_to_parent()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _skip_syncing(connection: Any, _: object) -> None:
+    connection.cursor().execute("PRAGMA synchronous = OFF")
 
 
 def place_of(url: sa.URL) -> tuple[object, ...]:
@@ -72,34 +109,18 @@ def place_of(url: sa.URL) -> tuple[object, ...]:
     return (url.username, url.host, url.port, url.database, *url.query.items())
 
 
-def begin_writing(connection: sa.Connection) -> None:
-    """Make sure that what follows is one transaction, whatever the driver's settings."""
-    driver: Any = connection.connection.driver_connection
-    if connection.dialect.name == "sqlite":
-        # Left alone, sqlite3 begins late: a savepoint opened first would survive the rollback.
-        if not driver.in_transaction:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-    elif getattr(connection.connection.dbapi_connection, "autocommit", False):
-        connection.execution_options(isolation_level="READ COMMITTED")
-
-
-def commit_each_statement(connection: sa.Connection) -> None:
-    """Save the round trips of a transaction. sqlite3 needs none to read, and begins its own to write."""
-    if connection.dialect.name == "postgresql":
-        connection.execution_options(isolation_level="AUTOCOMMIT")
-
-
-def begin_briefly(connection: sa.Connection) -> None:
-    """Begin a transaction of the store's own, which times out if this process freezes between statements."""
-    begin_writing(connection)
-    if connection.dialect.name == "postgresql":
-        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+def _with_hosts_in_query(text: str) -> str | sa.URL:
+    """libpq takes several hosts with commas between them, and SQLAlchemy takes them as `host=`."""
+    found = re.fullmatch(r"([^/]+//(?:[^/]*@)?)([^/@?]+,[^/@?]+)(.*)", text)
+    if not found:
+        return text
+    return sa.make_url(found[1] + found[3]).update_query_dict({"host": found[2].split(",")})
 
 
 def _parse(setting: str | sa.URL) -> sa.URL:
     choices = 'use "sqlite:///file.db", "postgresql://user:password@host/database" or "memory://"'
     try:
-        url = sa.make_url(setting.strip() if isinstance(setting, str) else setting)
+        url = sa.make_url(_with_hosts_in_query(setting.strip()) if isinstance(setting, str) else setting)
     except (sa.exc.ArgumentError, ValueError):
         raise ValueError(f"the store is not a URL or an engine: {choices}") from None
     if "@" in (url.host or ""):

@@ -1,199 +1,187 @@
 """A store that lasts as long as the process."""
 
-import heapq
 import threading
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NoReturn
 
-from haspassed.stores import records
-from haspassed.stores.interface import Db, Result, Transaction, View
-from haspassed.stores.records import Change, Conflict, Entry, Keyed, Position, Progress, RunRecord, Tally
+from haspassed.stores.records import (
+    KEPT_RUNS,
+    Claim,
+    Conflict,
+    Entry,
+    Keyed,
+    Named,
+    Position,
+    Progress,
+    RunRecord,
+    Tally,
+    Wait,
+)
+from haspassed.stores.store import Action, Db, Lock, Place, Result
 
 
 class MemoryStore:
     def __init__(self) -> None:
         self.place: Hashable = id(self)
-        self.writes = 0
-        self._state = MemoryState()
+        self._of = MemoryTransaction("").of
         self._lock = threading.Lock()
 
-    async def read(self, query: Callable[[View], Result], db: "Db | None" = None) -> Result:
-        with self._lock:
-            return query(self._state)
+    def room(self, *, asynchronous: bool) -> None:
+        return None
 
-    async def write(
-        self, changes: Sequence[Change], db: "Db | None" = None, then: Callable[[View], Any] | None = None
-    ) -> Any:
-        self.writes += 1
+    async def migrate(self) -> None:
+        pass
+
+    async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
+        return self._apply(subscriber, query)
+
+    async def write(self, subscriber: str, change: Action[object], db: "Db | None" = None) -> None:
         if db is None:
-            return self._apply(changes, then)
-        from haspassed.stores.callers import on_outcome
+            self._apply(subscriber, change)
+        else:
+            from haspassed.stores.callers import on_outcome
 
-        return await on_outcome(db, committed=lambda: self._apply(changes, None))
+            await on_outcome(db, committed=lambda: self._apply(subscriber, change))
 
-    async def begin(self, subscriber: str, claim: Sequence[Change], *, asynchronous: bool) -> Transaction:
+    async def work(self, subscriber: str, worker: int, action: Action[Result], seconds: float = 10) -> Result:
+        return self._apply(subscriber, action)
+
+    def session(self, subscriber: str, worker: int, *, asynchronous: bool) -> NoReturn:
         raise TypeError("the memory store has no database")
 
     async def close(self) -> None:
         pass
 
-    def _apply(self, changes: Sequence[Change], then: Callable[[View], Any] | None) -> Any:
+    def _apply(self, subscriber: str, action: Action[Result]) -> Result:
         with self._lock:
-            for change in changes:
-                _APPLY[type(change)](self._state, change)
-            return then(self._state) if then else None
+            return action(self._of(subscriber))
 
 
-class _Keys:
-    """One name's entries, with a heap of the due ones. Outdated items leave the heap when met."""
+class MemoryTransaction:
+    """One subscriber's rows themselves. Nothing is rolled back, so a verb that conflicts changes nothing."""
 
-    def __init__(self) -> None:
-        self.entries: dict[str, Entry] = {}
-        self.failed: dict[str, float] = {}
-        self._heap: list[tuple[int, str, int]] = []
+    def __init__(self, subscriber: str, all_of_them: "dict[str, MemoryTransaction] | None" = None) -> None:
+        self._all = {} if all_of_them is None else all_of_them
+        self._all[subscriber] = self
+        self._simulated: bool | None = None
+        self._reached: int | None = None
+        self._positions: dict[str, Position] = {}
+        self._entries: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
+        self._lines: defaultdict[Wait | None, dict[str, list[Place]]] = defaultdict(dict)
+        self._claims: dict[Named, Claim] = {}
+        self._beats: dict[int, int] = {}
+        self._runs: defaultdict[str, list[RunRecord]] = defaultdict(list)
 
-    def put(self, key: str, entry: Entry) -> None:
-        self.remove(key)
-        self.entries[key] = entry
-        if entry.failure:
-            self.failed[key] = entry.failure.retry_at
-        elif entry.due is not None:
-            heapq.heappush(self._heap, (entry.due, key, entry.token))
-            if len(self._heap) > 2 * len(self.entries) + 64:
-                self._heap = sorted(filter(self._is_current, self._heap))
+    def of(self, subscriber: str) -> "MemoryTransaction":
+        return self._all.get(subscriber) or MemoryTransaction(subscriber, self._all)
 
-    def remove(self, key: str) -> None:
-        self.entries.pop(key, None)
-        self.failed.pop(key, None)
+    def progress(self) -> Progress | None:
+        return None if self._simulated is None else Progress(self._simulated, self._reached)
 
-    def earliest(self, limit: int) -> list[Keyed]:
-        found: dict[str, tuple[int, str, int]] = {}
-        while self._heap and len(found) < limit:
-            if self._is_current(item := heapq.heappop(self._heap)):
-                found[item[1]] = item
-        for item in found.values():
-            heapq.heappush(self._heap, item)
-        return [(key, self.entries[key]) for key in found]
+    def follow(self, simulated: bool) -> None:
+        if self._simulated is None:
+            self._simulated = simulated
 
-    def _is_current(self, item: tuple[int, str, int]) -> bool:
-        entry = self.entries.get(item[1])
-        return entry is not None and entry.token == item[2]
+    def reach(self, instant: int | None) -> None:
+        if instant is not None and (self._reached is None or instant > self._reached):
+            self._reached = instant
 
+    def take_turn(self) -> tuple[int | None, bool]:
+        return self._reached, False
 
-class MemoryState:
-    def __init__(self) -> None:
-        self._simulated: dict[str, bool] = {}
-        self._reached: dict[str, int] = {}
-        self._positions: defaultdict[str, dict[str, Position]] = defaultdict(dict)
-        self._keys: defaultdict[tuple[str, str], _Keys] = defaultdict(_Keys)
-        self._runs: defaultdict[tuple[str, str], dict[int, RunRecord]] = defaultdict(dict)
+    def positions(self) -> dict[str, Position]:
+        return self._positions.copy()
 
-    def progress(self, subscriber: str) -> Progress | None:
-        if subscriber not in self._simulated:
-            return None
-        return Progress(self._simulated[subscriber], self._reached.get(subscriber))
-
-    def positions(self, subscriber: str) -> dict[str, Position]:
-        return dict(self._positions[subscriber])
-
-    def entry(self, subscriber: str, name: str, key: str) -> Entry | None:
-        return self._keys[subscriber, name].entries.get(key)
-
-    def earliest(self, subscriber: str, name: str, limit: int) -> list[Keyed]:
-        return self._keys[subscriber, name].earliest(limit)
-
-    def failing(self, subscriber: str, name: str, limit: int) -> list[Keyed]:
-        keys = self._keys[subscriber, name]
-        soonest = heapq.nsmallest(limit, keys.failed, key=lambda key: (keys.failed[key], key))
-        return [(key, keys.entries[key]) for key in soonest]
-
-    def tally(self, subscriber: str, through: int) -> dict[str, Tally]:
-        return {
-            name: Tally(
-                live=len(keys.entries),
-                overdue=sum(
-                    entry.due is not None and entry.due <= through for entry in keys.entries.values()
-                ),
-                failing=len(keys.failed),
-            )
-            for (owner, name), keys in self._keys.items()
-            if owner == subscriber and keys.entries
-        }
-
-    def runs(self, subscriber: str) -> list[RunRecord]:
-        kept = (
-            run for (owner, _), runs in self._runs.items() if owner == subscriber for run in runs.values()
-        )
-        return sorted(kept, key=lambda run: (run.name, run.number))
-
-    def follow(self, change: records.Follow) -> None:
-        self._simulated.setdefault(change.subscriber, change.simulated)
-
-    def reach(self, change: records.Reach) -> None:
-        if change.instant >= self._reached.get(change.subscriber, change.instant):
-            self._reached[change.subscriber] = change.instant
-
-    def move(self, change: records.Move) -> None:
-        positions, old = self._positions[change.subscriber], change.old
-        current = positions.get(change.name)
+    def move(self, name: str, old: Position | None, new: Position) -> None:
+        current = self._positions.get(name)
         if old is None:
-            positions.setdefault(change.name, change.new)
+            self._positions.setdefault(name, new)
         elif current is old or (current and current[:2] == old[:2]):
-            positions[change.name] = change.new
+            self._positions[name] = new
         else:
             raise Conflict
 
-    def take(self, change: records.Take) -> None:
-        keys = self._keys[change.subscriber, change.name]
-        for key, entry in change.entries:
-            if key not in keys.entries or keys.entries[key].token != entry.token:
-                raise Conflict
-        for key, _ in change.entries:
-            keys.remove(key)
+    def entries(self, wanted: Sequence[Named], lock: Lock = None) -> dict[Named, Entry]:
+        return {(name, key): entry for name, key in wanted if (entry := self._entries[name].get(key))}
 
-    def start(self, change: records.Start) -> None:
-        keys = self._keys[change.subscriber, change.name]
-        for key in change.keys:
-            if change.replace or key not in keys.entries:
-                keys.put(key, change.entry)
+    def heads(self, names: tuple[str, ...], wait: Wait | None, limit: int) -> list[tuple[float, int]]:
+        lines = self._lines[wait]
+        return sorted((lines[name][0][0], index) for index, name in enumerate(names) if name in lines)[:limit]
 
-    def cancel(self, change: records.Cancel) -> None:
-        keys = self._keys[change.subscriber, change.name]
-        if change.key is not None:
-            keys.remove(change.key)
-        else:
-            for key in [key for key, entry in keys.entries.items() if entry.group == change.group]:
-                keys.remove(key)
+    def line(self, name: str, wait: Wait | None, after: Place | None, limit: int) -> list[Place]:
+        line = self._lines[wait].get(name, [])
+        first = bisect_right(line, after) if after else 0
+        return line[first : first + limit]
 
-    def retry(self, change: records.Retry) -> None:
-        positions, keys = self._positions[change.subscriber], self._keys[change.subscriber, change.name]
-        if (position := positions.get(change.name)) and position.failure:
-            positions[change.name] = position._replace(failure=position.failure._replace(retry_at=0))
-        for key in [key for key in keys.failed if change.key in (None, key)]:
-            entry = keys.entries[key]
-            keys.put(key, entry._replace(failure=entry.failure and entry.failure._replace(retry_at=0)))
+    def put(self, name: str, keyed: Iterable[Keyed], *, replace: bool = True) -> None:
+        for key, entry in list(keyed):
+            if replace or key not in self._entries[name]:
+                self._remove(name, key)
+                self._entries[name][key] = entry
+                wait, at = entry.place
+                if at is not None:
+                    insort(self._lines[wait].setdefault(name, []), (at, key))
 
-    def record(self, change: records.Record) -> None:
-        for run in change.runs:
-            self._runs[change.subscriber, run.name][run.number] = run
-        for name in {run.name for run in change.runs}:
-            runs = self._runs[change.subscriber, name]
-            for number in sorted(runs)[: -records.KEPT_RUNS]:
-                del runs[number]
+    def take(self, name: str, keyed: Sequence[Keyed]) -> None:
+        entries = self._entries[name]
+        if any(key not in entries or entries[key].token != entry.token for key, entry in keyed):
+            raise Conflict
+        for key, _ in keyed:
+            self._remove(name, key)
 
-    def take_over(self, change: records.TakeOver) -> None:
+    def cancel(self, name: str, *, key: str | None = None, group: str | None = None) -> None:
+        entries = self._entries[name]
+        for each in [key] if key else [each for each, entry in entries.items() if entry.group == group]:
+            self._remove(name, each)
+
+    def tally(self, through: int) -> dict[str, Tally]:
+        def count(entries: list[Entry]) -> Tally:
+            waits = [entry.place[0] for entry in entries]
+            overdue = sum(
+                not each.place[0] and each.due is not None and each.due <= through for each in entries
+            )
+            failing = waits.count(Wait.BACKOFF) + waits.count(Wait.LADDER)
+            return Tally(len(entries), overdue, failing, waits.count(Wait.GIVEN_UP))
+
+        return {name: count(list(entries.values())) for name, entries in self._entries.items() if entries}
+
+    def claims(self) -> list[Claim]:
+        return list(self._claims.values())
+
+    def claim(self, claims: Sequence[Claim]) -> None:
+        for claim in claims:
+            self._claims[claim[:2]] = claim
+
+    def release(self, named: Sequence[Named]) -> None:
+        for each in named:
+            self._claims.pop(each, None)
+
+    def beat(self, worker: int) -> dict[int, int]:
+        self._beats[worker] = self._beats.get(worker, 0) + 1
+        return {claim.worker: 0 for claim in self._claims.values() if claim.worker} | self._beats
+
+    def end_transactions(self, worker: int) -> None:
         pass
 
+    def remove_worker(self, worker: int) -> None:
+        self._beats.pop(worker, None)
 
-_APPLY: dict[type, Callable[[MemoryState, Any], None]] = {
-    records.Follow: MemoryState.follow,
-    records.Reach: MemoryState.reach,
-    records.Move: MemoryState.move,
-    records.Take: MemoryState.take,
-    records.Start: MemoryState.start,
-    records.Cancel: MemoryState.cancel,
-    records.Retry: MemoryState.retry,
-    records.Record: MemoryState.record,
-    records.TakeOver: MemoryState.take_over,
-}
+    def runs(self) -> list[RunRecord]:
+        return [run for name in sorted(self._runs) for run in self._runs[name]]
+
+    def record(self, name: str, runs: Sequence[RunRecord]) -> None:
+        kept = self._runs[name]
+        last = kept[-1].number if kept else 0
+        kept += [run._replace(number=last + run.number) for run in runs]
+        del kept[:-KEPT_RUNS]
+
+    def _remove(self, name: str, key: str) -> None:
+        entry = self._entries[name].pop(key, None)
+        wait, at = entry.place if entry else (None, None)
+        if at is not None:
+            line = self._lines[wait][name]
+            del line[bisect_left(line, (at, key))]
+            if not line:
+                del self._lines[wait][name]

@@ -1,13 +1,14 @@
-"""What a store holds, and the changes that can be made to it.
+"""What a store holds.
 
-Instants are whole epoch seconds on the subscriber's time line. `retry_at` and `began` are the host's time.
+Instants are whole epoch seconds on the subscriber's time line. `began` is the host's time.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from enum import IntEnum
+from typing import Literal, NamedTuple
 
 KEPT_RUNS = 100
+LONGEST_BACKOFF = 3600
+TICK = ""  # in place of a key, for the work of a tick handler
 
 
 class Progress(NamedTuple):
@@ -15,11 +16,22 @@ class Progress(NamedTuple):
     reached: int | None  # the latest instant heard
 
 
+class Wait(IntEnum):
+    """What a key that has left the order waits for. The numbers are stored."""
+
+    BACKOFF = 0  # the host's time
+    LADDER = 1  # the time it really is, which may be a fake clock's
+    GIVEN_UP = 2  # an operator
+
+
 class Failure(NamedTuple):
     instant: int
     attempts: int
-    retry_at: float
     error: str
+    wait: Wait | None = None  # None after a death that leaves the work in its place
+    retry_at: float = 0
+    rung: int = 0  # how many expected errors there have been
+    last_expected: str | None = None  # the one that used up the ladder, for `then`
 
 
 class Position(NamedTuple):
@@ -33,7 +45,7 @@ class Position(NamedTuple):
 class Entry(NamedTuple):
     """One key of a countdown or, with no `due`, of a counter."""
 
-    token: int  # new at every write, so that work on an older entry cannot commit
+    token: int  # new for each firing, so that work on an earlier one cannot commit
     started: int
     due: int | None = None
     terms: str | None = None  # JSON
@@ -41,8 +53,33 @@ class Entry(NamedTuple):
     group: str | None = None
     failure: Failure | None = None
 
+    @property
+    def place(self) -> tuple[Wait | None, float | None]:
+        """The line that it stands in, and where."""
+        if self.failure is None or self.failure.wait is None:
+            return None, self.due
+        return self.failure.wait, self.failure.retry_at
+
 
 Keyed = tuple[str, Entry]
+Named = tuple[str, str]  # a countdown's name and a key, or a tick handler's name and TICK
+
+# Work stands aside when it still has its key and holds back nothing else.
+Lane = Literal["ordered", "concurrent", "aside"]
+
+
+class Claim(NamedTuple):
+    """A key or a tick in a worker's hands. With no worker, it only remembers deaths."""
+
+    name: str
+    key: str
+    token: int  # the key's token, or the position, to which the rest applies
+    worker: int | None
+    lane: Lane
+    instant: int
+    attempt: int
+    began: float
+    deaths: int
 
 
 class RunRecord(NamedTuple):
@@ -59,93 +96,15 @@ class RunRecord(NamedTuple):
 
 
 class Tally(NamedTuple):
-    live: int
-    overdue: int
-    failing: int
+    live: int = 0
+    overdue: int = 0
+    failing: int = 0
+    given_up: int = 0
 
 
 class Conflict(Exception):
     """A compare-and-set lost: another replica, an operator or the application got there first."""
 
 
-@dataclass(slots=True)
-class Follow:
-    """Record which kind of clock is followed, unless one is recorded."""
-
-    subscriber: str
-    simulated: bool
-
-
-@dataclass(slots=True)
-class Reach:
-    """Raise the latest instant heard."""
-
-    subscriber: str
-    instant: int
-
-
-@dataclass(slots=True)
-class Move:
-    """Compare-and-set a position. With no `old`, add it unless there is one."""
-
-    subscriber: str
-    name: str
-    old: Position | None
-    new: Position
-
-
-@dataclass(slots=True)
-class Take:
-    """Remove entries, which must all still be as they were read."""
-
-    subscriber: str
-    name: str
-    entries: Sequence[Keyed]
-
-
-@dataclass(slots=True)
-class Start:
-    """Give distinct keys the same entry."""
-
-    subscriber: str
-    name: str
-    keys: Sequence[str]
-    entry: Entry
-    replace: bool = True
-
-
-@dataclass(slots=True)
-class Cancel:
-    """Remove one key, or else one group."""
-
-    subscriber: str
-    name: str
-    key: str | None = None
-    group: str | None = None
-
-
-@dataclass(slots=True)
-class Retry:
-    """End the backoff of a name's failed work, or of one key's."""
-
-    subscriber: str
-    name: str
-    key: str | None = None
-
-
-@dataclass(slots=True)
-class Record:
-    """Add or overwrite runs, and forget all but the latest KEPT_RUNS of their names."""
-
-    subscriber: str
-    runs: Sequence[RunRecord]
-
-
-@dataclass(slots=True)
-class TakeOver:
-    """Roll back the transaction of a replica that froze at its work, where the database can."""
-
-    subscriber: str
-
-
-Change = Follow | Reach | Move | Take | Start | Cancel | Retry | Record | TakeOver
+class Locked(Exception):
+    """A worker has waited in vain for a row that another transaction holds."""

@@ -5,95 +5,151 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from haspassed.stores.schema import Tables
+from haspassed.stores.migrations import VERSION
+from haspassed.stores.records import KEPT_RUNS, Claim, RunRecord, Wait
+from haspassed.stores.tables import BAND, Tables
 
 FAILURE_COLUMNS = ("failed_instant", "attempts", "retry_at", "error")
 ENTRY_COLUMNS = ("token", "started", "due", "terms", "payload", "group_name", *FAILURE_COLUMNS)
 POSITION_COLUMNS = ("through", "utc_offset", *FAILURE_COLUMNS)
+NO_HEAD = 10**18
 
 
-def _given(name: str) -> sa.BindParameter[Any]:
+def _given(name: str, type_: Any = None) -> sa.BindParameter[Any]:
     """A parameter. The underscore keeps it apart from the column of the same name."""
-    return sa.bindparam(f"_{name}")
+    return sa.bindparam(f"_{name}", type_=type_)
 
 
 class Statements:
     def __init__(self, tables: Tables, dialect: str) -> None:
-        self.tables = tables
         self.on_postgresql = dialect == "postgresql"
         self._insert: Any = postgresql.insert if self.on_postgresql else sqlite.insert
-        self._for_subscribers(tables.subscribers)
+        version = tables.version
+        self.raise_version = version.update().where(version.c.version < VERSION).values(version=VERSION)
+        self._for_time(tables.subscribers, tables.turns)
         self._for_positions(tables.positions)
         self._for_keys(tables.keys)
+        self._for_lines(tables)
+        self._for_workers(tables.workers, tables.claims)
         self._for_runs(tables.runs)
 
-    def _for_subscribers(self, table: sa.Table) -> None:
-        c, ours = table.c, table.c.subscriber == _given("subscriber")
-        self.progress = sa.select(c.simulated, c.reached).where(ours)
+    def _for_time(self, table: sa.Table, turns: sa.Table) -> None:
+        c = table.c
+        self.progress = sa.select(c.simulated, c.reached).where(_ours(table))
         self.follow = self._insert(table).on_conflict_do_nothing()
         rises = sa.or_(c.reached.is_(None), c.reached < _given("instant"))
-        self.reach = table.update().where(ours, rises).values(reached=_given("instant"))
+        self.reach = table.update().where(_ours(table), rises).values(reached=_given("instant"))
+        heard = sa.select(c.subscriber, c.reached).where(_ours(table))
+        self.listen = _overwriting(self._insert(turns).from_select(["subscriber", "reached"], heard), turns)
+        self.add_turn = self._insert(turns).on_conflict_do_nothing()
+        self.turn = sa.select(turns.c.reached).where(_ours(turns)).with_for_update()
 
     def _for_positions(self, table: sa.Table) -> None:
-        c, ours = table.c, table.c.subscriber == _given("subscriber")
-        named = ours & (c.name == _given("name"))
-        self.positions = sa.select(c.name, *c[POSITION_COLUMNS]).where(ours)
+        c = table.c
+        self.positions = sa.select(c.name, *c[POSITION_COLUMNS]).where(_ours(table))
         self.add_position = self._insert(table).on_conflict_do_nothing()
         self.move = table.update().where(
-            named, c.through == _given("through"), c.utc_offset == _given("offset")
+            _named(table), c.through == _given("through"), c.utc_offset == _given("offset")
         )
-        self.retry_position = table.update().where(named, c.retry_at.is_not(None)).values(retry_at=0)
 
     def _for_keys(self, table: sa.Table) -> None:
-        c, ours = table.c, table.c.subscriber == _given("subscriber")
-        named = ours & (c.name == _given("name"))
-        keyed = named & (c.key == _given("key"))
-        entries = sa.select(c.key, *c[ENTRY_COLUMNS])
-        self.entry = entries.where(keyed)
-        limited = entries.where(named).limit(sa.bindparam("_limit", type_=sa.Integer))
-        self.earliest = limited.where(self.tables.is_waiting).order_by(c.due, c.key)
-        self.failing = limited.where(self.tables.is_failing).order_by(c.retry_at, c.key)
-        overdue = sa.func.count().filter(c.due <= _given("through"))
-        tally = sa.select(c.name, sa.func.count(), overdue, sa.func.count(c.retry_at))
-        self.tally = tally.where(ours).group_by(c.name)
-
-        self.take_one = table.delete().where(keyed, c.token == _given("token"))
-        self.take_many = table.delete().where(
-            named,
-            self.tables.is_waiting,
-            c.due == _given("due"),
-            c.key >= _given("first"),
-            c.key <= _given("last"),
-            c.token.in_(sa.select(sa.cast(self._listed("tokens"), sa.BigInteger))),
-        )
-        grouped = named & (c.group_name == _given("group"))
+        c, twin = table.c, table.alias()
+        entries = sa.select(c.name, c.key, *c[ENTRY_COLUMNS]).where(self._among(table, "name", "key"))
+        self.entries = {
+            None: entries,
+            "wait": entries.with_for_update(of=table),
+            "skip": entries.with_for_update(of=table, skip_locked=True),
+        }
+        self.take = table.delete().where(self._among(table, "name", "key", "token"))
+        if self.on_postgresql:
+            same = (twin.c[column.name] == column for column in table.primary_key)
+            free = sa.select(twin.c.token).where(*same).with_for_update(skip_locked=True)
+            self.take = self.take.where(free.scalar_subquery().is_not(None))
+        put = self._insert_rows(table, "name", "key", *ENTRY_COLUMNS)
+        self.put = {False: put.on_conflict_do_nothing(), True: _overwriting(put, table)}
         self.cancel_key, self.cancel_group = (
-            (table.delete().where(chosen), sa.select(sa.exists().where(chosen)))
-            for chosen in (keyed, grouped)
+            (table.delete().where(_named(table), which), sa.select(sa.exists().where(_named(table), which)))
+            for which in (c.key == _given("key"), c.group_name == _given("group"))
         )
-        self.retry_keys = table.update().where(named, self.tables.is_failing).values(retry_at=0)
-        self.retry_key = self.retry_keys.where(c.key == _given("key"))
+        count, waits = sa.func.count(), sa.func.coalesce(c.retry_at, 0) / float(BAND) + 0.5
+        self.tally = sa.select(
+            c.name,
+            count,
+            count.filter(c.due <= _given("through"), waits < Wait.LADDER.value),
+            count.filter(c.retry_at.is_not(None), waits < Wait.GIVEN_UP.value),
+            count.filter(waits.between(Wait.GIVEN_UP.value, Wait.GIVEN_UP.value + 1)),
+        )
+        self.tally = self.tally.where(_ours(table)).group_by(c.name)
 
-        shared = ("subscriber", "name", *ENTRY_COLUMNS)
-        values = (sa.cast(sa.bindparam(f"_{name}", type_=c[name].type), c[name].type) for name in shared)
-        # SQLite needs a WHERE to tell the ON of an upsert from that of a join.
-        rows = sa.select(self._listed("keys"), *values).where(sa.true())
-        start = self._insert(table).from_select(["key", *shared], rows)
-        self.start_keeping = start.on_conflict_do_nothing()
-        self.start_replacing = _overwriting(start, table)
+    def _for_lines(self, tables: Tables) -> None:
+        """Two of each: for the keys in the order, and for one band of those that have left it."""
+        c, limit = tables.keys.c, _given("limit", sa.Integer)
+        names = self._rows(sa.Text, sa.Integer).subquery()
+        subscriber, name, index = names.c
+        self.heads, self.line = {}, {}
+        for in_order, at, standing in (
+            (True, c.due, tables.is_waiting),
+            (False, c.retry_at, tables.is_failing),
+        ):
+            after = sa.tuple_(at, c.key) > sa.tuple_(_given("after", at.type), _given("key", sa.Text))
+            standing = sa.and_(standing, after, at < _given("before", at.type))
+            self.line[in_order] = (
+                sa.select(at, c.key).where(_named(tables.keys), standing).order_by(at, c.key).limit(limit)
+            )
+            first = sa.select(at).where(c.subscriber == subscriber, c.name == name, standing).order_by(at)
+            head = sa.func.coalesce(first.limit(1).scalar_subquery(), NO_HEAD).label("head")
+            self.heads[in_order] = sa.select(head, index).order_by(head, index).limit(limit)
+
+    def _for_workers(self, workers: sa.Table, claims: sa.Table) -> None:
+        self.claims = sa.select(*claims.c[Claim._fields]).where(_ours(claims))
+        self.claim = _overwriting(self._insert_rows(claims, *Claim._fields), claims)
+        self.release = claims.delete().where(self._among(claims, "name", "key"))
+        self.beat = self._insert(workers).on_conflict_do_update(
+            index_elements=list(workers.primary_key), set_={"beats": workers.c.beats + 1}
+        )
+        owners = sa.select(claims.c.worker, sa.literal(0)).where(_ours(claims), claims.c.worker.is_not(None))
+        self.beats = owners.union(sa.select(workers.c.worker, workers.c.beats).where(_ours(workers)))
+        self.remove_worker = workers.delete().where(_ours(workers), workers.c.worker == _given("worker"))
 
     def _for_runs(self, table: sa.Table) -> None:
-        c, ours = table.c, table.c.subscriber == _given("subscriber")
-        self.runs = sa.select(*list(c)[1:]).where(ours).order_by(c.name, c.number)
-        self.record = _overwriting(self._insert(table), table)
-        self.forget_runs = table.delete().where(ours, c.name == _given("name"), c.number <= _given("number"))
+        c = table.c
+        self.runs = sa.select(*c[RunRecord._fields]).where(_ours(table)).order_by(c.name, c.number)
+        self.last_run = sa.select(sa.func.max(c.number)).where(_named(table))
+        self.record = _overwriting(self._insert_rows(table, *RunRecord._fields), table)
+        self.forget_runs = table.delete().where(_named(table), c.number <= _given("last") - KEPT_RUNS)
 
-    def _listed(self, name: str) -> sa.ColumnElement[Any]:
-        """The items of a JSON array, as a column: any number of values in one parameter."""
-        array = sa.bindparam(f"_{name}", type_=sa.Text)
+    def _among(self, table: sa.Table, *columns: str) -> sa.ColumnElement[bool]:
+        """The whole primary key comes from the list, so no plan can scan a countdown for a few keys."""
+        rows = self._rows(*(table.c[column].type for column in columns))
+        return sa.tuple_(table.c.subscriber, *table.c[columns]).in_(rows)
+
+    def _insert_rows(self, table: sa.Table, *columns: str) -> Any:
+        rows = self._rows(*(table.c[column].type for column in columns))
+        return self._insert(table).from_select(["subscriber", *columns], rows)
+
+    def _rows(self, *types: Any) -> sa.Select[Any]:
+        """Many rows in one parameter, a JSON array of arrays. The limit is a hint to the planner."""
+        array, indexes = _given("rows", sa.Text), range(len(types))
         if self.on_postgresql:
-            return sa.func.json_array_elements_text(sa.cast(array, sa.JSON)).table_valued("value").c.value
-        return sa.func.json_each(array).table_valued("value").c.value
+            item = (
+                sa.func.jsonb_array_elements(sa.cast(array, postgresql.JSONB)).table_valued("value").c.value
+            )
+            fields: list[Any] = [item.op("->>")(sa.literal_column(str(index))) for index in indexes]
+        else:
+            item = sa.func.json_each(array).table_valued("value").c.value
+            fields = [sa.func.json_extract(item, sa.literal_column(f"'$[{index}]'")) for index in indexes]
+        values = zip([_given("subscriber", sa.Text), *fields], [sa.Text, *types], strict=True)
+        cast = (sa.cast(value, type_).label(f"c{index}") for index, (value, type_) in enumerate(values))
+        # SQLite needs a WHERE to tell the ON of an upsert from that of a join.
+        return sa.select(*cast).where(sa.true()).limit(_given("count", sa.Integer))
+
+
+def _ours(table: sa.Table) -> sa.ColumnElement[bool]:
+    return table.c.subscriber == _given("subscriber", sa.Text)
+
+
+def _named(table: sa.Table) -> sa.ColumnElement[bool]:
+    return _ours(table) & (table.c.name == _given("name"))
 
 
 def _overwriting(insert: Any, table: sa.Table) -> Any:

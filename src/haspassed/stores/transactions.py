@@ -1,110 +1,77 @@
-"""The transaction that a handler shares with its own progress."""
+"""Beginning a transaction of the store's own, whatever the engine's settings, on a connection that lives."""
 
-import asyncio
-import sqlite3
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, NoReturn, Self
+from typing import Any, Literal
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
-from sqlalchemy.orm import Session
 
-from haspassed.stores.engines import begin_writing
-from haspassed.stores.interface import Result, View
-from haspassed.stores.records import Change
-from haspassed.stores.sql_state import SqlState
-from haspassed.stores.statements import Statements
+from haspassed.stores.store import LOCK_PATIENCE, Result
+from haspassed.stores.watchdog import WATCHDOG
 
-# The session's own commit() and rollback() then touch only a savepoint.
-_JOINED: dict[str, Any] = {"join_transaction_mode": "create_savepoint", "expire_on_commit": False}
+Purpose = Literal["read", "write", "work", "handler"]
 
+FIRST_ANSWER = 10
+_READ_ONLY = "25006"
 
-class SqlTransaction:
-    def __init__(self, connection: sa.Connection | AsyncConnection, statements: Statements) -> None:
-        self._connection = connection
-        self._statements = statements
-        self._driver: Any = None
-        self.db: Any
-        if isinstance(connection, AsyncConnection):
-            self.db = AsyncSession(connection, **_JOINED)
-            self._session: Session = self.db.sync_session
-        else:
-            self.db = self._session = Session(connection, **_JOINED)
-
-    @classmethod
-    async def begin(
-        cls, engine: sa.Engine | AsyncEngine, statements: Statements, subscriber: str, claim: Sequence[Change]
-    ) -> Self:
-        def begin(connection: sa.Connection) -> None:
-            begin_writing(connection)
-            transaction._driver = connection.connection.driver_connection
-            state = SqlState(connection, statements)
-            state.mark(subscriber)
-            state.apply(claim)
-
-        connecting = (
-            engine.connect() if isinstance(engine, AsyncEngine) else asyncio.to_thread(engine.connect)
-        )
-        transaction = cls(await connecting, statements)
-        try:
-            await transaction._run(begin)
-        except Exception:
-            await transaction.rollback()
-            raise
-        return transaction
-
-    async def commit(self, changes: Callable[[], Sequence[Change]], then: Callable[[View], object]) -> None:
-        def commit(connection: sa.Connection) -> None:
-            try:
-                self._session.commit()
-                state = SqlState(connection, self._statements)
-                state.apply(changes())
-                then(state)
-                connection.commit()
-            finally:
-                self._close(connection)
-
-        await self._run(commit)
-
-    async def interrupt(self) -> None:
-        if self._connection.dialect.name == "sqlite":
-            with suppress(ValueError, sqlite3.Error):  # the cancellation has closed it already
-                await self._driver.interrupt()
-
-    async def rollback(self, thread: Future[Any] | None = None) -> None:
-        if thread is None:
-            await self._run(self._close)
-        else:
-            await self._run(lambda connection: self._take_away(connection, thread))
-
-    async def _run(self, action: Callable[[sa.Connection], Result]) -> Result:
-        if isinstance(self._connection, AsyncConnection):
-            return await self._connection.run_sync(action)
-        return await asyncio.to_thread(action, self._connection)
-
-    def _close(self, connection: sa.Connection) -> None:
-        # On a lost connection these fail, and the database has rolled back already.
-        with suppress(sa.exc.SQLAlchemyError):
-            self._session.close()
-        with suppress(sa.exc.SQLAlchemyError):
-            connection.close()
-
-    def _take_away(self, connection: sa.Connection, thread: Future[Any]) -> None:
-        """Free the locks now. Only the driver may be touched while the thread has the session."""
-        sa.event.listen(connection, "before_cursor_execute", _refuse)
-        sa.event.listen(connection, "commit", _refuse)
-        with suppress(Exception):
-            self._driver.interrupt() if connection.dialect.name == "sqlite" else self._driver.cancel()
-            self._driver.rollback()
-
-        def discard(_: object) -> None:
-            connection.invalidate()
-            self._close(connection)
-
-        thread.add_done_callback(discard)
+# These settings end with the transaction, so they suit a pooler. The first frees what a frozen process holds.
+_BRIEF = "set_config('idle_in_transaction_session_timeout', '10s', true)"
+_IMPATIENT = f"set_config('lock_timeout', '{LOCK_PATIENCE}s', true)"
+_MARKED = "pg_advisory_xact_lock_shared(CAST(:worker AS bigint))"
+_OPENINGS = {
+    "read": sa.text("SELECT 1"),
+    "write": sa.text(f"SELECT {_BRIEF}"),
+    "work": sa.text(f"SELECT {_BRIEF}, {_IMPATIENT}, {_MARKED}"),
+    "handler": sa.text(f"SELECT {_MARKED}"),
+}
 
 
-def _refuse(*_: object) -> NoReturn:
-    raise TimeoutError("this handler ran past its timeout, and its transaction was rolled back")
+def begin(connection: sa.Connection, purpose: Purpose, worker: int = 0) -> None:
+    if connection.dialect.name == "sqlite":
+        if purpose != "read":
+            take_write_lock(connection, fresh=True)
+        return
+    # A handler keeps its engine's isolation. The store's own statements must see what has just committed.
+    if purpose != "handler" or getattr(connection.connection.dbapi_connection, "autocommit", False):
+        connection.execution_options(isolation_level="READ COMMITTED")
+    WATCHDOG.within(FIRST_ANSWER, connection, connection.execute, _OPENINGS[purpose], {"worker": worker})
+
+
+def take_write_lock(connection: sa.Connection, *, fresh: bool) -> None:
+    """Left alone, sqlite3 begins late: a savepoint opened first would survive the rollback."""
+    driver: Any = connection.connection.driver_connection
+    if not connection.in_transaction():
+        connection.begin()
+    if fresh and driver.in_transaction:  # the engine has sent a BEGIN of its own, which takes no lock
+        connection.exec_driver_sql("ROLLBACK")
+    if not driver.in_transaction:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+class Stale(Exception):
+    """A pooled connection was of no use, and nothing was committed on it. Its cause is the error."""
+
+
+def check_staleness(connection: sa.Connection, error: BaseException) -> None:
+    if state_of(error) == _READ_ONLY:  # a session can stay so after its database has been made writable
+        connection.invalidate()
+        connection.engine.pool.dispose()
+    if isinstance(error, sa.exc.DBAPIError) and connection.invalidated:
+        raise Stale from error
+
+
+async def on_a_live_connection(attempt: Callable[[], Awaitable[Result]]) -> Result:
+    with suppress(Stale):
+        return await attempt()
+    try:
+        return await attempt()
+    except Stale as stale:
+        error = stale.__cause__
+    assert error
+    raise error
+
+
+def state_of(error: BaseException) -> str | None:
+    """PostgreSQL's code for an error."""
+    original = getattr(error, "orig", None)
+    return getattr(original, "sqlstate", None) or getattr(original, "pgcode", None)

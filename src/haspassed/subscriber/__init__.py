@@ -1,1 +1,1 @@
-"""The SDK: handlers, countdowns, and the dispatcher that runs them."""
+"""The SDK: handlers, countdowns, and the worker that runs them."""

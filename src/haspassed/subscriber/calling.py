@@ -1,75 +1,143 @@
-"""Calling a handler, within its timeout."""
+"""Calling a handler: in its transaction, in a thread if it is plain, and within its timeout."""
 
 import asyncio
-import contextvars
 import inspect
 import threading
 import traceback
-from concurrent.futures import Future
+from collections.abc import Awaitable
+from time import monotonic
 from typing import Any
 
-from haspassed.stores.interface import Transaction
-from haspassed.subscriber.handlers import Handler
+from haspassed.signals import is_cancelling
+from haspassed.stores.store import BLOCKING, HandlerSession, blocking
+from haspassed.subscriber.pending_calls import CURRENT, FAILED, IN_TRANSACTION, PENDING, TERMINATED, Run
+from haspassed.threads import Threads
+
+_HANDLERS = Threads("haspassed handler")
+_TIME_TO_UNWIND = 1
 
 
 class Overran(TimeoutError):
     """A handler ran past its timeout."""
 
-    def __init__(self, handler: Handler) -> None:
-        super().__init__(f"{handler.name} ran past its timeout of {handler.timeout:g} s")
 
+class HandlerCall:
+    """A plain handler's begin, call and commit happen on one thread. An async one's are the same code."""
 
-async def call_within_timeout(
-    handler: Handler, argument: object, keywords: dict[str, Any], transaction: Transaction | None
-) -> None:
-    async def interrupt() -> None:
-        await asyncio.sleep(handler.timeout or 0)
-        if transaction:
-            await transaction.interrupt()
+    def __init__(self, run: Run, argument: object) -> None:
+        self.unfinished: asyncio.Future[Any] | None = None  # a call that was given up on, and goes on
+        self._run = run
+        self._argument = argument
+        self._began: float | None = None
+        self._returned = False
+        self._deciding = threading.Lock()
 
-    limit, interrupting = asyncio.timeout(handler.timeout), asyncio.create_task(interrupt())
-    try:
-        async with limit:
-            await handler.function(argument, **keywords)
-    except Exception as error:
-        if limit.expired():
-            # These frames hold the interrupted cursor, and SQLite keeps its write lock while that lives.
-            traceback.clear_frames((error.__cause__ or error).__traceback__)
-            raise Overran(handler) from error.__cause__
-        raise
-    finally:
-        interrupting.cancel()
-    if limit.expired():  # it swallowed the cancellation
-        raise Overran(handler)
-
-
-def start_thread(
-    handler: Handler, argument: object, keywords: dict[str, Any]
-) -> Future[BaseException | None]:
-    """Call a plain function. Its thread is a daemon, so that one that hangs cannot keep the process alive."""
-    ended: Future[BaseException | None] = Future()
-    ended.set_running_or_notify_cancel()
-
-    def call() -> None:
-        try:
-            result = handler.function(argument, **keywords)
-            if inspect.isawaitable(result):
-                raise TypeError(f"{handler.name} returned an awaitable: declare it with `async def`")
-        except BaseException as error:
-            ended.set_result(error)
+    async def make(self) -> BaseException | None:
+        """Gives the handler's error. One from the store, before the handler is called, is raised."""
+        function, timeout = self._run.work.function, self._run.work.handler.timeout
+        if function.is_async and timeout is None:
+            return await self._transact(None)
+        loop = asyncio.get_running_loop()
+        if function.is_async:
+            running: asyncio.Future[BaseException | None] = asyncio.create_task(self._transact(None))
         else:
-            ended.set_result(None)
+            running = _HANDLERS.run(lambda: blocking(self._transact)(loop))
+        try:
+            while not running.done():
+                left = timeout
+                if timeout and self._began is not None and not self._returned:
+                    left = self._began + timeout - monotonic()
+                    if left <= 0 and await self._give_up(running, TERMINATED):
+                        return Overran(f"{self._run.work.handler.name} ran past its timeout of {timeout:g} s")
+                await asyncio.wait([running], timeout=left)
+        except asyncio.CancelledError:
+            await self._give_up(running, FAILED)
+            raise
+        return running.result()
 
-    name = f"haspassed {handler.name}"
-    threading.Thread(target=contextvars.copy_context().run, args=[call], name=name, daemon=True).start()
-    return ended
+    async def _give_up(self, running: asyncio.Future[Any], status: str) -> bool:
+        with self._deciding:
+            if self._returned:
+                return False
+            self._run.status = status
+        is_task = isinstance(running, asyncio.Task)
+        if is_task:
+            running.cancel()
+        if self._run.session:
+            await self._run.session.cut_off()
+        if is_task:
+            await asyncio.wait([running], timeout=_TIME_TO_UNWIND)
+        self.unfinished = None if running.done() else running
+        return True
+
+    async def _transact(self, loop: asyncio.AbstractEventLoop | None) -> BaseException | None:
+        run, session = self._run, self._run.session
+        if session is None:
+            return await self._call(loop, None)
+        run.unlocked = threading.Event()
+        IN_TRANSACTION.add(run)
+        try:
+            await session.begin(run.work.complete)
+            return await self._call(loop, session)
+        finally:
+            try:
+                await session.close()
+            finally:
+                IN_TRANSACTION.discard(run)
+                run.unlocked.set()
+
+    async def _call(
+        self, loop: asyncio.AbstractEventLoop | None, session: HandlerSession | None
+    ) -> BaseException | None:
+        run, call, keywords = self._run, self._run.work.function.call, {"db": session.db} if session else {}
+        if run.status != PENDING:
+            return None
+        self._began = monotonic()
+        token = CURRENT.set(run)
+        try:
+            if loop is None:
+                result = call(self._argument, **keywords)
+                if inspect.isawaitable(result):
+                    await result
+                if is_cancelling():  # it swallowed the cancellation
+                    raise asyncio.CancelledError
+            else:
+                _call_plainly(loop, call, self._argument, keywords)
+            with self._deciding:
+                self._returned = run.status == PENDING
+            if session and self._returned:
+                await session.commit(run.apply_calls)  # which can fail for what the handler wrote
+        except BaseException as error:
+            if run.status != TERMINATED:
+                run.status = FAILED
+            if _is_interruption(error, in_loop=loop is None):
+                # These frames may hold an interrupted cursor, for which SQLite keeps its write lock.
+                traceback.clear_frames(error.__traceback__)
+                raise
+            return error
+        finally:
+            CURRENT.reset(token)
+        return None
 
 
-async def wait_for_thread(handler: Handler, thread: Future[BaseException | None]) -> None:
+def _call_plainly(
+    loop: asyncio.AbstractEventLoop, call: Any, argument: object, keywords: dict[str, Any]
+) -> None:
+    token = BLOCKING.set(False)  # the handler may run a loop of its own
     try:
-        async with asyncio.timeout(handler.timeout):
-            error = await asyncio.wrap_future(thread)
-    except TimeoutError:
-        raise Overran(handler) from None
-    if error is not None:
-        raise error
+        result = call(argument, **keywords)
+        if inspect.isawaitable(result):  # as from a plain decorator around an `async def`
+            asyncio.run_coroutine_threadsafe(_awaited(result), loop).result()
+    finally:
+        BLOCKING.reset(token)
+
+
+async def _awaited(awaitable: Awaitable[object]) -> None:
+    await awaitable
+
+
+def _is_interruption(error: BaseException, *, in_loop: bool) -> bool:
+    """Whether to stop, as against count a failure. A handler's stray exit or cancellation is a failure."""
+    if isinstance(error, asyncio.CancelledError):
+        return in_loop and is_cancelling()
+    return not isinstance(error, Exception | SystemExit)

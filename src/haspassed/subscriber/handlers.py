@@ -1,56 +1,93 @@
 """Handlers as they are declared."""
 
 import inspect
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
 
+from haspassed.deadlines import Calendar, check_count
 from haspassed.events.series import Series
 from haspassed.names import check_text
 from haspassed.stores.records import Position
+from haspassed.subscriber.retries import Ladder, Retry
 
 Missed = Literal["all", "latest"]
 Timeout = float | timedelta | None
 
 LARGEST_EVERY = 1_000_000
 LARGEST_BATCH = 10_000
+LARGEST_CONCURRENCY = 1000
+
+# Only the names of parameters are wanted, and their annotations may name what was never imported.
+_UNEVALUATED: dict[str, Any] = {}
+if sys.version_info >= (3, 14):
+    import annotationlib
+
+    _UNEVALUATED = {"annotation_format": annotationlib.Format.STRING}
 
 
-class Handler:
+class Function:
     """A user's function, and how to call it."""
 
-    def __init__(self, name: str, function: Callable[..., Any], timeout: Timeout) -> None:
-        self.name = name
-        self.function = function
-        self.timeout = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-        if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
-            raise ValueError(f"timeout {timeout!r} of {name!r} must be seconds or a timedelta, above zero")
-        called = (function, type(function).__call__)
+    def __init__(self, name: str, call: Callable[..., Any]) -> None:
+        called = (call, type(call).__call__)
         if any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in called):
             raise TypeError(f"handler {name!r} is a generator, whose body would never run: remove its yield")
-        self.is_async = any(map(inspect.iscoroutinefunction, called))
-        signature = inspect.signature(function)
+        signature = inspect.signature(call, **_UNEVALUATED)
+        self.call = call
         self.takes_db = "db" in signature.parameters
+        # A plain wrapper runs in a thread, as it may block. But the session is for the function inside it.
+        inner = [inspect.unwrap(call)] if self.takes_db else []
+        self.is_async = any(map(inspect.iscoroutinefunction, [*called, *inner]))
         try:
             signature.bind(None, **({"db": None} if self.takes_db else {}))
         except TypeError:
             raise TypeError(f"handler {name!r} must take its event and, if it wants one, `db`") from None
 
 
+class Handler:
+    ladder: Ladder | None = None
+    then: Function | None = None
+    batch: int | None = None
+
+    def __init__(
+        self, name: str, call: Callable[..., Any], timeout: Timeout, concurrency: int | None
+    ) -> None:
+        self.name = name
+        self.timeout = None if timeout is None else check_seconds(f"timeout of {name!r}", timeout)
+        if self.timeout == 0:
+            raise ValueError(f"timeout {timeout!r} of {name!r} must be seconds or a timedelta, above zero")
+        self.function = Function(name, call)
+        self.concurrency = concurrency
+        if concurrency is not None:
+            check_count("concurrency", concurrency, LARGEST_CONCURRENCY)
+
+    @property
+    def takes_db(self) -> bool:
+        return self.function.takes_db or bool(self.then and self.then.takes_db)
+
+
 class TickHandler(Handler):
     def __init__(
         self,
         name: str,
-        function: Callable[..., Any],
+        call: Callable[..., Any],
         timeout: Timeout,
+        concurrency: int | None,
+        *,
         series: Series,
         every: int,
         missed: Missed,
     ) -> None:
-        super().__init__(name, function, timeout)
+        super().__init__(name, call, timeout, concurrency)
         if missed not in ("all", "latest"):
             raise ValueError(f'missed={missed!r} of {name!r} must be "all" or "latest"')
+        if concurrency not in (None, 1):
+            raise ValueError(
+                f"concurrency={concurrency} of {name!r} must be 1: a handler's ticks run in order. "
+                "To share its work out, have it start countdowns"
+            )
         self.series = series
         self.every = check_count("every", every, LARGEST_EVERY)
         self.only_latest = missed == "latest"
@@ -60,28 +97,35 @@ class TickHandler(Handler):
 
 
 class CountdownHandler(Handler):
-    def __init__(self, name: str, function: Callable[..., Any], timeout: Timeout, batch: int | None) -> None:
-        super().__init__(name, function, timeout)
+    def __init__(
+        self,
+        name: str,
+        call: Callable[..., Any],
+        timeout: Timeout,
+        concurrency: int | None,
+        *,
+        batch: int | None,
+        retry: Retry | None,
+    ) -> None:
+        super().__init__(name, call, timeout, concurrency)
         self.batch = None if batch is None else check_count("batch", batch, LARGEST_BATCH)
+        if retry is not None:
+            self.ladder = Ladder(retry)
+            self.then = None if retry.then is None else Function(f"then= of {name}", retry.then)
 
 
-@dataclass
 class Declared:
-    """All that one subscriber has declared, in the order in which it runs at one instant."""
+    """All that one subscriber has declared. A running worker sees what is added later."""
 
-    subscriber: str
-    ticks: list[TickHandler] = field(default_factory=list)
-    countdowns: list[CountdownHandler] = field(default_factory=list)
-    counters: list[str] = field(default_factory=list)
-    version: int = 0  # so that a running subscriber notices what is declared later
-
-    @property
-    def handlers(self) -> list[Handler]:
-        return [*self.ticks, *self.countdowns]
+    def __init__(self, subscriber: str) -> None:
+        self.subscriber = subscriber
+        self.calendars: dict[str, Calendar] = {}
+        self.counters: list[str] = []
+        self.handlers = Handlers((), ())
 
     @property
     def names(self) -> list[str]:
-        return [*(handler.name for handler in self.handlers), *self.counters]
+        return [*self.handlers.by_name, *self.counters]
 
     def add(self, item: TickHandler | CountdownHandler | str) -> None:
         name = check_text("a name", item if isinstance(item, str) else item.name)
@@ -90,18 +134,31 @@ class Declared:
                 f"subscriber {self.subscriber!r} already has something named {name!r}: "
                 "state is kept by name, so give this one another with name="
             )
-        self.version += 1
+        ticks, countdowns = self.handlers.ticks, self.handlers.countdowns
         if isinstance(item, str):
             self.counters.append(item)
         elif isinstance(item, CountdownHandler):
-            self.countdowns.append(item)
+            self.handlers = Handlers(ticks, (*countdowns, item))
         else:
-            self.ticks = sorted([*self.ticks, item], key=lambda handler: handler.series.rank)
+            self.handlers = Handlers(
+                tuple(sorted([*ticks, item], key=lambda each: each.series.rank)), countdowns
+            )
 
 
-def check_count(what: str, value: int, largest: int | None = None) -> int:
-    if not isinstance(value, int) or isinstance(value, bool):
-        raise TypeError(f"{what} must be a whole number, not {value!r}")
-    if value < 1 or (largest and value > largest):
-        raise ValueError(f"{what} is {value}, and must be {f'1 to {largest}' if largest else '1 or more'}")
-    return value
+class Handlers:
+    """In the order in which they run at one instant. A handler's index in `all` is its rank."""
+
+    def __init__(self, ticks: tuple[TickHandler, ...], countdowns: tuple[CountdownHandler, ...]) -> None:
+        self.ticks = ticks
+        self.countdowns = countdowns
+        self.all: tuple[TickHandler | CountdownHandler, ...] = (*ticks, *countdowns)
+        self.by_name = {handler.name: handler for handler in self.all}
+        self.countdown_names = tuple(handler.name for handler in countdowns)
+        self.any_concurrent = any(handler.concurrency for handler in self.all)
+
+
+def check_seconds(what: str, value: float | timedelta) -> float:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if not (isinstance(seconds, int | float) and seconds >= 0):
+        raise ValueError(f"the {what} is {value!r}, and must be seconds or a timedelta, above zero")
+    return seconds

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from typing import Self
 
-from haspassed.subscriber.runner import Runner
+from haspassed.subscriber.service import Service
 
 log = logging.getLogger("haspassed.subscriber")
 
@@ -15,25 +15,26 @@ AFTER_REFUSAL = 10
 class Lifespan:
     """Start-up fails on a bad setting. It does not wait for a broker or a database that is down."""
 
-    def __init__(self, make_runner: Callable[[], Runner | None]) -> None:
-        self._make_runner = make_runner
+    def __init__(self, make_service: Callable[[], Service | None]) -> None:
+        self._make_service = make_service
         self._tasks: list[asyncio.Task[None] | None] = []
 
     def __call__(self, app: object) -> Self:
         return self
 
     async def __aenter__(self) -> None:
-        runner, task = self._make_runner(), None
-        if runner:
-            task = asyncio.create_task(self._run(runner))
-            attempted = asyncio.create_task(runner.attempted.wait())
+        service, task = self._make_service(), None
+        if service:
+            task = asyncio.create_task(self._run(service))
+            attempted = [asyncio.create_task(event.wait()) for event in service.attempted]
             try:
-                await asyncio.wait([task, attempted], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait([task, *attempted], return_when=asyncio.FIRST_COMPLETED)
             except asyncio.CancelledError:
                 task.cancel()
                 raise
             finally:
-                attempted.cancel()
+                for waiting in attempted:
+                    waiting.cancel()
             if task.done():
                 task.result()
         self._tasks.append(task)
@@ -43,15 +44,15 @@ class Lifespan:
             task.cancel()
             await asyncio.wait([task])
 
-    async def _run(self, first: Runner) -> None:
-        runner: Runner | None = first
-        while runner:
+    async def _run(self, first: Service) -> None:
+        service: Service | None = first
+        while service:
             try:
-                await runner.run()
+                await service.run()
             except Exception as error:
-                if not first.attempted.is_set():
+                if not any(event.is_set() for event in first.attempted):
                     raise
                 # The application is serving by now, and nobody would see this task end.
                 log.error("the subscriber stopped, and starts again in %d s: %s", AFTER_REFUSAL, error)
             await asyncio.sleep(AFTER_REFUSAL)
-            runner = self._make_runner()
+            service = self._make_service()

@@ -1,40 +1,53 @@
 """A subscriber's Prometheus metrics. Those about its state are read from the store at each scrape."""
 
 import logging
+import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import accumulate
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from haspassed.subscriber.blocking import blocking
-from haspassed.subscriber.handlers import Declared
-from haspassed.subscriber.history import DURATIONS, Totals
-from haspassed.subscriber.keeper import Keeper
-from haspassed.subscriber.reports import overview
-from haspassed.subscriber.runs import FAILED, TERMINATED
-from haspassed.subscriber.watch import Watch
+from haspassed.stores.store import blocking
+from haspassed.subscriber.operations import overview
+from haspassed.subscriber.pending_calls import FAILED, TERMINATED
+from haspassed.subscriber.run_log import DURATIONS, Totals
+from haspassed.subscriber.store_link import describe_trouble
+from haspassed.subscriber.subscriber import Subscriber
 
 log = logging.getLogger("haspassed.subscriber")
 
 
 class SubscriberMetrics(Collector):
-    def __init__(self, declared: Declared, keeper: Keeper, totals: dict[str, Totals], watch: Watch) -> None:
-        self._declared = declared
-        self._keeper = keeper
-        self._totals = totals
-        self._watch = watch
+    def __init__(self, subscriber: Subscriber) -> None:
+        self._subscriber = subscriber
+        self._declared = subscriber._declared
 
     def describe(self) -> Iterable[Metric]:
         return []  # or registering would open the store
 
     def collect(self) -> Iterator[Metric]:
+        """A family may stand only once in a scrape, so a registry's first subscriber speaks for them all."""
+        registry = sys._getframe(1).f_locals.get("self")  # a collector is told nothing else of its registry
+        peers = [
+            each for each in list(getattr(registry, "_collector_to_names", ())) if type(each) is type(self)
+        ]
+        families: dict[str, Metric] = {}
+        for each in [self] if self not in peers else peers if peers[0] is self else []:
+            for family in each._families():
+                if families.setdefault(family.name, family) is not family:
+                    families[family.name].samples += family.samples
+        yield from families.values()
+
+    def _families(self) -> Iterator[Metric]:
         yield from self._of_this_process()
         try:
             yield from self._of_the_store()
             reachable = True
         except Exception as error:
-            log.warning("the store's metrics cannot be read: %s", getattr(error, "orig", error))
+            log.warning("the store's metrics cannot be read, as %s", describe_trouble(error))
             reachable = False
         yield self._gauge("store_up", "1 when the store answered this scrape.", [], [([], reachable)])
 
@@ -46,8 +59,8 @@ class SubscriberMetrics(Collector):
         durations = HistogramMetricFamily(
             "haspassed_run_duration_seconds", "How long runs took.", labels=["subscriber", "handler"]
         )
-        for handler in self._declared.handlers:
-            totals = self._totals.get(handler.name) or Totals()
+        for handler in self._declared.handlers.all:
+            totals = self._subscriber._totals.get(handler.name) or Totals()
             for status in FAILED, TERMINATED:
                 failures.add_metric([name, handler.name, status], totals.failures[status])
             bounds = [*(str(float(bound)) for bound in DURATIONS), "+Inf"]
@@ -56,12 +69,23 @@ class SubscriberMetrics(Collector):
         dropped = CounterMetricFamily(
             "haspassed_dropped_messages", "Messages not acted on.", labels=["subscriber", "reason"]
         )
-        for reason, count in list(self._watch.dropped.items()):
+        for reason, count in list(self._subscriber._checks.dropped.items()):
             dropped.add_metric([name, reason], count)
         yield from (failures, durations, dropped)
+        locked: Counter[str] = Counter()
+        ages: dict[str, float] = {}
+        for worker in list(self._subscriber._workers):
+            its_locked, its_ages = worker.gauges()
+            locked, ages = locked + its_locked, ages | its_ages
+        names = self._declared.handlers.by_name
+        waiting = [([name], float(locked[name])) for name in names]
+        yield self._gauge("locked_work", "Keys that wait for another transaction.", ["handler"], waiting)
+        longest = [([name], ages.get(name, 0)) for name in names]
+        yield self._gauge("longest_run_seconds", "The age of the oldest run in hand.", ["handler"], longest)
 
     def _of_the_store(self) -> Iterator[Metric]:
-        state = blocking(self._keeper.store.read)(lambda view: overview(self._declared, view))
+        read = blocking(self._subscriber._access.store.read)
+        state = read(self._declared.subscriber, partial(overview, self._declared))
         handlers, countdowns = state["handlers"], state["countdowns"]
         heard: list[tuple[list[str], float]] = (
             [] if state["lag_seconds"] is None else [([], state["lag_seconds"])]
@@ -75,6 +99,8 @@ class SubscriberMetrics(Collector):
             ([row["name"]], row.get("failing", bool(row.get("failure")))) for row in handlers + countdowns
         ]
         yield self._gauge("failing_work", "Ticks and keys that wait for a retry.", ["handler"], failing)
+        given_up = [([row["name"]], row["given_up"]) for row in countdowns]
+        yield self._gauge("given_up_keys", "Keys that wait to be fired or skipped.", ["handler"], given_up)
 
     def _gauge(
         self, name: str, meaning: str, labels: list[str], samples: list[tuple[list[str], float]]

@@ -1,34 +1,48 @@
 """The subscriber, as its user declares and runs it."""
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+from weakref import WeakSet
+from zoneinfo import ZoneInfo
 
-from haspassed import host
 from haspassed.events.series import Series, unit_series
 from haspassed.events.ticks import MODELS, Tick, unit_of_event
 from haspassed.names import check_subscriber
-from haspassed.recurrence import Recurrence, find_zone, parse_with_default, unit_of
+from haspassed.recurrence import Recurrence, ambiguity_of, find_zone, parse_with_default, unit_of
 from haspassed.signals import run_until_signal
 from haspassed.stores import MEMORY, StoreSetting
 from haspassed.stores.memory import MemoryStore
-from haspassed.subscriber.blocking import blocking
-from haspassed.subscriber.dispatcher import Dispatcher
-from haspassed.subscriber.handlers import CountdownHandler, Declared, Missed, TickHandler, Timeout
-from haspassed.subscriber.history import Totals
-from haspassed.subscriber.keeper import Keeper
-from haspassed.subscriber.keyed import Countdown, Counter
-from haspassed.subscriber.runs import tag_log_records
-from haspassed.subscriber.watch import Watch
+from haspassed.stores.store import blocking
+from haspassed.subscriber.attempt import Attempt
+from haspassed.subscriber.countdowns import Countdown
+from haspassed.subscriber.counters import Counter
+from haspassed.subscriber.handlers import (
+    CountdownHandler,
+    Declared,
+    Missed,
+    TickHandler,
+    Timeout,
+    check_seconds,
+)
+from haspassed.subscriber.lifespan import Lifespan
+from haspassed.subscriber.pending_calls import tag_log_records
+from haspassed.subscriber.retries import Retry
+from haspassed.subscriber.run_log import Totals
+from haspassed.subscriber.service import Service
+from haspassed.subscriber.store_access import StoreAccess
+from haspassed.subscriber.store_link import StoreLink
+from haspassed.subscriber.tick_checks import TickChecks
 from haspassed.subscriber.work import Due
+from haspassed.subscriber.worker import Worker
 
 if TYPE_CHECKING:
     from prometheus_client.registry import Collector
 
-    from haspassed.subscriber.lifespan import Lifespan
-    from haspassed.subscriber.runner import Runner
+log = logging.getLogger("haspassed.subscriber")
 
 _Event = TypeVar("_Event", bound=Tick)
 _Rest = ParamSpec("_Rest")
@@ -46,26 +60,31 @@ class Subscriber:
 
     `zone` is where its days end. `store` is a SQLAlchemy URL or engine (SQLite, PostgreSQL) or
     "memory://". `simulated`, by default the variable HASPASSED_SIMULATED, makes it follow a fake clock.
+    `grace` is the seconds that work in hand has at a stop.
 
     Every decorator takes an async or a plain function; a plain one runs in a thread. One with a `db`
     parameter gets a session whose writes commit with its progress. State is kept under `name`, by default
     the function's. `missed="latest"` runs only the last of several owed ticks. `timeout` is in seconds.
+    With `concurrency`, up to so many pieces of a handler's work run at once in each replica, beside the rest.
     """
 
     def __init__(
         self,
         name: str,
         *,
-        zone: str,
+        zone: str | ZoneInfo,
         store: "StoreSetting | None" = None,
         simulated: bool | None = None,
         table_prefix: str = "haspassed_",
+        grace: float | timedelta = 5,
     ) -> None:
         self._declared = Declared(check_subscriber(name))
         self._zone = find_zone(zone).name
-        self._keeper = Keeper(self.name, store, table_prefix, simulated)
+        self._access = StoreAccess(self.name, store, table_prefix, simulated)
+        self._grace = check_seconds("grace", grace)
         self._totals: defaultdict[str, Totals] = defaultdict(Totals)
-        self._watch = Watch(self._declared)
+        self._checks = TickChecks(self._declared)
+        self._workers: WeakSet[Worker] = WeakSet()
         tag_log_records()
 
     @property
@@ -82,83 +101,122 @@ class Subscriber:
         self,
         event: type[_Event],
         *,
-        zone: str | None = None,
+        zone: str | ZoneInfo | None = None,
         missed: Missed = "all",
         timeout: Timeout = None,
         name: str | None = None,
+        concurrency: int | None = None,
     ) -> _TickDecorator[_Event]:
         """Call a function on every tick of a unit."""
-        return self.every(1, event, zone=zone, missed=missed, timeout=timeout, name=name)
+        return self.every(
+            1, event, zone=zone, missed=missed, timeout=timeout, name=name, concurrency=concurrency
+        )
 
     def every(
         self,
         n: int,
         event: type[_Event],
         *,
-        zone: str | None = None,
+        zone: str | ZoneInfo | None = None,
         missed: Missed = "all",
         timeout: Timeout = None,
         name: str | None = None,
+        concurrency: int | None = None,
     ) -> _TickDecorator[_Event]:
         """Call a function on its n-th tick of a unit, its 2n-th, and so on."""
         series = unit_series(unit_of_event(event), self._zone_or(zone))
-        return self._tick_decorator(series.recurrence, n, missed, timeout, name)
+        return self._tick_decorator(series.recurrence, n, missed, timeout, name, concurrency)
 
     def schedule(
         self,
         declaration: str | Recurrence,
         *,
-        zone: str | None = None,
+        zone: str | ZoneInfo | None = None,
         missed: Missed = "all",
         timeout: Timeout = None,
         name: str | None = None,
+        concurrency: int | None = None,
+        dialect: str | None = None,
     ) -> _TickDecorator[Tick]:
-        """Call a function at each instant of a recurrence. The clock need not publish it."""
+        """Call a function at each instant of a recurrence. The clock need not publish it.
+
+        `dialect` names the tool for which a cron expression was written: "quartz" or "spring".
+        """
+        if dialect is not None and isinstance(declaration, Recurrence):
+            raise TypeError("a Recurrence has been read already: give dialect= to Recurrence.parse")
         if zone is not None:
-            recurrence = Recurrence.parse(str(declaration), zone=zone)
+            recurrence = Recurrence.parse(str(declaration), zone=self._zone_or(zone), dialect=dialect)
         elif isinstance(declaration, Recurrence):
             recurrence = declaration
         else:
-            recurrence = parse_with_default(declaration, self._zone)
-        return self._tick_decorator(recurrence, 1, missed, timeout, name)
+            recurrence = parse_with_default(declaration, self._zone, dialect)
+        if warning := ambiguity_of(recurrence):
+            log.warning("%s: %s", self.name, warning)
+        return self._tick_decorator(recurrence, 1, missed, timeout, name, concurrency)
 
     @overload
     def countdown(
-        self, name: str, *, zone: str | None = None, timeout: Timeout = None, batch: None = None
+        self,
+        name: str,
+        *,
+        zone: str | ZoneInfo | None = None,
+        timeout: Timeout = None,
+        batch: None = None,
+        concurrency: int | None = None,
+        retry: Retry | None = None,
     ) -> Callable[[Callable[Concatenate[Due, ...], object]], Countdown]: ...
 
     @overload
     def countdown(
-        self, name: str, *, zone: str | None = None, timeout: Timeout = None, batch: int
+        self,
+        name: str,
+        *,
+        zone: str | ZoneInfo | None = None,
+        timeout: Timeout = None,
+        batch: int,
+        concurrency: int | None = None,
+        retry: Retry | None = None,
     ) -> Callable[[Callable[Concatenate[list[Due], ...], object]], Countdown]: ...
 
     def countdown(
-        self, name: str, *, zone: str | None = None, timeout: Timeout = None, batch: int | None = None
+        self,
+        name: str,
+        *,
+        zone: str | ZoneInfo | None = None,
+        timeout: Timeout = None,
+        batch: int | None = None,
+        concurrency: int | None = None,
+        retry: Retry | None = None,
     ) -> Callable[[Callable[..., object]], Countdown]:
-        """Turn a function into a Countdown. With `batch` it takes a list of up to that many Dues."""
+        """Turn a function into a Countdown. With `batch` it takes a list of up to that many Dues.
+
+        `retry` says what to do about errors that are expected. Any other is retried until it succeeds.
+        """
         if callable(name):
             raise TypeError('a countdown needs a name: write @subscriber.countdown("expiry")')
-        countdown = Countdown(self._keeper, name, self._zone_or(zone))
+        countdown = Countdown(self._access, name, self._zone_or(zone), self._declared.calendars)
 
         def declare(function: Callable[..., object]) -> Countdown:
-            self._declared.add(CountdownHandler(name, function, timeout, batch))
+            self._declared.add(
+                CountdownHandler(name, function, timeout, concurrency, batch=batch, retry=retry)
+            )
             return countdown
 
         return declare
 
-    def counter(self, name: str, *, zone: str | None = None) -> Counter:
+    def counter(self, name: str, *, zone: str | ZoneInfo | None = None) -> Counter:
         """Make a Counter."""
-        counter = Counter(self._keeper, name, self._zone_or(zone))
+        counter = Counter(self._access, name, self._zone_or(zone))
         self._declared.add(name)
         return counter
 
-    async def now(self) -> datetime:
+    async def now(self, *, actual: bool = False) -> datetime:
         """The time for domain code, in UTC.
 
-        In a handler it is that work's instant. Elsewhere it is the fake clock's time if the store follows
-        one, and otherwise the host's.
+        In a handler it is that work's instant. Elsewhere, and with `actual`, it is the fake clock's time if
+        the store follows one, and otherwise the host's.
         """
-        return await self._keeper.now()
+        return await self._access.now(actual=actual)
 
     now_sync = blocking(now)
 
@@ -167,32 +225,36 @@ class Subscriber:
 
         `broker` and `exchange` default to HASPASSED_BROKER and HASPASSED_EXCHANGE, and that to "haspassed".
         """
-        await self._runner(broker, exchange).run()
+        await self._service(broker, exchange).run()
 
     def run_sync(self, broker: str | None = None, *, exchange: str | None = None) -> None:
         """`run`, until SIGTERM or SIGINT."""
         run_until_signal(self.run(broker, exchange=exchange))
 
-    def lifespan(self, broker: str | None = None, *, exchange: str | None = None) -> "Lifespan":
+    def lifespan(self, broker: str | None = None, *, exchange: str | None = None) -> Lifespan:
         """`run` in the background: `FastAPI(lifespan=...)`, or `async with` in a lifespan of your own.
 
         Under a FakeClock in this process it does nothing.
         """
-        from haspassed.subscriber.lifespan import Lifespan
-
-        return Lifespan(lambda: None if self._keeper.lent else self._runner(broker, exchange))
+        return Lifespan(lambda: None if self._access.lent else self._service(broker, exchange))
 
     def metrics(self) -> "Collector":
         """Lag, overdue countdowns, failures and durations, for a Prometheus registry's `register`."""
         from haspassed.subscriber.metrics import SubscriberMetrics
 
-        return SubscriberMetrics(self._declared, self._keeper, self._totals, self._watch)
+        return SubscriberMetrics(self)
 
-    def _zone_or(self, zone: str | None) -> str:
+    def _zone_or(self, zone: str | ZoneInfo | None) -> str:
         return self._zone if zone is None else find_zone(zone).name
 
     def _tick_decorator(
-        self, recurrence: Recurrence, every: int, missed: Missed, timeout: Timeout, name: str | None
+        self,
+        recurrence: Recurrence,
+        every: int,
+        missed: Missed,
+        timeout: Timeout,
+        name: str | None,
+        concurrency: int | None,
     ) -> _TickDecorator[Any]:
         def declare(function: Callable[..., _Result]) -> Callable[..., _Result]:
             known_as = getattr(function, "__name__", "<lambda>") if name is None else name
@@ -204,24 +266,40 @@ class Subscriber:
                     f"a schedule named {known_as!r} would pass for that unit: give another name="
                 )
             series = Series(unit or known_as, recurrence)
-            self._declared.add(TickHandler(known_as, function, timeout, series, every, missed))
+            self._declared.add(
+                TickHandler(
+                    known_as, function, timeout, concurrency, series=series, every=every, missed=missed
+                )
+            )
             return function
 
         return declare
 
-    def _dispatcher(self, *, simulated: bool) -> Dispatcher:
-        store = self._keeper.store
-        for handler in self._declared.handlers:
+    def _worker(
+        self,
+        *,
+        simulated: bool,
+        persistent: bool = False,
+        only_one: bool = False,
+        on_failure: Callable[[Attempt], object] = lambda attempt: None,
+    ) -> Worker:
+        store = self._access.store
+        for handler in self._declared.handlers.all:
             if handler.takes_db and isinstance(store, MemoryStore):
                 raise ValueError(f"handler {handler.name!r} takes db, and {MEMORY} has none: use a SQL store")
-        return Dispatcher(self._declared, store, self._totals, host.now, simulated=simulated)
+        link = StoreLink(self.name, store, persistent=persistent)
+        worker = Worker(
+            self._declared, link, self._totals, simulated=simulated, only_one=only_one, on_failure=on_failure
+        )
+        self._workers.add(worker)
+        return worker
 
-    def _runner(self, broker: str | None, exchange: str | None) -> "Runner":
+    def _service(self, broker: str | None, exchange: str | None) -> Service:
         from haspassed.rabbitmq.connection import Broker
-        from haspassed.subscriber.runner import Runner
+        from haspassed.subscriber.time_sources import BrokerTime
 
-        dispatcher = self._dispatcher(simulated=self._keeper.simulated)
+        worker = self._worker(simulated=self._access.simulated, persistent=True)
         if not (broker := broker or os.environ.get("HASPASSED_BROKER")):
             raise ValueError(f"subscriber {self.name!r} has no broker: give its URL, or set HASPASSED_BROKER")
         exchange = exchange or os.environ.get("HASPASSED_EXCHANGE") or "haspassed"
-        return Runner(dispatcher, self._keeper.store, Broker(broker, exchange), self._watch, host.now)
+        return Service(worker, BrokerTime(worker, Broker(broker, exchange), self._checks), self._grace)

@@ -1,18 +1,22 @@
-"""One piece of work: what its handler is given, and what success and failure write."""
+"""One piece of work, a tick or some keys: what its handler is given, and what success and failure write."""
 
 import json
-from collections import defaultdict
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from haspassed.deadlines import Calendars, Deadline, corrected, following
 from haspassed.events.series import Period
 from haspassed.recurrence import format_instant, has_fixed_times, same_reading, to_datetime
-from haspassed.stores.records import Change, Entry, Failure, Keyed, Move, Position, Start, Take
+from haspassed.stores.records import TICK, Entry, Failure, Keyed, Position
+from haspassed.stores.store import Transaction
 from haspassed.subscriber.handlers import CountdownHandler, TickHandler
-from haspassed.subscriber.terms import following, new_token
+
+Verdict = Callable[[Failure | None, int], Failure]  # from the earlier failure, and the instant
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,119 +30,158 @@ class Due:
     """When it was due, however late it is handled."""
     payload: Any = None
     attempt: int = 1
+    error: str | None = None
+    """For a Retry's `then`: the last expected error."""
 
 
-class Track:
-    """A tick handler at its position. As work, it is the next tick that the handler is owed."""
+class OwedTicks:
+    """The tick that a handler is owed at a position. From one position to the next it costs one step."""
 
-    keys = (None,)
+    def __init__(self, handler: TickHandler) -> None:
+        self._handler = handler
+        self._after: tuple[int, int] | None = None
+        self._periods: Iterator[Period] = iter(())
+        self._owed: Period | None = None
+        self._following: Period | None = None
 
-    def __init__(self, subscriber: str, handler: TickHandler, position: Position, simulated: bool) -> None:
-        self.handler = handler
-        self.failure = position.failure
-        self._subscriber = subscriber
-        self._simulated = simulated
-        self._position = self._moved = position
-        series, after = handler.series, position.through
+    def at(self, position: Position, reached: int | None = None) -> Period | None:
+        if position[:2] != self._after:
+            if self._owed and position[:2] == self._handler.position_at(self._owed[0])[:2]:
+                self._step()
+            else:
+                self._restart(position)
+            self._after = position[:2]
+        while self._handler.only_latest and self._following and reached and self._following[0] <= reached:
+            self._step()
+        return self._owed
+
+    def _restart(self, position: Position) -> None:
+        series, every, after = self._handler.series, self._handler.every, position.through
         if position.offset != series.zone.offset(after) and has_fixed_times(series.recurrence):
             # The zone or its rules have changed: go on from the same reading of the wall clock.
             after = same_reading(after, position.offset, series.zone)
-        self._periods: Iterator[Period] = islice(
-            series.periods(after), handler.every - 1, None, handler.every
-        )
-        self._period = next(self._periods, None)
-        self._following = next(self._periods, None)
-        self.due = self._period and self._period[0]
-
-    def pass_over_missed(self, reached: int) -> None:
-        while self._following and self._following[0] <= reached:
-            self._step()
-
-    def argument(self) -> Any:
-        assert self._period
-        return self.handler.series.tick(self._period, self._simulated)
-
-    def done(self) -> list[Change]:
-        assert self.due is not None
-        self._moved = self.handler.position_at(self.due)
-        return [Move(self._subscriber, self.handler.name, self._position, self._moved)]
-
-    def failed(self, failure: Failure) -> list[Change]:
-        return [
-            Move(
-                self._subscriber, self.handler.name, self._position, self._position._replace(failure=failure)
-            )
-        ]
-
-    def committed(self) -> None:
-        self._position, self.failure = self._moved, None
-        self._step()
+        self._periods = islice(series.periods(after), every - 1, None, every)
+        self._owed, self._following = next(self._periods, None), next(self._periods, None)
 
     def _step(self) -> None:
-        self._period, self._following = self._following, next(self._periods, None)
-        self.due = self._period and self._period[0]
+        self._owed, self._following = self._following, next(self._periods, None)
 
 
-class Firing:
-    """One key of a countdown, or a batch of keys that are due at one instant.
-
-    In a streak, `earlier` keys have been handled and commit with this one, and `later` ones are next in line.
-    """
-
-    def __init__(
-        self,
-        subscriber: str,
-        handler: CountdownHandler,
-        entries: Sequence[Keyed],
-        *,
-        earlier: Sequence[Keyed] = (),
-        later: Sequence[Keyed] = (),
-    ) -> None:
-        self.subscriber = subscriber
+class TickWork:
+    def __init__(self, handler: TickHandler, position: Position, period: Period) -> None:
         self.handler = handler
-        self.entries = entries
-        self.earlier = earlier
-        self.later = later
-        self.keys = [key for key, _ in entries]
-        self.due = entries[0][1].due
-        self.failure = entries[0][1].failure
+        self.function = handler.function
+        self.tokens = {TICK: position.through}
+        self.instant = self.now = period[0]
+        self.attempt = attempt_after(position.failure)
+        self._position = position
+        self._period = period
 
-    def argument(self) -> Any:
-        assert self.due is not None
-        at, attempt = to_datetime(self.due), attempt_after(self.failure)
-        prefix, suffix = f"{self.subscriber}/{self.handler.name}", format_instant(self.due)
-        dues = [
-            Due(f"{prefix}/{key}/{suffix}", key, at, entry.payload and json.loads(entry.payload), attempt)
-            for key, entry in self.entries
-        ]
+    def argument(self, subscriber: str, simulated: bool) -> Any:
+        return self.handler.series.tick(self._period, simulated)
+
+    def complete(self, tx: Transaction) -> None:
+        tx.move(self.handler.name, self._position, self.handler.position_at(self.instant))
+
+    def fail(self, tx: Transaction, verdict: Verdict) -> None:
+        failure = verdict(self._position.failure, self.instant)
+        tx.move(self.handler.name, self._position, self._position._replace(failure=failure))
+
+
+class KeyWork:
+    """One key of a countdown, or a batch."""
+
+    def __init__(self, handler: CountdownHandler, keyed: Sequence[Keyed], calendars: Calendars) -> None:
+        first = keyed[0][1]
+        assert first.due is not None
+        self.handler = handler
+        self.function = handler.then if handler.then and is_for_then(first) else handler.function
+        self.keyed = keyed
+        self.tokens = {key: entry.token for key, entry in keyed}
+        self.instant = first.due
+        self.now = max(max(instant_of(entry), entry.started) for _, entry in keyed)
+        self.attempt = attempt_after(first.failure)
+        self._calendars = calendars
+
+    def only(self, keyed: Sequence[Keyed]) -> "KeyWork":
+        return KeyWork(self.handler, keyed, self._calendars)
+
+    def argument(self, subscriber: str, simulated: bool) -> Any:
+        prefix = f"{subscriber}/{self.handler.name}"
+        instants = {
+            due: (format_instant(due), to_datetime(due)) for due in {e.due or 0 for _, e in self.keyed}
+        }
+        dues = []
+        for key, (_, _, due, _, payload, _, failure) in self.keyed:
+            text, at = instants[due or 0]
+            error = failure and failure.last_expected
+            dues.append(
+                Due(
+                    f"{prefix}/{key}/{text}",
+                    key,
+                    at,
+                    payload and json.loads(payload),
+                    attempt_after(failure),
+                    error,
+                )
+            )
         return dues if self.handler.batch else dues[0]
 
-    def next_in_streak(self) -> "Firing":
-        earlier = [*self.earlier, *self.entries]
-        return Firing(self.subscriber, self.handler, self.later[:1], earlier=earlier, later=self.later[1:])
+    @cached_property
+    def successors(self) -> list[Keyed]:
+        return self._changed(following, self.keyed)
 
-    def done(self) -> list[Change]:
-        return self.replaced(following)
+    def moved(self) -> list[Keyed]:
+        """The keys whose instant new zone rules have moved since they were stored, at their new one."""
+        return self._changed(corrected, [(key, entry) for key, entry in self.keyed if entry.failure is None])
 
-    def failed(self, failure: Failure) -> list[Change]:
-        return self.replaced(lambda entry: entry._replace(token=new_token(), failure=failure))
+    def complete(self, tx: Transaction) -> None:
+        tx.take(self.handler.name, self.keyed)
+        tx.put(self.handler.name, self.successors)
 
-    def replaced(self, successor: Callable[[Entry], Entry | None]) -> list[Change]:
-        """Take the entries, and put back their successors."""
-        take = Take(self.subscriber, self.handler.name, [*self.earlier, *self.entries])
-        return [take, *self._starts(self.earlier, following), *self._starts(self.entries, successor)]
+    def fail(self, tx: Transaction, verdict: Verdict) -> None:
+        live = self.unchanged(tx)
+        failed = [(key, each._replace(failure=verdict(each.failure, instant_of(each)))) for key, each in live]
+        tx.put(self.handler.name, failed)
 
-    def _starts(self, entries: Sequence[Keyed], successor: Callable[[Entry], Entry | None]) -> list[Start]:
-        """Keys that were started together stay together."""
-        alike: defaultdict[Entry, list[str]] = defaultdict(list)
-        for key, entry in entries:
-            alike[entry].append(key)
-        afters = ((keys, successor(entry)) for entry, keys in alike.items())
-        return [Start(self.subscriber, self.handler.name, keys, after) for keys, after in afters if after]
+    def unchanged(self, tx: Transaction) -> list[Keyed]:
+        """Lock the keys that have not been cancelled or restarted since they were claimed, and give them."""
+        found = tx.entries([(self.handler.name, key) for key in self.tokens], "wait")
+        return [(key, entry) for (_, key), entry in sorted(found.items()) if entry.token == self.tokens[key]]
+
+    def _changed(
+        self, rule: Callable[[Deadline, Calendars], Deadline | None], keyed: Sequence[Keyed]
+    ) -> list[Keyed]:
+        # Keys that were started together have one deadline.
+        after = {each: rule(Deadline(*each), self._calendars) for each in {deadline_of(e) for _, e in keyed}}
+        return [
+            (key, with_deadline(entry, new)) for key, entry in keyed if (new := after[deadline_of(entry)])
+        ]
 
 
-Work = Track | Firing
+Work = TickWork | KeyWork
 
 
 def attempt_after(failure: Failure | None) -> int:
     return failure.attempts + 1 if failure else 1
+
+
+def instant_of(entry: Entry) -> int:
+    return entry.failure.instant if entry.failure else entry.due or 0
+
+
+def is_for_then(entry: Entry) -> bool:
+    return bool(entry.failure and entry.failure.last_expected)
+
+
+def deadline_of(entry: Entry) -> Deadline:
+    return Deadline(entry.terms or "", entry.due or 0)
+
+
+def with_deadline(entry: Entry, deadline: Deadline) -> Entry:
+    """A new firing of the same key."""
+    return Entry(new_token(), entry.started, deadline.due, deadline.terms, entry.payload, entry.group)
+
+
+def new_token() -> int:
+    return secrets.randbits(63)

@@ -1,127 +1,256 @@
-"""The task that does a subscriber's work whenever it is woken, and answers a fake clock."""
+"""Does a subscriber's work: claim, fill the slots, and again. Real and fake time both drive it."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from operator import methodcaller
+from time import monotonic
 
-from haspassed.events.stepping import Finished
-from haspassed.host import Now
-from haspassed.rabbitmq.connection import LOST, describe, plain_errors
-from haspassed.rabbitmq.subscription import Question, Subscription
-from haspassed.recurrence import to_datetime
-from haspassed.subscriber.agenda import Agenda
-from haspassed.subscriber.dispatcher import Dispatcher
+from haspassed import host
+from haspassed.stores.records import Named, Progress, Wait
+from haspassed.stores.store import Transaction
+from haspassed.subscriber import operations
+from haspassed.subscriber.attempt import Attempt
+from haspassed.subscriber.handlers import Declared
+from haspassed.subscriber.heartbeat import Heartbeat
+from haspassed.subscriber.pending_calls import FAILED
+from haspassed.subscriber.rounds import Claims, Round, Rounds
+from haspassed.subscriber.run_log import Totals, UnwrittenRuns, describe_error
+from haspassed.subscriber.slots import InHand
+from haspassed.subscriber.store_link import StoreLink, describe_trouble
 
 log = logging.getLogger("haspassed.subscriber")
 
-_Result = TypeVar("_Result")
-
-# While work is failing the store is read this often, for an operator's retry or skip.
-POLL = 1.0
-
-
-class Persistence:
-    """Tries until the store lets something through, and knows why it has not."""
-
-    def __init__(self, on_trouble: Callable[[], object]) -> None:
-        self.trouble: str | None = None
-        self._on_trouble = on_trouble
-
-    async def __call__(
-        self, action: Callable[[], Awaitable[_Result]], fatal: type[Exception] | tuple[()] = ()
-    ) -> _Result:
-        delay = 0.1
-        while True:
-            try:
-                result = await action()
-            except fatal:
-                raise
-            except Exception as error:
-                trouble = f"the store failed: {describe(getattr(error, 'orig', error))}"
-                if trouble != self.trouble:
-                    log.error("%s; trying again", trouble)
-                self.trouble = trouble
-                self._on_trouble()
-                await asyncio.sleep(delay)
-                delay = min(2 * delay, 2)
-            else:
-                self.trouble = None
-                return result
+POLL = 1.0  # for what other replicas, operators and the application have stored
+QUICK_POLL = 0.05  # while somebody waits for all to be done
+LOG_EVERY = 0.25
+YIELD_EVERY = 0.02  # work that never waits must still let a cancellation through
+TIME_TO_LEAVE = 3
 
 
 class Worker:
-    def __init__(self, dispatcher: Dispatcher, persist: Persistence, now: Now) -> None:
-        self.questions: list[Question] = []  # each about an instant that is already stored
-        self.taking_over = False
-        self._dispatcher = dispatcher
-        self._persist = persist
-        self._now = now
-        self._subscription: Subscription | None = None
+    """With `only_one` all work runs in order, in the task that asks for it."""
+
+    def __init__(
+        self,
+        declared: Declared,
+        link: StoreLink,
+        totals: defaultdict[str, Totals],
+        *,
+        simulated: bool,
+        only_one: bool = False,
+        on_failure: Callable[[Attempt], object] = lambda attempt: None,
+    ) -> None:
+        self.declared = declared
+        self.link = link
+        self.simulated = simulated
+        self.reached: int | None = None
+        self.busy_rounds = 0
+        self._in_hand = InHand(link.store, only_one=only_one)
+        self.heartbeat = Heartbeat(link, self._in_hand.cut_off)
+        self._totals = totals
+        self._only_one = only_one
+        self._on_failure = on_failure
+        self._rounds = Rounds(declared, link.worker, simulated=simulated)
+        self._unwritten = UnwrittenRuns()
+        self._written = self._yielded = monotonic()
+        self._held: list[Named] = []
+        self._reported: set[Named] = set()
         self._woken = asyncio.Event()
+        self._asked: list[asyncio.Future[Round]] = []
+        self._beating: asyncio.Task[None] | None = None
+        self._broken: Exception | None = None
         self._stopping = False
-        self._last_question: Question | None = None  # one may be sent twice
-        self._runs_reported = 0
 
-    def wake(self, subscription: Subscription) -> None:
-        if not self._stopping:
-            self._subscription, self._dispatcher.paused = subscription, False
-            subscription.begin_work()
-            self._woken.set()
+    async def open(self) -> list[str]:
+        """Check the store and start new handlers. Gives the names that have state and no handler."""
+        store, name = self.link.store, self.declared.subscriber
+        await store.migrate()
 
-    def pause(self) -> None:
-        """After the run in hand: another replica may be the active one by now."""
-        self._subscription, self._dispatcher.paused = None, True
+        def look(tx: Transaction) -> tuple[Progress | None, bool, set[str]]:
+            return tx.progress(), bool(tx.take_turn()), set(tx.positions())
 
-    def stop(self) -> None:
-        self.pause()
-        self._stopping = True
+        def begin(tx: Transaction) -> None:
+            tx.follow(self.simulated)
+            self._rounds.positions(tx, self.declared.handlers, self.reached)
+
+        progress, has_turns, positions = await store.read(name, look)
+        if progress and progress.simulated != self.simulated:
+            fix = "set simulated=True, or use" if progress.simulated else "leave simulated off, or use"
+            kind = "a fake" if progress.simulated else "the real"
+            raise ValueError(f"the store of {name!r} follows {kind} clock, for good: {fix} another store")
+        self.reached = progress.reached if progress else None
+        # Nothing is written that need not be: on SQLite it would wait for the handler of a replica at work.
+        if not (progress and has_turns and positions >= {each.name for each in self.declared.handlers.ticks}):
+            await self.link.once(begin)
+        if progress is None:  # another kind of replica may have come first
+            return await self.open()
+        return sorted(
+            {*positions, *await store.read(name, methodcaller("tally", 0))} - {*self.declared.names}
+        )
+
+    async def hear(self, instant: int | None) -> None:
+        """Time has reached an instant. Once this returns, the message that said so may be lost."""
+
+        def reach(tx: Transaction) -> None:
+            tx.reach(instant)
+            if self.reached is None:
+                self._rounds.positions(tx, self.declared.handlers, instant)
+
+        await self.link.once(reach)
+        if instant is not None and (self.reached is None or instant > self.reached):
+            self.reached = instant
+
+    def wake(self) -> None:
         self._woken.set()
 
-    async def run(self) -> None:
-        patience = None
-        while not self._stopping:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(patience):
-                    await self._woken.wait()
-            self._woken.clear()
-            if patience is not None:
-                self._dispatcher.forget()
-            patience = await self._work() if self._subscription else None
+    async def retry_now(self) -> None:
+        await self.link.work(partial(operations.retry_all, self.declared))
 
-    async def _work(self) -> float | None:
-        """Gives how long to wait before looking at failed work again."""
-        questions, self.questions = self.questions, []
-        agenda = await self._persist(partial(self._drain, questions))
-        retries = [failure.retry_at for _, failure in agenda.failed()] if agenda else []
-        if subscription := self._subscription:
-            with suppress(*LOST), plain_errors():  # the broker hands back all that was not acknowledged
-                if questions:
-                    await subscription.answer(questions, self._answer(questions[-1], agenda))
-                if not retries and not self._woken.is_set():
-                    await subscription.release()
-        await self._persist(self._dispatcher.history.write)
-        return max(0.01, min(POLL, min(retries) - self._now())) if retries else None
-
-    async def _drain(self, questions: list[Question]) -> Agenda | None:
-        if self.taking_over:
-            await self._dispatcher.take_over()
-            self.taking_over = False
-        if questions and questions[-1].retry and questions[-1] != self._last_question:
-            await self._dispatcher.retry_now()
-        return await self._dispatcher.work()
-
-    def _answer(self, question: Question, agenda: Agenda | None) -> Finished:
-        worked = self._dispatcher.runs > self._runs_reported
-        if question != self._last_question:
-            self._last_question, self._runs_reported = question, self._dispatcher.runs
-        reached, due = self._dispatcher.reached, agenda.next_due() if agenda else None
-        return Finished(
-            subscriber=self._dispatcher.name,
-            reached=None if reached is None else to_datetime(reached),
-            next_due=None if due is None else to_datetime(due),
-            worked=worked,
-            failure=agenda.describe_failure() if agenda else None,
+    async def failure(self, last: Round) -> str | None:
+        """The first work that has failed and is still owed, with its traceback."""
+        return (
+            await self.link.work(partial(operations.first_failure, self.declared)) if last.failing else None
         )
+
+    async def drain(self) -> Round:
+        """Until no replica has anything to do. What fails on the way is left for later, so that this ends."""
+        began = host.now()
+        while not (last := await self._step(began)).settled:
+            if not (self._only_one and last.claimed):
+                await self._nap(QUICK_POLL)
+        return last
+
+    def drained(self) -> asyncio.Future[Round]:
+        """`drain`, for a worker that is serving."""
+        self._asked.append(asyncio.get_running_loop().create_future())
+        self.wake()
+        return self._asked[-1]
+
+    async def serve(self) -> None:
+        """Work until `stop`, and then until all that is in hand has ended."""
+        self._keep_beating()
+        while not self._stopping or any(self._in_hand.attempts.values()):
+            asked, self._asked = self._asked, []
+            last = await (self.drain() if asked else self._step(host.now()))
+            for answer in asked:
+                if not (answer.done() or self._stopping):
+                    answer.set_result(last)
+            waits = [Wait.BACKOFF] if self.simulated else [Wait.BACKOFF, Wait.LADDER]
+            retries = [last.next[wait] - host.now() for wait in waits if wait in last.next]
+            soon = self._unwritten or (last.held and not last.settled)
+            if not (self._asked or (self._stopping and not any(self._in_hand.attempts.values()))):
+                await self._nap(max(0.01, min([LOG_EVERY if soon else POLL, *retries])))
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.wake()
+
+    async def rest(self) -> None:
+        """Write the run log, and give back what is no longer in hand."""
+        await self.link.once(partial(self._round, self._in_hand.claims(), self._take_runs()))
+
+    async def close(self) -> None:
+        """What is cut short here counts as no attempt, and is free for another replica at once."""
+        self.stop()
+        if tasks := [
+            task for task in (*self._in_hand.attempts.values(), self._beating) if task and task.cancel()
+        ]:
+            await asyncio.wait(tasks, timeout=TIME_TO_LEAVE)
+
+        def leave(tx: Transaction) -> None:
+            self._round({}, runs, tx)
+            tx.remove_worker(self.link.worker)
+
+        runs = self._take_runs()
+        try:
+            async with asyncio.timeout(TIME_TO_LEAVE):
+                await self.link.once(leave)
+        except Exception as error:
+            log.warning("%s; any claims of this worker's are freed by the next", describe_trouble(error))
+
+    def gauges(self) -> tuple[Counter[str], dict[str, float]]:
+        return self._in_hand.gauges(self._held)
+
+    async def _step(self, retry_through: float) -> Round:
+        self._woken.clear()
+        if broken := self._broken:
+            self._broken = None
+            raise broken
+        now, runs = monotonic(), None
+        if now - self._yielded > YIELD_EVERY:
+            self._yielded = now
+            self._in_hand.report_long_runs()
+            await asyncio.sleep(0)
+        if self._unwritten and now - self._written > LOG_EVERY:
+            runs = self._take_runs()
+        mine = self._in_hand.claims()
+        slots = None if self._stopping else self._in_hand.slots(self.declared.handlers, mine)
+
+        def make(tx: Transaction) -> Round:
+            made = self._rounds.make(tx, slots, mine, retry_through)
+            if runs:
+                runs.write(tx)
+            return made
+
+        last = await self.link.work(make)
+        self.reached, self._held = last.reached, last.held
+        self.busy_rounds += not last.settled
+        if last.held or self._reported:
+            self._report_held()
+        for claimed in () if self._stopping else last.claimed:
+            attempt = Attempt(self.link, claimed, self._in_hand.sizes.get(claimed.work.handler.name))
+            self._in_hand.attempts[attempt] = None
+            if self._only_one:
+                await self._make(attempt)
+            else:
+                self._in_hand.attempts[attempt] = asyncio.create_task(self._make(attempt))
+        return last
+
+    def _round(self, mine: Claims, runs: UnwrittenRuns, tx: Transaction) -> None:
+        self._rounds.make(tx, None, mine, 0)
+        runs.write(tx)
+
+    async def _make(self, attempt: Attempt) -> None:
+        record = None
+        try:
+            record = await attempt.make(self.simulated)
+        except BaseException as error:
+            record = attempt.record(FAILED, describe_error(error), monotonic() - attempt.since)
+            if self._only_one or not isinstance(error, Exception):
+                raise
+            self._broken = error  # raised where the worker was called
+        finally:
+            if record:
+                self._unwritten.add(record)
+                self._totals[record.name].add(record)
+            if attempt.error is not None:
+                self._on_failure(attempt)
+            del self._in_hand.attempts[attempt]
+            if attempt.unfinished:
+                self._in_hand.keep_until_it_ends(attempt)
+            self.wake()
+
+    def _take_runs(self) -> UnwrittenRuns:
+        runs, self._unwritten, self._written = self._unwritten, UnwrittenRuns(), monotonic()
+        return runs
+
+    def _report_held(self) -> None:
+        if new := [named for named in self._held if named not in self._reported]:
+            (name, key), more = new[0], f" and {len(new) - 1} more" if new[1:] else ""
+            log.warning(
+                "key %r of %r%s is due, and waits for a lock that another transaction holds", key, name, more
+            )
+        self._reported = set(self._held)
+
+    def _keep_beating(self) -> None:
+        self._beating = self._beating or asyncio.create_task(self.heartbeat.run())
+
+    async def _nap(self, seconds: float) -> None:
+        self._keep_beating()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._woken.wait()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self
 
 from haspassed import host
+from haspassed.deadlines import check_count
 from haspassed.events.series import choose_series, unit_series
 from haspassed.events.ticks import Tick, unit_of_event
 from haspassed.names import check_subscriber
@@ -20,7 +21,6 @@ from haspassed.recurrence import (
     to_seconds,
 )
 from haspassed.stores import StoreSetting
-from haspassed.subscriber.handlers import check_count
 from haspassed.subscriber.subscriber import Subscriber
 from haspassed.testing.faults import Faults
 from haspassed.testing.link import Link
@@ -91,6 +91,7 @@ class FakeClock:
         self._start = None if start is None else to_seconds(parse_instant(start))
         self._start_if_new: int | None = None
         self._entered: Stepper | None = None
+        self._last_link: Link | None = None
         self._portal: Portal | None = None
 
     @property
@@ -103,6 +104,11 @@ class FakeClock:
         """The subscribers' store while it is entered: where to create the tables that handlers write to."""
         link = self._stepper.link
         return link.store if isinstance(link, LocalLink) else None
+
+    @property
+    def failures(self) -> list[BaseException]:
+        """The errors that handlers in this process have raised and that their Retry expects, in order."""
+        return list(self._last_link.failures) if isinstance(self._last_link, LocalLink) else []
 
     async def tick(self, event: type[Tick], times: int = 1, *, zone: str | None = None) -> None:
         """Go to the next boundary of a unit, or to the `times`-th."""
@@ -169,7 +175,7 @@ class FakeClock:
     async def __aenter__(self) -> Self:
         if self._entered:
             raise RuntimeError("this FakeClock is already entered")
-        link = self._link()
+        self._last_link = link = self._link()
         try:
             start = self._choose_start(await link.open())
             units = self._units or (link.units() if isinstance(link, LocalLink) else ["day"])

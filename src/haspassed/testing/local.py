@@ -1,4 +1,4 @@
-"""The link to subscribers in this process: their own dispatchers, on a store that is lent to them."""
+"""The link to subscribers in this process: their own workers, on a store that is lent to them."""
 
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -7,9 +7,10 @@ from tempfile import TemporaryDirectory
 from haspassed.events.ticks import Tick
 from haspassed.recurrence import UNITS, to_seconds
 from haspassed.stores import MEMORY, StoreSetting, make_store
-from haspassed.stores.interface import Store
-from haspassed.subscriber.dispatcher import Dispatcher
+from haspassed.stores.store import Store
+from haspassed.subscriber.attempt import Attempt
 from haspassed.subscriber.subscriber import Subscriber
+from haspassed.subscriber.worker import Worker
 from haspassed.testing.link import HandlerFailed
 
 
@@ -17,61 +18,71 @@ class LocalLink:
     def __init__(self, subscribers: Sequence[Subscriber], store: "StoreSetting | None") -> None:
         self.store = store
         self._subscribers = subscribers
-        self._dispatchers: list[Dispatcher] = []
+        self.failures: list[BaseException] = []
+        self._workers: list[Worker] = []
+        self._last_errors: dict[str, BaseException | None] = {}
         self._stack = AsyncExitStack()
 
     def units(self) -> list[str]:
         """Those that a real clock would have to publish for the tick handlers to be on time."""
-        names = {handler.series.name for each in self._subscribers for handler in each._declared.ticks}
+        names = {
+            handler.series.name for each in self._subscribers for handler in each._declared.handlers.ticks
+        }
         return ["day", *(name if name in UNITS else "minute" for name in names)]
 
     async def open(self) -> dict[str, int]:
         scratch = self.store is None
         if self.store is None:
             self.store = MEMORY
-            if any(handler.takes_db for each in self._subscribers for handler in each._declared.handlers):
+            if any(handler.takes_db for each in self._subscribers for handler in each._declared.handlers.all):
                 folder = self._stack.enter_context(TemporaryDirectory(prefix="haspassed-"))
                 self.store = f"sqlite:///{folder}/store.db"
         stores: dict[str, Store] = {}
         for subscriber in self._subscribers:
-            prefix = subscriber._keeper.prefix
+            prefix = subscriber._access.prefix
             if prefix not in stores:
                 stores[prefix] = make_store(self.store, prefix, scratch=scratch)
                 self._stack.push_async_callback(stores[prefix].close)
-            self._stack.enter_context(subscriber._keeper.borrow(stores[prefix]))
-            self._dispatchers.append(dispatcher := subscriber._dispatcher(simulated=True))
-            await dispatcher.open()
-            await dispatcher.take_over()
-        return {each.name: each.reached for each in self._dispatchers if each.reached is not None}
+            self._stack.enter_context(subscriber._access.borrow(stores[prefix]))
+            worker = subscriber._worker(simulated=True, only_one=True, on_failure=self._note)
+            await worker.open()
+            self._stack.push_async_callback(worker.close)
+            self._workers.append(worker)
+        return {each.declared.subscriber: each.reached for each in self._workers if each.reached is not None}
 
     async def send(self, tick: Tick) -> None:
-        for dispatcher in self._dispatchers:
-            await dispatcher.hear(to_seconds(tick.end))
+        for worker in self._workers:
+            await worker.hear(to_seconds(tick.end))
 
     async def reach(self, instant: int, retry: bool) -> tuple[int | None, bool]:
-        for dispatcher in self._dispatchers:
-            await dispatcher.hear(instant)
+        for worker in self._workers:
+            await worker.hear(instant)
         next_due, worked, failure = None, False, None
-        for dispatcher in self._dispatchers:
-            runs = dispatcher.runs
+        for worker in self._workers:
+            busy_rounds = worker.busy_rounds
             if retry:
-                await dispatcher.retry_now()
-            agenda = await dispatcher.work()
-            assert agenda
-            due = agenda.next_due()
+                await worker.retry_now()
+            last = await worker.drain()
+            due = last.next_due
             if due is not None and (next_due is None or due < next_due):
                 next_due = due
-            worked = worked or dispatcher.runs > runs
-            if (retry or dispatcher.last_error) and not failure and (what := agenda.describe_failure()):
-                failure = HandlerFailed(f"{dispatcher.name}: {what}")
-                failure.__cause__ = dispatcher.last_error
+            worked = worked or worker.busy_rounds > busy_rounds
+            if not failure and (what := await worker.failure(last)):
+                failure = HandlerFailed(f"{worker.declared.subscriber}: {what}")
+                failure.__cause__ = self._last_errors.get(worker.declared.subscriber)
         if failure:
             raise failure
         return next_due, worked
 
     async def rest(self) -> None:
-        for dispatcher in self._dispatchers:
-            await dispatcher.history.write()
+        for worker in self._workers:
+            await worker.rest()
 
     async def close(self) -> None:
         await self._stack.aclose()
+
+    def _note(self, attempt: Attempt) -> None:
+        if attempt.was_expected and attempt.error is not None:
+            self.failures.append(attempt.error)
+        else:
+            self._last_errors[attempt.run.subscriber] = attempt.error

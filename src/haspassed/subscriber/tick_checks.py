@@ -16,7 +16,7 @@ FURTHEST_AHEAD = 300
 USUAL_PERIOD = 60
 
 
-class Watch:
+class TickChecks:
     def __init__(self, declared: Declared) -> None:
         self.dropped: Counter[str] = Counter()
         self._declared = declared
@@ -60,7 +60,7 @@ class Watch:
         self._finest = period
         # At one instant the shortest unit comes first. A named series says less about what else is sent.
         if tick.series in MODELS:
-            for handler in self._declared.ticks:
+            for handler in self._declared.handlers.ticks:
                 if handler.name not in self._warned and _spacing(handler, int(now)) < 0.9 * period:
                     self._warned.add(handler.name)
                     log.warning(

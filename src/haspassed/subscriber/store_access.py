@@ -8,12 +8,15 @@ from datetime import UTC, datetime
 from haspassed import host
 from haspassed.recurrence import to_datetime
 from haspassed.stores import StoreSetting, check_prefix, make_store
-from haspassed.stores.interface import Db, Store
-from haspassed.stores.records import Cancel, Entry, Start
-from haspassed.subscriber.runs import as_changed, current_run
+from haspassed.stores.records import Entry
+from haspassed.stores.store import BLOCKING, Db, Store
+from haspassed.subscriber.pending_calls import IN_TRANSACTION, Call, Run, current_run
+
+# How long a blocking call waits for a handler of its own process, which may be waiting for the call.
+WAIT_FOR_HANDLER = 5
 
 
-class Keeper:
+class StoreAccess:
     def __init__(
         self, subscriber: str, setting: "StoreSetting | None", prefix: str, simulated: bool | None
     ) -> None:
@@ -59,11 +62,11 @@ class Keeper:
         finally:
             self.lent = None
 
-    async def now(self, db: "Db | None" = None) -> datetime:
-        if run := current_run():
-            return to_datetime(run.instant)
+    async def now(self, db: "Db | None" = None, *, actual: bool = False) -> datetime:
+        if not actual and (run := current_run(db)):
+            return to_datetime(run.work.now)
         if self.lent or not self._own_is_real:
-            progress = await self.store.read(lambda view: view.progress(self.subscriber), db)
+            progress = await self.store.read(self.subscriber, lambda tx: tx.progress(), db)
             if progress.simulated if progress else self.simulated:
                 if progress is None or progress.reached is None:
                     raise RuntimeError(
@@ -74,25 +77,42 @@ class Keeper:
             self._own_is_real = progress is not None
         return datetime.fromtimestamp(host.now(), UTC)
 
-    async def write(self, change: Start | Cancel, db: "Db | None") -> None:
-        run, store = current_run(), self.store
-        if run is None or run.place != store.place or db not in (None, run.db):
-            await store.write([change], db)
-            if run and (change.subscriber, change.name) == (run.subscriber, run.name):
-                run.changed_own_keys = True
-            return
-        if db is not None:
+    async def write(self, call: Call, db: "Db | None") -> None:
+        """In a handler the call waits for its commit, unless `db` is some other transaction."""
+        run = self._run(db)
+        if run and db is None:
+            run.calls.append(call)
+        elif run and db is not None and run.session and run.session.is_under(db):
             from haspassed.stores.callers import on_outcome
 
-            await on_outcome(db, undone=lambda: run.withdraw(change))
-        run.calls.append(change)
+            await on_outcome(db, undone=lambda: run.withdraw(call))
+            run.calls.append(call)
+        else:
+            if run or (db is None and BLOCKING.get()):
+                self._refuse_deadlock(call, run)
+            await self.store.write(self.subscriber, call.apply, db)
+            if run:
+                run.changed_by_itself.update(run.own_keys_in(call))
 
     async def entry(self, name: str, key: str, db: "Db | None") -> Entry | None:
-        run, store = current_run(), self.store
-        entry = await store.read(lambda view: view.entry(self.subscriber, name, key), db)
-        if run is None or run.work is None or run.place != store.place:
-            return entry
-        return as_changed(entry, run.work.done() + run.calls, self.subscriber, name, key)
+        found = await self.store.read(self.subscriber, lambda tx: tx.entries([(name, key)]), db)
+        run, entry = self._run(db), found.get((name, key))
+        return run.foresee(self.subscriber, name, key, entry) if run else entry
+
+    def _run(self, db: "Db | None") -> Run | None:
+        run = current_run(db)
+        return run if run and run.place == self.store.place else None
+
+    def _refuse_deadlock(self, call: Call, caller: Run | None) -> None:
+        """The database cannot see that a handler waits for the very call that waits for its lock."""
+        for run in list(IN_TRANSACTION):
+            if run.place != self.store.place or not run.unlocked or not (keys := run.own_keys_in(call)):
+                continue
+            if run is caller or not (caller or run.unlocked.wait(WAIT_FOR_HANDLER)):
+                raise RuntimeError(
+                    f"key {keys[0]!r} is locked by its running handler in this process, {run}. If that "
+                    "handler is waiting for this call, it would wait for ever: pass its session as db=db"
+                )
 
 
 _YES = ("1", "true", "t", "yes", "y", "on")

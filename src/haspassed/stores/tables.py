@@ -1,14 +1,12 @@
-"""The tables, and their version.
+"""The tables. They are a stored format, and only gain: see migrations.py.
 
-They are a stored format. A change takes a new VERSION, and a step in `upgrade` that tests run on
-tables made by every earlier release.
+`keys.retry_at` also says what a key that has left the order waits for. It is a time plus BAND times the
+number of its `Wait`, so that one index serves every kind, and 0.1 takes all but a backoff for the far future.
 """
-
-import zlib
 
 import sqlalchemy as sa
 
-VERSION = 1
+BAND = 10**12
 
 
 class Tables:
@@ -80,6 +78,32 @@ class Tables:
             sa.Column("duration", sa.Double),
             sa.Column("error", sa.Text),
         )
+        self.revision = sa.Table(
+            f"{prefix}revision", metadata, sa.Column("revision", sa.Integer, nullable=False)
+        )
+        # `reached` as a worker with claims last stored it. Workers lock this row to take turns at claiming.
+        self.turns = sa.Table(f"{prefix}turns", metadata, key("subscriber"), whole("reached", nullable=True))
+        self.workers = sa.Table(
+            f"{prefix}workers",
+            metadata,
+            key("subscriber"),
+            sa.Column("worker", sa.BigInteger, primary_key=True, autoincrement=False),
+            whole("beats"),
+        )
+        self.claims = sa.Table(
+            f"{prefix}claims",
+            metadata,
+            key("subscriber"),
+            key("name"),
+            key("key"),
+            whole("token"),
+            whole("worker", nullable=True),
+            sa.Column("lane", sa.Text, nullable=False),
+            whole("instant"),
+            whole("attempt"),
+            sa.Column("began", sa.Double, nullable=False),
+            whole("deaths"),
+        )
         self.is_waiting = sa.and_(keys.c.due.is_not(None), keys.c.retry_at.is_(None))
         self.is_failing = keys.c.retry_at.is_not(None)
         for name, columns, where in (
@@ -89,29 +113,3 @@ class Tables:
         ):
             indexed = [keys.c[column] for column in ["subscriber", "name", *columns]]
             sa.Index(f"{prefix}keys_{name}", *indexed, postgresql_where=where, sqlite_where=where)
-
-    def lock_id(self, purpose: str) -> int:
-        """The number of a PostgreSQL advisory lock."""
-        return zlib.crc32(f"{self.prefix}/{purpose}".encode())
-
-    def exist(self, connection: sa.Connection) -> bool:
-        """Whether the tables are there. Those of an unknown version are refused."""
-        if not sa.inspect(connection).has_table(
-            self.version.name, connection.schema_for_object(self.version)
-        ):
-            return False
-        found = connection.scalar(sa.select(self.version.c.version))
-        if found != VERSION:
-            raise ValueError(
-                f"the tables {self.prefix}* have schema version {found}, and this haspassed knows {VERSION}: "
-                "upgrade haspassed; nothing was changed"
-            )
-        return True
-
-    def upgrade(self, connection: sa.Connection) -> None:
-        """Bring the tables to VERSION, in a transaction that on SQLite already holds the write lock."""
-        if connection.dialect.name == "postgresql":
-            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(self.lock_id("schema"))))
-        if not self.exist(connection):
-            self.metadata.create_all(connection, checkfirst=False)
-            connection.execute(self.version.insert().values(version=VERSION))

@@ -1,0 +1,201 @@
+"""The verbs of a transaction, in SQL on one connection. Async engines run this same code."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+import sqlalchemy as sa
+
+from haspassed.stores.records import (
+    Claim,
+    Conflict,
+    Entry,
+    Failure,
+    Keyed,
+    Named,
+    Position,
+    Progress,
+    RunRecord,
+    Tally,
+    Wait,
+)
+from haspassed.stores.statements import NO_HEAD, POSITION_COLUMNS, Statements
+from haspassed.stores.store import Lock, Place
+from haspassed.stores.tables import BAND
+
+KEYS_AT_ONCE = 1000
+
+# Each transaction of a worker's holds the advisory lock whose number is the worker's.
+_END_TRANSACTIONS = sa.text(
+    """
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = :worker
+      AND usename = current_user AND pid <> pg_backend_pid()
+    """
+)
+
+Execute = Callable[[sa.Executable, dict[str, Any]], Any]
+
+
+class SqlTransaction:
+    def __init__(self, execute: Execute, statements: Statements, subscriber: str, *, migrated: bool) -> None:
+        self._execute = execute
+        self._sql = statements
+        self._subscriber = subscriber
+        self._migrated = migrated
+
+    def of(self, subscriber: str) -> "SqlTransaction":
+        return SqlTransaction(self._execute, self._sql, subscriber, migrated=self._migrated)
+
+    def progress(self) -> Progress | None:
+        row = self._run(self._sql.progress).first()
+        return Progress(*row) if row else None
+
+    def follow(self, simulated: bool) -> None:
+        self._execute(self._sql.follow, {"subscriber": self._subscriber, "simulated": simulated})
+        self._execute(self._sql.add_turn, {"subscriber": self._subscriber})
+
+    def reach(self, instant: int | None) -> None:
+        if instant is not None:
+            self._run(self._sql.reach, _instant=instant)
+        self._run(self._sql.listen)
+
+    def take_turn(self) -> tuple[int | None, bool] | None:
+        turn, progress = self._run(self._sql.turn).first(), self.progress()
+        return (progress.reached, turn.reached != progress.reached) if turn and progress else None
+
+    def positions(self) -> dict[str, Position]:
+        rows = self._run(self._sql.positions)
+        return {name: Position(through, offset, _failure(*rest)) for name, through, offset, *rest in rows}
+
+    def move(self, name: str, old: Position | None, new: Position) -> None:
+        values = dict(zip(POSITION_COLUMNS, (*new[:2], *_columns(new.failure)), strict=True))
+        if old is None:
+            self._execute(self._sql.add_position, {"subscriber": self._subscriber, "name": name, **values})
+        elif not self._run(
+            self._sql.move, _name=name, _through=old.through, _offset=old.offset, **values
+        ).rowcount:
+            raise Conflict
+
+    def entries(self, wanted: Sequence[Named], lock: Lock = None) -> dict[Named, Entry]:
+        rows = self._with_rows(self._sql.entries[lock], wanted).all()
+        found = {(row[0], row[1]): _entry(row[2:]) for row in rows}
+        # A statement that waits for a row's taker misses the row that was put in its place.
+        missing = [named for named in wanted if named not in found] if lock == "wait" else []
+        if missing and (replaced := self.entries(missing)):
+            found |= self.entries(list(replaced), lock)
+        return found
+
+    def heads(self, names: tuple[str, ...], wait: Wait | None, limit: int) -> list[tuple[float, int]]:
+        band, values = _band(wait), {"_rows": _numbered(names), "_count": len(names), "_limit": limit}
+        rows = self._run(self._sql.heads[wait is None], **values, **_stretch(band, None)) if names else []
+        return [(head - band, index) for head, index in rows if head != NO_HEAD]
+
+    def line(self, name: str, wait: Wait | None, after: Place | None, limit: int) -> list[Place]:
+        band = _band(wait)
+        rows = self._run(self._sql.line[wait is None], _name=name, _limit=limit, **_stretch(band, after))
+        return [(at - band, key) for at, key in rows.all()]
+
+    def put(self, name: str, keyed: Iterable[Keyed], *, replace: bool = True) -> None:
+        rest = iter(keyed)
+        while some := list(islice(rest, KEYS_AT_ONCE)):
+            if any(entry.failure and entry.failure.rung for _, entry in some):
+                self._execute(self._sql.raise_version, {})
+            self._with_rows(self._sql.put[replace], [(name, key, *_row(entry)) for key, entry in some])
+
+    def take(self, name: str, keyed: Sequence[Keyed]) -> None:
+        rows = [(name, key, entry.token) for key, entry in keyed]
+        if self._with_rows(self._sql.take, rows).rowcount != len(rows):
+            raise Conflict
+
+    def cancel(self, name: str, *, key: str | None = None, group: str | None = None) -> None:
+        delete, any_left = self._sql.cancel_group if key is None else self._sql.cancel_key
+        which = {"_name": name, "_key": key, "_group": group}
+        # PostgreSQL's DELETE waits for a handler that has taken a row, and misses the one put in its place.
+        while not (self._run(delete, **which).rowcount and key) and self._run(any_left, **which).scalar():
+            pass
+
+    def tally(self, through: int) -> dict[str, Tally]:
+        return {name: Tally(*counts) for name, *counts in self._run(self._sql.tally, _through=through)}
+
+    def claims(self) -> list[Claim]:
+        return list(map(Claim._make, self._run(self._sql.claims).all())) if self._migrated else []
+
+    def claim(self, claims: Sequence[Claim]) -> None:
+        self._with_rows(self._sql.claim, claims)
+
+    def release(self, named: Sequence[Named]) -> None:
+        self._with_rows(self._sql.release, named)
+
+    def beat(self, worker: int) -> dict[int, int]:
+        self._execute(self._sql.beat, {"subscriber": self._subscriber, "worker": worker, "beats": 1})
+        return dict(sorted(map(tuple, self._run(self._sql.beats))))
+
+    def end_transactions(self, worker: int) -> None:
+        if self._sql.on_postgresql:
+            self._execute(_END_TRANSACTIONS, {"worker": worker})
+
+    def remove_worker(self, worker: int) -> None:
+        self._run(self._sql.remove_worker, _worker=worker)
+
+    def runs(self) -> list[RunRecord]:
+        return list(map(RunRecord._make, self._run(self._sql.runs)))
+
+    def record(self, name: str, runs: Sequence[RunRecord]) -> None:
+        last = self._run(self._sql.last_run, _name=name).scalar() or 0
+        self._with_rows(self._sql.record, [run._replace(number=last + run.number) for run in runs])
+        self._run(self._sql.forget_runs, _name=name, _last=last + runs[-1].number)
+
+    def _with_rows(self, statement: sa.Executable, rows: Sequence[Sequence[object]]) -> Any:
+        return self._run(statement, _rows=json.dumps(rows, ensure_ascii=False), _count=len(rows))
+
+    def _run(self, statement: sa.Executable, **values: object) -> Any:
+        return self._execute(statement, {"_subscriber": self._subscriber, **values})
+
+
+@lru_cache(maxsize=64)
+def _numbered(names: tuple[str, ...]) -> str:
+    return json.dumps([(name, index) for index, name in enumerate(names)], ensure_ascii=False)
+
+
+def _band(wait: Wait | None) -> int:
+    return BAND * (wait or 0)
+
+
+def _stretch(band: int, after: Place | None) -> dict[str, object]:
+    at, key = after or (-BAND // 2, "")
+    return {"_after": band + at, "_key": key, "_before": band + BAND // 2}
+
+
+def _columns(failure: Failure | None) -> tuple[object, ...]:
+    if failure is None:
+        return None, None, None, None
+    retry_at = None if failure.wait is None else _band(failure.wait) + failure.retry_at
+    return failure.instant, failure.attempts, retry_at, failure.error
+
+
+def _failure(instant: int, attempts: int | None, retry_at: float | None, error: str) -> Failure | None:
+    if attempts is None:
+        return None
+    wait = None if retry_at is None else Wait(round(retry_at / BAND))
+    return Failure(instant, attempts, error, wait, (retry_at or 0) - _band(wait))
+
+
+def _row(entry: Entry) -> tuple[object, ...]:
+    """A key's way up a Retry's ladder is a second line of its terms, at which 0.1 stops."""
+    token, started, due, terms, payload, group, failure = entry
+    if failure and failure.rung:
+        terms = f"{terms}\n{json.dumps([failure.rung, failure.last_expected])}"
+    return token, started, due, terms, payload, group, *_columns(failure)
+
+
+def _entry(row: Sequence[Any]) -> Entry:
+    token, started, due, terms, payload, group, instant, attempts, retry_at, error = row
+    failure = _failure(instant, attempts, retry_at, error)
+    if failure and terms and "\n[" in terms:
+        terms, _, ladder = terms.rpartition("\n")
+        rung, last_expected = json.loads(ladder)
+        failure = failure._replace(rung=rung, last_expected=last_expected)
+    return Entry(token, started, due, terms, payload, group, failure)

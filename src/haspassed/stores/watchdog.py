@@ -1,0 +1,66 @@
+"""Deadlines for statements. A database behind a proxy can go silent while the connection stays up."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy as sa
+
+
+class Watchdog:
+    """One thread, which cuts the connection of any statement that is past its deadline."""
+
+    _started: bool
+
+    def __init__(self) -> None:
+        self._forget()
+        os.register_at_fork(after_in_child=self._forget)
+
+    def within(self, seconds: float, connection: sa.Connection, call: Callable[..., Any], *args: Any) -> Any:
+        if connection.dialect.name == "sqlite":
+            return call(*args)
+        driver, deadline = connection.connection.driver_connection, time.monotonic() + seconds
+        with self._lock:
+            self._deadlines[driver] = deadline
+            if not self._started:
+                self._started = True
+                threading.Thread(target=self._watch, name="haspassed watchdog", daemon=True).start()
+        try:
+            return call(*args)
+        except sa.exc.DBAPIError as error:
+            if time.monotonic() < deadline:
+                raise
+            raise TimeoutError(
+                f"the database did not answer in {seconds:g} s: it is out of reach, or a pooler is full"
+            ) from error
+        finally:
+            with self._lock:
+                del self._deadlines[driver]
+
+    def _forget(self) -> None:
+        self._lock = threading.Lock()
+        self._started = False
+        self._deadlines: dict[Any, float] = {}
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(0.5)
+            with self._lock:
+                for driver, deadline in self._deadlines.items():
+                    if deadline < time.monotonic():
+                        cut(driver)
+
+
+def cut(driver: Any) -> None:
+    """Shut a PostgreSQL connection's socket, from any thread. Whoever waits on it gets an error."""
+    with suppress(Exception):  # it has closed already
+        end = driver if hasattr(driver, "fileno") else driver._transport.get_extra_info("socket")  # asyncpg
+        with socket.socket(fileno=os.dup(end.fileno())) as copy:
+            copy.shutdown(socket.SHUT_RDWR)
+
+
+WATCHDOG = Watchdog()

@@ -1,0 +1,56 @@
+"""A running subscriber: a worker, and a source of time for it."""
+
+import asyncio
+import logging
+from typing import Protocol
+
+from haspassed.signals import stop_task
+from haspassed.subscriber.worker import Worker
+
+log = logging.getLogger("haspassed.subscriber")
+
+
+class TimeSource(Protocol):
+    attempted: asyncio.Event
+    trouble: str | None
+
+    async def run(self) -> None: ...
+
+
+class Service:
+    def __init__(self, worker: Worker, source: TimeSource, grace: float) -> None:
+        self._worker = worker
+        self._source = source
+        self._grace = grace
+
+    def not_ready(self) -> str | None:
+        return self._worker.link.trouble or self._source.trouble
+
+    @property
+    def attempted(self) -> list[asyncio.Event]:
+        """One is set once it listens, or has found the broker or the store out of reach."""
+        return [self._source.attempted, self._worker.link.had_trouble]
+
+    async def run(self) -> None:
+        try:
+            if gone := await self._worker.link.persist(self._worker.open, fatal=ValueError):
+                log.warning("state is kept for names that are no longer declared: %s", gone)
+            await self._listen_and_work()
+        finally:
+            await self._worker.link.store.close()
+
+    async def _listen_and_work(self) -> None:
+        listening, working = (
+            asyncio.create_task(self._source.run()),
+            asyncio.create_task(self._worker.serve()),
+        )
+        try:
+            await asyncio.wait([listening, working], return_when=asyncio.FIRST_COMPLETED)
+            await (listening if listening.done() else working)  # neither ends but by an error
+        finally:
+            self._worker.stop()
+            await asyncio.wait([working], timeout=max(self._grace, 0.1))
+            if working.cancel():
+                log.warning("the work in hand did not finish in %g s, and is rolled back", self._grace)
+            await self._worker.close()
+            await stop_task(listening)  # last, as a replica of 0.1 starts on all work once it has the queue

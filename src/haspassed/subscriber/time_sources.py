@@ -1,0 +1,128 @@
+"""Where a worker learns that time has passed: from the broker."""
+
+import asyncio
+import logging
+from functools import partial
+from time import monotonic
+
+from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
+
+from haspassed import host
+from haspassed.events.stepping import Finished, TimeHasReached
+from haspassed.rabbitmq.connection import Broker
+from haspassed.rabbitmq.subscription import Question, Subscription
+from haspassed.recurrence import to_datetime, to_seconds
+from haspassed.subscriber.store_link import describe_trouble
+from haspassed.subscriber.tick_checks import TickChecks
+from haspassed.subscriber.worker import Worker
+
+log = logging.getLogger("haspassed.subscriber")
+
+LONGEST_NAP = 1.0
+# A tick older than STALE is part of a backlog. Work waits until that pauses, so that "latest" is the latest.
+STALE = 2
+PAUSE = 0.25
+LONGEST_WAIT = 10.0
+
+
+class _Unstored(Exception):
+    """The store did not take an instant."""
+
+    def __init__(self, instant: int | None, error: Exception) -> None:
+        super().__init__(describe_trouble(error))
+        self.instant = instant
+
+
+class BrokerTime:
+    """The broker gives a subscriber's queue to one replica. That one stores the time for all of them."""
+
+    def __init__(self, worker: Worker, broker: Broker, checks: TickChecks) -> None:
+        self.attempted = asyncio.Event()  # the first connection is made, or the broker is out of reach
+        self.trouble: str | None = f"not connected to {broker} yet"
+        self._worker = worker
+        self._broker = broker
+        self._checks = checks
+        self._name = worker.declared.subscriber
+        self._last_question: Question | None = None  # one may be sent twice
+        self._rounds_reported = 0
+        broker.on_unreadable = partial(checks.dropped.update, ["unreadable"])
+
+    async def run(self) -> None:
+        await self._broker.stay_connected(f"subscriber {self._name}", self._listen, self._lose)
+
+    def _lose(self, reason: str) -> None:
+        self.trouble = reason
+        self.attempted.set()
+
+    async def _listen(self, connection: AbstractConnection) -> None:
+        while True:
+            subscription = await Subscription.open(connection, self._broker.exchange, self._name)
+            log.info("%s is listening to exchange %r on %s", self._name, self._broker.exchange, self._broker)
+            self.trouble = None
+            self.attempted.set()
+            try:
+                await self._follow(subscription)
+            except _Unstored as unstored:
+                self.trouble = str(unstored)
+                log.error("%s; leaving the queue to any other replica meanwhile", self.trouble)
+                await subscription.close()
+                await self._worker.link.persist(partial(self._worker.hear, unstored.instant))
+                self._worker.wake()
+
+    async def _follow(self, subscription: Subscription) -> None:
+        real = not self._worker.simulated
+        # The broker does not say which replica is active. One that is alone is, and one that hears is.
+        active = subscription.alone
+        unstored_since = monotonic() if active else None
+        latest: tuple[int, AbstractIncomingMessage] | None = None
+        while True:
+            messages = await subscription.take(LONGEST_NAP if unstored_since is None else PAUSE)
+            now, questions = host.now(), []
+            for message in messages:
+                active, unstored_since = True, unstored_since or monotonic()
+                admitted = self._checks.admit(message.body, now, simulated=not real)
+                if admitted and admitted.end and (latest is None or to_seconds(admitted.end) >= latest[0]):
+                    latest = to_seconds(admitted.end), message
+                if isinstance(admitted, TimeHasReached) and message.reply_to:
+                    questions.append(Question(message.message_id or "", message.reply_to, admitted.retry))
+            if unstored_since is not None:
+                if (
+                    real
+                    and messages
+                    and latest
+                    and latest[0] < now - STALE
+                    and monotonic() - unstored_since < LONGEST_WAIT
+                ):
+                    await subscription.acknowledge(before=latest[1])
+                    continue
+                await self._store(latest[0] if latest else None)
+                latest = unstored_since = None
+                if questions:
+                    await self._answer(subscription, questions)
+                else:
+                    self._worker.wake()
+                await subscription.acknowledge()
+            if real and active:
+                self._checks.check_silence(now)
+
+    async def _store(self, instant: int | None) -> None:
+        try:
+            await self._worker.hear(instant)
+        except Exception as error:
+            raise _Unstored(instant, error) from error
+
+    async def _answer(self, subscription: Subscription, questions: list[Question]) -> None:
+        worker, is_new = self._worker, questions[-1] != self._last_question
+        if questions[-1].retry and is_new:
+            await worker.retry_now()
+        last = await worker.drained()
+        answer = Finished(
+            subscriber=self._name,
+            reached=None if last.reached is None else to_datetime(last.reached),
+            next_due=None if last.next_due is None else to_datetime(last.next_due),
+            worked=worker.busy_rounds > self._rounds_reported,
+            failure=await worker.failure(last),
+        )
+        if is_new:
+            self._last_question, self._rounds_reported = questions[-1], worker.busy_rounds
+        await subscription.answer(questions, answer)
