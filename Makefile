@@ -73,7 +73,7 @@ servers: environment
 	@touch $@
 
 .venv/.dev: .venv/.pip pyproject.toml constraints.txt
-	$(INSTALL) --editable '.[docker,postgres]' --group dev
+	$(INSTALL) --editable '.[django,docker,patch-time,postgres]' --group dev
 	@touch .venv/.run $@
 
 .venv/.bench: .venv/.dev
