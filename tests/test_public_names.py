@@ -11,7 +11,9 @@ from haspassed.cli import haspassed as command_line
 
 UNITS = ["Second", "Minute", "Hour", "Day", "Week", "Month", "Quarter", "Year"]
 TICK = "* zone missed timeout name concurrency"
-TERMS = "* minutes hours days at whole repeat payload group zone replace db"
+AMOUNTS = "minutes hours days weeks months years business_days working_hours"
+START = f"* {AMOUNTS} at schedule time since whole repeat zone calendar payload group"
+TERMS = f"{START} replace db"
 ELAPSED = "duration * weeks days hours minutes seconds"
 
 # A member with no arguments given here is a property; "+" marks one that has a _sync twin.
@@ -35,7 +37,10 @@ MEMBERS = {
         "on": f"event {TICK}",
         "every": f"n event {TICK}",
         "schedule": f"declaration {TICK} dialect",
-        "countdown": "name * zone timeout batch concurrency retry",
+        "countdown": "name * zone timeout batch concurrency retry missed payload_type",
+        "calendar": "name * zone weekend hours holidays",
+        "pending+": "* countdown group state before limit after db",
+        "cancel+": "* group db",
         "counter": "name * zone",
         "now+": "* actual",
         "run+": "broker * exchange",
@@ -45,6 +50,8 @@ MEMBERS = {
     haspassed.Countdown: {
         "start+": f"key {TERMS}",
         "start_many+": f"keys {TERMS}",
+        "extend+": f"key * {AMOUNTS} calendar db",
+        **dict.fromkeys(["get+", "pause+", "resume+", "fire+", "skip+"], "key * db"),
         "remaining+": "key event * db",
         "cancel+": "key * group db",
     },
@@ -91,6 +98,7 @@ def arguments(function):
 
 def test_exports():
     others = ["Countdown", "Counter", "Due", "Recurrence", "RecurrenceError", "Retry", "Subscriber", "Tick"]
+    others += ["Calendar", "Pending", "Start"]
     assert sorted(haspassed.__all__) == sorted([*others, *(f"{unit}HasPassed" for unit in UNITS)])
     assert haspassed.testing.__all__ == [
         "FakeClock",
@@ -113,6 +121,8 @@ def test_members_and_their_arguments():
 def test_values():
     assert " ".join(haspassed.Tick.model_fields) == "series zone start end date sequence simulated"
     assert arguments(haspassed.Due) == "id key at payload attempt error"
+    assert arguments(haspassed.Start) == f"key {START}"
+    assert arguments(haspassed.Pending) == "countdown key at payload group attempts error state"
     assert arguments(haspassed.Retry) == "after * on then"
     assert arguments(haspassed.testing.Faults) == "* seed double drop reorder"
     assert arguments(haspassed.testing.rabbitmq_broker) == "url"

@@ -1,5 +1,6 @@
 """The passage of time as events. These names and those of `haspassed.testing` are the public ones."""
 
+from haspassed.deadlines import Calendar, Start
 from haspassed.events.ticks import (
     DayHasPassed,
     HourHasPassed,
@@ -14,11 +15,13 @@ from haspassed.events.ticks import (
 from haspassed.recurrence import Recurrence, RecurrenceError
 from haspassed.subscriber.countdowns import Countdown
 from haspassed.subscriber.counters import Counter
+from haspassed.subscriber.pending import Pending
 from haspassed.subscriber.retries import Retry
 from haspassed.subscriber.subscriber import Subscriber
 from haspassed.subscriber.work import Due
 
 __all__ = [
+    "Calendar",
     "Countdown",
     "Counter",
     "DayHasPassed",
@@ -26,11 +29,13 @@ __all__ = [
     "HourHasPassed",
     "MinuteHasPassed",
     "MonthHasPassed",
+    "Pending",
     "QuarterHasPassed",
     "Recurrence",
     "RecurrenceError",
     "Retry",
     "SecondHasPassed",
+    "Start",
     "Subscriber",
     "Tick",
     "WeekHasPassed",

@@ -4,8 +4,8 @@
 one deadline into another. They all count on `scales`, of which there is one for each kind of unit.
 """
 
-from .calendars import Calendar, Calendars, find_calendar
-from .changes import corrected, extend, following, latest_missed, pause, resume
+from .calendars import Calendar, Calendars, Hours, find_calendar
+from .changes import check_extension, corrected, extend, following, latest_missed, pause, paused_since, resume
 from .explaining import describe, remaining
 from .rolling import Roll, rolled, rolled_position
 from .start import Start, plan
@@ -15,9 +15,11 @@ __all__ = [
     "Calendar",
     "Calendars",
     "Deadline",
+    "Hours",
     "Roll",
     "Start",
     "check_count",
+    "check_extension",
     "corrected",
     "describe",
     "extend",
@@ -26,6 +28,7 @@ __all__ = [
     "latest_missed",
     "needs_new_format",
     "pause",
+    "paused_since",
     "plan",
     "remaining",
     "resume",

@@ -10,6 +10,8 @@ from .scales import CALENDAR_UNITS, DATE_UNITS, MONTH_UNITS, SECONDS, Dates, sca
 from .terms import Deadline, check_count, read_terms
 from .timer import Timer, schedule_series
 
+_EXTENSIONS = "minutes=, hours=, days=, weeks=, months=, years=, business_days=, working_hours="
+
 
 def following(deadline: Deadline, calendars: Calendars) -> Deadline | None:
     """The firing after this one, if there is one. Those that fell during a pause are passed over."""
@@ -52,28 +54,37 @@ def extend(
     calendar: Calendar | str | None = None,
 ) -> Deadline:
     """The deadline so much later. Dates keep its time of day, and repeats go on from there."""
-    amounts = {
-        "minute": minutes,
-        "hour": hours,
-        "day": days,
-        "week": weeks,
-        "month": months,
-        "year": years,
-        "business_day": business_days,
-        "working_hour": working_hours,
-    }
-    given = {unit: amount for unit, amount in amounts.items() if amount is not None}
-    if len(given) != 1:
-        shown = " and ".join(f"{unit}s={amount!r}" for unit, amount in given.items()) or "none"
-        raise TypeError(f"give extend exactly one of {'s=, '.join(amounts)}s=, not {shown}")
-    [(unit, amount)] = given.items()
-    steps = steps_in(unit, check_count(f"{unit}s", amount))
-    if calendar is not None and unit not in CALENDAR_UNITS:
-        raise TypeError(f"calendar= does not go with {unit}s=: use business_days= or working_hours=")
+    unit, steps = check_extension(
+        calendar,
+        minutes=minutes,
+        hours=hours,
+        days=days,
+        weeks=weeks,
+        months=months,
+        years=years,
+        business_days=business_days,
+        working_hours=working_hours,
+    )
     timer = _corrected(Timer.read(deadline, calendars))
     named = timer.terms.calendar if calendar is None else calendar
     timer = _extended(timer, unit, steps, None if named is None else find_calendar(named, calendars))
     return timer._replace(terms=timer.terms._replace(extended=True)).write()
+
+
+def check_extension(calendar: Calendar | str | None = None, **amounts: int | None) -> tuple[str, int]:
+    """The unit and the steps of the keywords of `extend`."""
+    given = {units: amount for units, amount in amounts.items() if amount is not None}
+    if len(given) != 1:
+        shown = " and ".join(f"{units}={amount!r}" for units, amount in given.items()) or "none"
+        raise TypeError(f"give extend exactly one of {_EXTENSIONS}, not {shown}")
+    [(units, amount)] = given.items()
+    if calendar is not None and units[:-1] not in CALENDAR_UNITS:
+        raise TypeError(f"calendar= does not go with {units}=: use business_days= or working_hours=")
+    return units[:-1], steps_in(units[:-1], check_count(units, amount))
+
+
+def paused_since(deadline: Deadline) -> int | None:
+    return read_terms(deadline.terms).paused
 
 
 def pause(deadline: Deadline, now: int, calendars: Calendars) -> Deadline:

@@ -182,6 +182,10 @@ def describe(error: BaseException | None) -> str:
 def _parse_url(text: str) -> URL:
     # No message here quotes the text: a URL that does not parse has its password anywhere.
     advice = "write amqp://user:password@host:5672/vhost, with any of / ? # @ in the password percent-encoded"
+    if text.strip().lower().startswith("local:"):
+        raise ValueError(
+            "local:// runs a subscriber on its host's time, with no exchange: this needs a RabbitMQ"
+        )
     try:
         url = URL(text.strip())
     except ValueError:

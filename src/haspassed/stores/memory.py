@@ -4,6 +4,7 @@ import threading
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import islice
 from typing import NoReturn
 
 from haspassed.stores.records import (
@@ -115,6 +116,18 @@ class MemoryTransaction:
         first = bisect_right(line, after) if after else 0
         return line[first : first + limit]
 
+    def page(
+        self, name: str, waits: tuple[Wait, Wait] | None, group: str | None, after: Place | None, limit: int
+    ) -> list[Keyed]:
+        entries, line = self._entries[name], self._lines[None].get(name, [])
+        if waits:
+            lines = (self._lines[wait].get(name, []) for wait in Wait if waits[0] <= wait <= waits[1])
+            line = sorted((entries[key].due or 0, key) for each in lines for _, key in each)
+        keys = (line[index][1] for index in range(bisect_right(line, after) if after else 0, len(line)))
+        return list(
+            islice(((key, entries[key]) for key in keys if group in (None, entries[key].group)), limit)
+        )
+
     def put(self, name: str, keyed: Iterable[Keyed], *, replace: bool = True) -> None:
         for key, entry in list(keyed):
             if replace or key not in self._entries[name]:
@@ -143,7 +156,7 @@ class MemoryTransaction:
                 not each.place[0] and each.due is not None and each.due <= through for each in entries
             )
             failing = waits.count(Wait.BACKOFF) + waits.count(Wait.LADDER)
-            return Tally(len(entries), overdue, failing, waits.count(Wait.GIVEN_UP))
+            return Tally(len(entries), overdue, failing, waits.count(Wait.GIVEN_UP), waits.count(Wait.PAUSED))
 
         return {name: count(list(entries.values())) for name, entries in self._entries.items() if entries}
 

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
 
+from haspassed.deadlines import needs_new_format
 from haspassed.stores.records import (
     Claim,
     Conflict,
@@ -18,6 +20,7 @@ from haspassed.stores.records import (
     Position,
     Progress,
     RunRecord,
+    Sequel,
     Tally,
     Wait,
 )
@@ -26,6 +29,7 @@ from haspassed.stores.store import Lock, Place
 from haspassed.stores.tables import BAND
 
 KEYS_AT_ONCE = 1000
+_MORE = "\n"
 
 # Each transaction of a worker's holds the advisory lock whose number is the worker's.
 _END_TRANSACTIONS = sa.text(
@@ -98,12 +102,24 @@ class SqlTransaction:
         rows = self._run(self._sql.line[wait is None], _name=name, _limit=limit, **_stretch(band, after))
         return [(at - band, key) for at, key in rows.all()]
 
+    def page(
+        self, name: str, waits: tuple[Wait, Wait] | None, group: str | None, after: Place | None, limit: int
+    ) -> list[Keyed]:
+        (due, key), (first, last) = after or (-BAND, ""), waits or (None, None)
+        values = {"_group": group, "_low": _band(first) - BAND // 2, "_high": _band(last) + BAND // 2}
+        statement = self._sql.page[waits is None, group is not None]
+        rows = self._run(statement, _name=name, _after=due, _key=key, _limit=limit, **values)
+        return [(row[0], _entry(row[1:])) for row in rows.all()]
+
     def put(self, name: str, keyed: Iterable[Keyed], *, replace: bool = True) -> None:
         rest = iter(keyed)
         while some := list(islice(rest, KEYS_AT_ONCE)):
-            if any(entry.failure and entry.failure.rung for _, entry in some):
+            rows = [(name, key, *_row(entry)) for key, entry in some]
+            if any(
+                terms and (_MORE in terms or needs_new_format(terms)) for terms in {row[5] for row in rows}
+            ):
                 self._execute(self._sql.raise_version, {})
-            self._with_rows(self._sql.put[replace], [(name, key, *_row(entry)) for key, entry in some])
+            self._with_rows(self._sql.put[replace], rows)
 
     def take(self, name: str, keyed: Sequence[Keyed]) -> None:
         rows = [(name, key, entry.token) for key, entry in keyed]
@@ -169,7 +185,7 @@ def _stretch(band: int, after: Place | None) -> dict[str, object]:
     return {"_after": band + at, "_key": key, "_before": band + BAND // 2}
 
 
-def _columns(failure: Failure | None) -> tuple[object, ...]:
+def _columns(failure: Failure | None) -> tuple[Any, ...]:
     if failure is None:
         return None, None, None, None
     retry_at = None if failure.wait is None else _band(failure.wait) + failure.retry_at
@@ -183,19 +199,28 @@ def _failure(instant: int, attempts: int | None, retry_at: float | None, error: 
     return Failure(instant, attempts, error, wait, (retry_at or 0) - _band(wait))
 
 
-def _row(entry: Entry) -> tuple[object, ...]:
-    """A key's way up a Retry's ladder is a second line of its terms, at which 0.1 stops."""
-    token, started, due, terms, payload, group, failure = entry
+def _row(entry: Entry) -> tuple[Any, ...]:
+    """What has no column is a second line of the terms, at which 0.1 stops."""
+    token, started, due, terms, payload, group, failure, paused, sequel = entry
+    instant, attempts, retry_at, error = _columns(failure)
+    more: dict[str, object] = {"sequel": sequel} if sequel else {}
     if failure and failure.rung:
-        terms = f"{terms}\n{json.dumps([failure.rung, failure.last_expected])}"
-    return token, started, due, terms, payload, group, *_columns(failure)
+        more["ladder"] = failure.rung, failure.last_expected
+    if paused is not None:
+        more["paused"], retry_at = (paused, retry_at), _band(Wait.PAUSED)
+    terms = f"{terms}{_MORE}{json.dumps(more)}" if more else terms
+    return token, started, due, terms, payload, group, instant, attempts, retry_at, error
 
 
 def _entry(row: Sequence[Any]) -> Entry:
     token, started, due, terms, payload, group, instant, attempts, retry_at, error = row
+    more = {}
+    if terms and _MORE in terms:
+        with suppress(ValueError):  # the terms then cannot be read, and that key alone fails
+            more, terms = json.loads(terms.partition(_MORE)[2]), terms.partition(_MORE)[0]
+    paused, retry_at = more.get("paused", (None, retry_at))
     failure = _failure(instant, attempts, retry_at, error)
-    if failure and terms and "\n[" in terms:
-        terms, _, ladder = terms.rpartition("\n")
-        rung, last_expected = json.loads(ladder)
-        failure = failure._replace(rung=rung, last_expected=last_expected)
-    return Entry(token, started, due, terms, payload, group, failure)
+    if failure and "ladder" in more:
+        failure = failure._replace(rung=more["ladder"][0], last_expected=more["ladder"][1])
+    sequel = Sequel(*more["sequel"]) if "sequel" in more else None
+    return Entry(token, started, due, terms, payload, group, failure, paused, sequel)

@@ -22,6 +22,7 @@ class Wait(IntEnum):
     BACKOFF = 0  # the host's time
     LADDER = 1  # the time it really is, which may be a fake clock's
     GIVEN_UP = 2  # an operator
+    PAUSED = 3
 
 
 class Failure(NamedTuple):
@@ -42,6 +43,14 @@ class Position(NamedTuple):
     failure: Failure | None = None
 
 
+class Sequel(NamedTuple):
+    """A key's next firing, if that was changed while this one ran. With no terms there is none."""
+
+    firing: int  # the token that the key had
+    terms: str | None
+    due: int | None
+
+
 class Entry(NamedTuple):
     """One key of a countdown or, with no `due`, of a counter."""
 
@@ -52,10 +61,18 @@ class Entry(NamedTuple):
     payload: str | None = None  # JSON
     group: str | None = None
     failure: Failure | None = None
+    paused: int | None = None  # when
+    sequel: Sequel | None = None
+
+    @property
+    def firing(self) -> int:
+        return self.sequel.firing if self.sequel else self.token
 
     @property
     def place(self) -> tuple[Wait | None, float | None]:
         """The line that it stands in, and where."""
+        if self.paused is not None:
+            return Wait.PAUSED, 0
         if self.failure is None or self.failure.wait is None:
             return None, self.due
         return self.failure.wait, self.failure.retry_at
@@ -100,6 +117,7 @@ class Tally(NamedTuple):
     overdue: int = 0
     failing: int = 0
     given_up: int = 0
+    paused: int = 0
 
 
 class Conflict(Exception):

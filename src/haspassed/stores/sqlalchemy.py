@@ -75,7 +75,7 @@ class SqlStore:
             apply(connection)
 
         joins = db is not None and not await self._is_elsewhere(db)
-        is_new = self._revision is None and await self._look() is None
+        is_new = (self._revision or 0) < REVISION and await self._look() is None
         if db is not None and joins and self._engines.dialect == "sqlite":
             # The caller may hold the file's only write lock, and may yet roll the tables back.
             return await self._join(db, make_tables_and_apply)

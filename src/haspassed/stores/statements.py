@@ -77,7 +77,8 @@ class Statements:
             count,
             count.filter(c.due <= _given("through"), waits < Wait.LADDER.value),
             count.filter(c.retry_at.is_not(None), waits < Wait.GIVEN_UP.value),
-            count.filter(waits.between(Wait.GIVEN_UP.value, Wait.GIVEN_UP.value + 1)),
+            count.filter(waits.between(Wait.GIVEN_UP.value, Wait.PAUSED.value)),
+            count.filter(waits > Wait.PAUSED.value),
         )
         self.tally = self.tally.where(_ours(table)).group_by(c.name)
 
@@ -86,7 +87,13 @@ class Statements:
         c, limit = tables.keys.c, _given("limit", sa.Integer)
         names = self._rows(sa.Text, sa.Integer).subquery()
         subscriber, name, index = names.c
-        self.heads, self.line = {}, {}
+        self.heads, self.line, self.page = {}, {}, {}
+        later = sa.tuple_(c.due, c.key) > sa.tuple_(_given("after", c.due.type), _given("key", sa.Text))
+        page = sa.select(c.key, *c[ENTRY_COLUMNS]).where(_named(tables.keys), later).order_by(c.due, c.key)
+        waits = tables.is_failing & c.retry_at.between(_given("low"), _given("high"))
+        for in_order, standing in (True, tables.is_waiting), (False, waits):
+            self.page[in_order, False] = page.where(standing).limit(limit)
+            self.page[in_order, True] = self.page[in_order, False].where(c.group_name == _given("group"))
         for in_order, at, standing in (
             (True, c.due, tables.is_waiting),
             (False, c.retry_at, tables.is_failing),

@@ -64,6 +64,11 @@ class Transaction(Protocol):
     def line(self, name: str, wait: Wait | None, after: Place | None, limit: int) -> list[Place]:
         """The keys in the order, by due instant; or those that `wait`, by the time of their retry."""
 
+    def page(
+        self, name: str, waits: tuple[Wait, Wait] | None, group: str | None, after: Place | None, limit: int
+    ) -> list[Keyed]:
+        """By due instant: the keys in the order, or those with one of a range of waits."""
+
     def put(self, name: str, keyed: Iterable[Keyed], *, replace: bool = True) -> None:
         """Write distinct keys."""
 

@@ -60,6 +60,7 @@ class Choice:
         retry_through: float,
     ) -> None:
         """Work that has failed gets only the slots that are left, so it cannot starve the rest."""
+        self._reached = reached
         ticks: defaultdict[Wait | None, list[Head]] = defaultdict(list)
         for rank, handler in enumerate(self._handlers.ticks):
             position = positions[handler.name]
@@ -171,4 +172,4 @@ class Choice:
             each[start : start + size] for each in alike.values() for start in range(0, len(each), size)
         ]
         free = self._slots.free(handler, self.works)
-        self.works += [KeyWork(handler, batch, self._calendars) for batch in batches[:free]]
+        self.works += [KeyWork(handler, batch, self._calendars, self._reached) for batch in batches[:free]]

@@ -1,30 +1,44 @@
 """Countdowns, as domain code uses them."""
 
-import json
-from collections.abc import Iterable
-from datetime import datetime, timedelta
+import dataclasses
+import datetime as dt
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+from zoneinfo import ZoneInfo
 
-from haspassed.deadlines import Calendars, Start, plan, remaining
+from haspassed import deadlines
+from haspassed.deadlines import Calendar, Calendars, Start
 from haspassed.events.ticks import Tick, unit_of_event
-from haspassed.recurrence import to_seconds
+from haspassed.names import check_text
+from haspassed.recurrence import Recurrence, to_datetime, to_seconds
 from haspassed.stores.records import Entry
-from haspassed.stores.store import Db, blocking
-from haspassed.subscriber.keys import Keys, optional_text
+from haspassed.stores.store import Db, Transaction, blocking
+from haspassed.subscriber.handlers import CountdownHandler
+from haspassed.subscriber.key_changes import KeyChange
+from haspassed.subscriber.keys import Keys, optional_text, several
+from haspassed.subscriber.pending import Pending, as_pending, is_running
+from haspassed.subscriber.pending_calls import Call
 from haspassed.subscriber.store_access import StoreAccess
 from haspassed.subscriber.work import deadline_of, new_token
 
-LARGEST_PAYLOAD = 64 * 1024
-DEEPEST_PAYLOAD = 200
+_DEFAULTS = {field.name: field.default for field in dataclasses.fields(Start) if field.kw_only}
 
 
 class Countdown(Keys):
-    """Keys that each call a handler after some ticks. `Subscriber.countdown` makes one.
+    """Keys that each call a handler when their time comes. `Subscriber.countdown` makes one.
 
     `db` is the caller's SQLAlchemy session or connection: the call then commits or rolls back with it.
+
+    `extend`, `pause`, `resume`, `fire` and `skip` give the key as they leave it, or None if there is none.
+    On a key that is running they apply to the firing after that one, and `fire` does nothing.
     """
 
-    def __init__(self, access: StoreAccess, name: str, zone: str, calendars: Calendars) -> None:
-        super().__init__(access, name, zone)
+    def __init__(
+        self, access: StoreAccess, handler: CountdownHandler, zone: str, calendars: Calendars
+    ) -> None:
+        super().__init__(access, handler.name, zone)
+        self._handler = handler
         self._calendars = calendars
 
     async def start(
@@ -34,62 +48,76 @@ class Countdown(Keys):
         minutes: int | None = None,
         hours: int | None = None,
         days: int | None = None,
-        at: datetime | str | None = None,
+        weeks: int | None = None,
+        months: int | None = None,
+        years: int | None = None,
+        business_days: int | None = None,
+        working_hours: int | None = None,
+        at: dt.datetime | str | None = None,
+        schedule: str | Recurrence | None = None,
+        time: dt.time | str | None = None,
+        since: dt.datetime | dt.date | str | None = None,
         whole: bool = False,
-        repeat: int | timedelta | None = None,
+        repeat: int | dt.timedelta | None = None,
+        zone: str | ZoneInfo | None = None,
+        calendar: Calendar | str | None = None,
         payload: object = None,
         group: str | None = None,
-        zone: str | None = None,
         replace: bool = True,
         db: "Db | None" = None,
-    ) -> None:
-        """Fire on the n-th tick of one unit from now, or once time has reached `at`.
+    ) -> dt.datetime:
+        """Start a key, and give the instant at which it is due. Give one unit, `at` or `schedule`.
 
-        `whole` does not count the unit that is under way, so the countdown is never early. `repeat`, in
-        ticks of the same unit or as a timedelta, fires it again until it is cancelled. `payload` is JSON.
-        A live key is replaced, unless `replace` is false.
+        `days` to `business_days` name a local date. The key fires as that begins, or at `time`, or with
+        `whole` as it ends. `since` counts from another moment than now. `repeat`, in the same unit or as a
+        timedelta, fires it again until it is cancelled. A live key is replaced, unless `replace` is false.
         """
-        await self.start_many(
-            [key],
-            minutes=minutes,
-            hours=hours,
-            days=days,
-            at=at,
-            whole=whole,
-            repeat=repeat,
-            payload=payload,
-            group=group,
-            zone=zone,
-            replace=replace,
-            db=db,
-        )
+        terms = _given(locals())
+        entry = self._plan(Start(key, **terms), await self._access.now(db))
+        await self._start({check_text("key", key): entry}, replace, db)
+        return to_datetime((entry if replace else await self._entry(key, db) or entry).due or 0)
 
     async def start_many(
         self,
-        keys: Iterable[str],
+        keys: Iterable[str | Start],
         *,
         minutes: int | None = None,
         hours: int | None = None,
         days: int | None = None,
-        at: datetime | str | None = None,
+        weeks: int | None = None,
+        months: int | None = None,
+        years: int | None = None,
+        business_days: int | None = None,
+        working_hours: int | None = None,
+        at: dt.datetime | str | None = None,
+        schedule: str | Recurrence | None = None,
+        time: dt.time | str | None = None,
+        since: dt.datetime | dt.date | str | None = None,
         whole: bool = False,
-        repeat: int | timedelta | None = None,
+        repeat: int | dt.timedelta | None = None,
+        zone: str | ZoneInfo | None = None,
+        calendar: Calendar | str | None = None,
         payload: object = None,
         group: str | None = None,
-        zone: str | None = None,
         replace: bool = True,
         db: "Db | None" = None,
     ) -> None:
-        """Start all of the keys, or none, on the same terms. See `start`."""
+        """Start all of the keys, or none. A `Start` has terms of its own, to which these add. See `start`."""
+        terms, entries, shared = _given(locals()), dict[str, Entry](), None
         now = await self._access.now(db)
-        terms = Start(
-            "", minutes=minutes, hours=hours, days=days, at=at, whole=whole, repeat=repeat, zone=zone
-        )
-        text, due = plan(terms, now.timestamp(), self._zone, self._calendars)
-        entry = Entry(
-            new_token(), to_seconds(now), due, text, _as_json(payload), optional_text("group", group)
-        )
-        await self._start(keys, entry, replace, db)
+        for each in several(keys):
+            if isinstance(each, Start):
+                start = Start(each.key, **terms | _given(each)) if terms else each
+                try:
+                    key, entry = check_text("key", start.key), self._plan(start, now)
+                except (TypeError, ValueError) as error:
+                    raise type(error)(f"key {start.key!r:.80}: {error}") from None
+            else:
+                shared = shared or self._plan(Start("", **terms), now)
+                key, entry = check_text("key", each), shared
+            if replace or key not in entries:
+                entries[key] = entry
+        await self._start(entries, replace, db)
 
     async def remaining(
         self, key: str, event: type[Tick] | None = None, *, db: "Db | None" = None
@@ -101,29 +129,93 @@ class Countdown(Keys):
         entry = await self._entry(key, db)
         if entry is None or entry.due is None:
             return None
-        now = to_seconds(await self._access.now(db))
-        return remaining(deadline_of(entry), now, self._calendars, unit_of_event(event) if event else None)
+        now, unit = to_seconds(await self._access.now(db)), unit_of_event(event) if event else None
+        return deadlines.remaining(deadline_of(entry), now, self._calendars, unit)
+
+    async def get(self, key: str, *, db: "Db | None" = None) -> Pending | None:
+        """A live key. Its own handler sees it as it will be once that run has committed."""
+        seen = await self._access.look(self._name, check_text("key", key), db, claims=True)
+        return self._shown(key, seen.entries([(self._name, key)]).get((self._name, key)), seen)
+
+    async def extend(
+        self,
+        key: str,
+        *,
+        minutes: int | None = None,
+        hours: int | None = None,
+        days: int | None = None,
+        weeks: int | None = None,
+        months: int | None = None,
+        years: int | None = None,
+        business_days: int | None = None,
+        working_hours: int | None = None,
+        calendar: Calendar | str | None = None,
+        db: "Db | None" = None,
+    ) -> Pending | None:
+        """Move the next firing later, on the wall clock. Repeats go on from there."""
+        terms = _given(locals())
+        deadlines.check_extension(**terms)
+        later = partial(deadlines.extend, calendars=self._calendars, **terms)
+        return await self._change(key, db, lambda change, tx: change.extend(later, tx))
+
+    async def pause(self, key: str, *, db: "Db | None" = None) -> Pending | None:
+        """Have what is left of a key stand still."""
+        return await self._change(key, db, KeyChange.pause)
+
+    async def resume(self, key: str, *, db: "Db | None" = None) -> Pending | None:
+        """Count what was left of a paused key from now."""
+        return await self._change(key, db, KeyChange.resume)
+
+    async def fire(self, key: str, *, db: "Db | None" = None) -> Pending | None:
+        """Make the next or failed firing due now, with that firing's id. It waits for no tick."""
+        seen = await self._access.look(self._name, check_text("key", key), db, claims=True)
+        entry = seen.entries([(self._name, key)]).get((self._name, key))
+        if (
+            not entry
+            or self._access.runs_here(self._name, key, db)
+            or is_running(self._name, key, entry, seen.claims())
+        ):
+            return self._shown(key, entry, seen)
+        return await self._change(key, db, lambda change, tx: change.fire(entry.firing, tx))
+
+    async def skip(self, key: str, *, db: "Db | None" = None) -> Pending | None:
+        """Pass over the next or failed firing."""
+        return await self._change(key, db, KeyChange.skip)
 
     start_sync = blocking(start)
     start_many_sync = blocking(start_many)
     remaining_sync = blocking(remaining)
+    get_sync = blocking(get)
+    extend_sync = blocking(extend)
+    pause_sync = blocking(pause)
+    resume_sync = blocking(resume)
+    fire_sync = blocking(fire)
+    skip_sync = blocking(skip)
+
+    def _plan(self, start: Start, now: dt.datetime) -> Entry:
+        terms, due = deadlines.plan(start, now.timestamp(), self._zone, self._calendars)
+        payload, group = self._handler.payloads.write(start.payload), optional_text("group", start.group)
+        return Entry(new_token(), to_seconds(now), due, terms, payload, group)
+
+    async def _change(
+        self, key: str, db: "Db | None", verb: Callable[[KeyChange, Transaction], Entry | None]
+    ) -> Pending | None:
+        now, outcomes = to_seconds(await self._access.now(db)), []
+        change = KeyChange(self._name, check_text("key", key), now, self._calendars)
+
+        def apply(tx: Transaction) -> None:
+            outcomes.append(self._shown(key, verb(change, tx), tx))
+
+        # It is tried on a copy first. That is the answer, and the check, of a call that waits for a commit.
+        apply(await self._access.look(self._name, key, db, claims=True))
+        await self._access.write(Call(self._access.subscriber, self._name, [key], None, apply), db)
+        return outcomes[-1]
+
+    def _shown(self, key: str, entry: Entry | None, tx: Transaction) -> Pending | None:
+        return entry and as_pending(self._handler, key, entry, tx.claims())
 
 
-def _as_json(payload: object) -> str | None:
-    if payload is None:
-        return None
-    level = [payload]
-    for _ in range(DEEPEST_PAYLOAD + 1):  # a worker reads it back further down the stack than it is written
-        nests = {id(each): each for each in level if isinstance(each, dict | list | tuple)}.values()
-        level = [item for each in nests for item in (each.values() if isinstance(each, dict) else each)]
-        if not nests:
-            break
-    else:
-        raise ValueError(f"payload must be JSON that is nested {DEEPEST_PAYLOAD} deep at most: flatten it")
-    try:
-        text = json.dumps(payload, allow_nan=False)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"payload must be JSON: {error}") from None
-    if len(text) > LARGEST_PAYLOAD:
-        raise ValueError(f"payload is {len(text)} bytes of JSON, and the limit is {LARGEST_PAYLOAD}")
-    return text
+def _given(values: dict[str, Any] | Start) -> dict[str, Any]:
+    """The terms that are not left at their defaults."""
+    get = values.get if isinstance(values, dict) else partial(getattr, values)
+    return {name: value for name, usual in _DEFAULTS.items() if (value := get(name, usual)) is not usual}

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 from haspassed.events.series import unit_series
 from haspassed.events.ticks import Tick, unit_of_event
+from haspassed.names import check_text
 from haspassed.recurrence import to_seconds
 from haspassed.stores.records import Entry
 from haspassed.stores.store import Db, blocking
-from haspassed.subscriber.keys import Keys, optional_text
+from haspassed.subscriber.keys import Keys, optional_text, several
 from haspassed.subscriber.work import new_token
 
 
@@ -27,7 +28,7 @@ class Counter(Keys):
         entry = Entry(
             new_token(), to_seconds(await self._access.now(db)), group=optional_text("group", group)
         )
-        await self._start(keys, entry, replace, db)
+        await self._start({check_text("key", key): entry for key in several(keys)}, replace, db)
 
     async def count(self, key: str, event: type[Tick], *, db: "Db | None" = None) -> int | None:
         """How many ticks of `event` there have been since the start; None when there is no such key."""

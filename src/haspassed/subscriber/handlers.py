@@ -10,6 +10,7 @@ from haspassed.deadlines import Calendar, check_count
 from haspassed.events.series import Series
 from haspassed.names import check_text
 from haspassed.stores.records import Position
+from haspassed.subscriber.payloads import Payloads
 from haspassed.subscriber.retries import Ladder, Retry
 
 Missed = Literal["all", "latest"]
@@ -52,9 +53,12 @@ class Handler:
     batch: int | None = None
 
     def __init__(
-        self, name: str, call: Callable[..., Any], timeout: Timeout, concurrency: int | None
+        self, name: str, call: Callable[..., Any], timeout: Timeout, concurrency: int | None, missed: Missed
     ) -> None:
+        if missed not in ("all", "latest"):
+            raise ValueError(f'missed={missed!r} of {name!r} must be "all" or "latest"')
         self.name = name
+        self.only_latest = missed == "latest"
         self.timeout = None if timeout is None else check_seconds(f"timeout of {name!r}", timeout)
         if self.timeout == 0:
             raise ValueError(f"timeout {timeout!r} of {name!r} must be seconds or a timedelta, above zero")
@@ -80,9 +84,7 @@ class TickHandler(Handler):
         every: int,
         missed: Missed,
     ) -> None:
-        super().__init__(name, call, timeout, concurrency)
-        if missed not in ("all", "latest"):
-            raise ValueError(f'missed={missed!r} of {name!r} must be "all" or "latest"')
+        super().__init__(name, call, timeout, concurrency, missed)
         if concurrency not in (None, 1):
             raise ValueError(
                 f"concurrency={concurrency} of {name!r} must be 1: a handler's ticks run in order. "
@@ -90,7 +92,6 @@ class TickHandler(Handler):
             )
         self.series = series
         self.every = check_count("every", every, LARGEST_EVERY)
-        self.only_latest = missed == "latest"
 
     def position_at(self, instant: int) -> Position:
         return Position(instant, self.series.zone.offset(instant))
@@ -106,8 +107,11 @@ class CountdownHandler(Handler):
         *,
         batch: int | None,
         retry: Retry | None,
+        missed: Missed = "all",
+        payload_type: Any = None,
     ) -> None:
-        super().__init__(name, call, timeout, concurrency)
+        super().__init__(name, call, timeout, concurrency, missed)
+        self.payloads = Payloads(payload_type)
         self.batch = None if batch is None else check_count("batch", batch, LARGEST_BATCH)
         if retry is not None:
             self.ladder = Ladder(retry)

@@ -92,7 +92,8 @@ def _count_deaths(tx: Transaction, claims: list[Claim], now: float) -> list[Clai
     entries = tx.entries([claim[:2] for claim in claims if claim.key != TICK], "skip")
     for claim in claims:
         row = positions.get(claim.name) if claim.key == TICK else entries.get(claim[:2])
-        if row is None or row[0] != claim.token or attempt_after(row.failure) > claim.attempt:
+        token = row.firing if isinstance(row, Entry) else row and row.through
+        if row is None or token != claim.token or attempt_after(row.failure) > claim.attempt:
             continue
         unfinished.append(claim)
         instant = instant_of(row) if isinstance(row, Entry) else claim.instant

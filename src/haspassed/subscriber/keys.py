@@ -1,12 +1,15 @@
 """What countdowns and counters have in common."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 from haspassed.names import check_text
 from haspassed.stores.records import Entry
 from haspassed.stores.store import Db, Transaction, blocking
 from haspassed.subscriber.pending_calls import Call
 from haspassed.subscriber.store_access import StoreAccess
+
+_Key = TypeVar("_Key")
 
 
 class Keys:
@@ -30,19 +33,22 @@ class Keys:
 
     cancel_sync = blocking(cancel)
 
-    async def _start(self, keys: Iterable[str], entry: Entry, replace: bool, db: "Db | None") -> None:
-        if isinstance(keys, str):
-            raise TypeError(f"start_many takes several keys, and {keys!r} is one: use start")
-        distinct = {check_text("key", key) for key in keys}
-
+    async def _start(self, entries: dict[str, Entry], replace: bool, db: "Db | None") -> None:
         def start(tx: Transaction) -> None:
             # In one order, so that two transactions with keys in common cannot deadlock.
-            tx.put(self._name, ((key, entry) for key in sorted(distinct)), replace=replace)
+            tx.put(self._name, ((key, entries[key]) for key in sorted(entries)), replace=replace)
 
-        await self._access.write(Call(self._access.subscriber, self._name, distinct, None, start), db)
+        await self._access.write(Call(self._access.subscriber, self._name, entries, None, start), db)
 
     async def _entry(self, key: str, db: "Db | None") -> Entry | None:
-        return await self._access.entry(self._name, check_text("key", key), db)
+        seen = await self._access.look(self._name, check_text("key", key), db)
+        return seen.entries([(self._name, key)]).get((self._name, key))
+
+
+def several(keys: Iterable[_Key]) -> Iterable[_Key]:
+    if isinstance(keys, str):
+        raise TypeError(f"start_many takes several keys, and {keys!r} is one: use start")
+    return keys
 
 
 def optional_text(what: str, text: str | None) -> str | None:

@@ -2,14 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Container, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
 
 from haspassed.recurrence import format_instant
 from haspassed.stores.memory import MemoryTransaction
-from haspassed.stores.records import Entry
+from haspassed.stores.records import Entry, Named
 from haspassed.stores.store import Action, Db, HandlerSession, Transaction
 from haspassed.subscriber.work import KeyWork, Work
 
@@ -20,13 +20,13 @@ class Call(NamedTuple):
     """A change to some keys of a countdown or a counter."""
 
     subscriber: str
-    name: str
-    keys: Container[str] | None  # None for a group
+    name: str | None  # None for all of them
+    keys: Collection[str] | None  # None for a group
     group: str | None
     apply: Action[object]
 
     def touches(self, subscriber: str, name: str, key: str, entry: Entry | None) -> bool:
-        if (self.subscriber, self.name) != (subscriber, name):
+        if self.subscriber != subscriber or self.name not in (name, None):
             return False
         return key in self.keys if self.keys is not None else bool(entry and entry.group == self.group)
 
@@ -64,17 +64,41 @@ class Run:
         for call in self.calls:
             call.apply(tx.of(call.subscriber))
 
-    def foresee(self, subscriber: str, name: str, key: str, entry: Entry | None) -> Entry | None:
-        """A stored entry as it will be once this run has committed."""
-        scratch, work = MemoryTransaction(subscriber), self.work
-        scratch.put(name, [(key, entry)] if entry else [])
-        is_running = (subscriber, name) == (self.subscriber, work.handler.name)
-        if isinstance(work, KeyWork) and is_running and entry and work.tokens.get(key) == entry.token:
-            work.only([(key, entry)]).complete(scratch)
+    def keys_touched(self, subscriber: str) -> list[Named]:
+        own = self.work.tokens if subscriber == self.subscriber and isinstance(self.work, KeyWork) else ()
+        named = [(call.name, call.keys) for call in self.calls if call.subscriber == subscriber]
+        return [
+            (name, key)
+            for name, keys in [*named, (self.work.handler.name, own)]
+            if name
+            for key in keys or ()
+        ]
+
+    def has_touched(self, subscriber: str, named: Named, entry: Entry) -> bool:
+        return any(call.touches(subscriber, *named, entry) for call in self.calls)
+
+    def foresee(
+        self, subscriber: str, wanted: Collection[Named], stored: Mapping[Named, Entry]
+    ) -> MemoryTransaction:
+        """Some keys as they will be once this run has committed."""
+        copy, work = copy_of(stored), self.work
+        if isinstance(work, KeyWork) and subscriber == self.subscriber:
+            own = [(key, each) for (name, key), each in stored.items() if name == work.handler.name]
+            if running := [(key, each) for key, each in own if work.tokens.get(key) == each.firing]:
+                work.only(running).complete(copy)
         for call in self.calls:
-            if call.touches(subscriber, name, key, scratch.entries([(name, key)]).get((name, key))):
-                call.apply(scratch)
-        return scratch.entries([(name, key)]).get((name, key))
+            if call.subscriber == subscriber and (
+                call.keys is None or any(call.touches(subscriber, *named, None) for named in wanted)
+            ):
+                call.apply(copy)
+        return copy
+
+
+def copy_of(entries: Mapping[Named, Entry]) -> MemoryTransaction:
+    copy = MemoryTransaction("")
+    for (name, key), entry in entries.items():
+        copy.put(name, [(key, entry)])
+    return copy
 
 
 CURRENT: ContextVar[Run | None] = ContextVar("run", default=None)

@@ -14,6 +14,8 @@ from haspassed.subscriber.work import KeyWork, OwedTicks, Work, attempt_after
 
 Claims = dict[Named, Claim]
 
+BEFORE_TIME = -(10**11)  # until the first tick, only work that waits for none is done
+
 
 class Claimed(NamedTuple):
     work: Work
@@ -62,7 +64,7 @@ class Rounds:
         reached, is_older_at_work = turn
         in_hand, dead = self._give_back(tx, mine)
         lanes = {claim.lane for claim in in_hand.values()}
-        if slots is None or reached is None or is_older_at_work:
+        if slots is None or (reached is None and self._simulated) or is_older_at_work:
             return Round(reached, [], lanes <= {"aside"}, False, [], {})
         handlers, now = self._declared.handlers, host.now()
         positions = self.positions(tx, handlers, reached)
@@ -70,7 +72,8 @@ class Rounds:
             self._owed = {handler: OwedTicks(handler) for handler in handlers.ticks} | self._owed
         patient = self._held_since is None or monotonic() - self._held_since < LOCK_PATIENCE
         choice = Choice(tx, handlers, self._declared.calendars, slots, in_hand, patient=patient)
-        choice.choose(positions, self._owed, reached, reached if self._simulated else now, retry_through)
+        through = BEFORE_TIME if reached is None else reached
+        choice.choose(positions, self._owed, through, through if self._simulated else now, retry_through)
         self._held_since = (self._held_since or monotonic()) if choice.held else None
         works = _isolate(choice.works, dead, mine) if dead else choice.works
         # Each piece has a `began` of its own, by which its keys are known to be one batch.

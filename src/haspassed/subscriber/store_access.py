@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from haspassed import host
 from haspassed.recurrence import to_datetime
 from haspassed.stores import StoreSetting, check_prefix, make_store
-from haspassed.stores.records import Entry
+from haspassed.stores.memory import MemoryTransaction
 from haspassed.stores.store import BLOCKING, Db, Store
-from haspassed.subscriber.pending_calls import IN_TRANSACTION, Call, Run, current_run
+from haspassed.subscriber.pending_calls import IN_TRANSACTION, Call, Run, copy_of, current_run
 
 # How long a blocking call waits for a handler of its own process, which may be waiting for the call.
 WAIT_FOR_HANDLER = 5
@@ -79,7 +79,7 @@ class StoreAccess:
 
     async def write(self, call: Call, db: "Db | None") -> None:
         """In a handler the call waits for its commit, unless `db` is some other transaction."""
-        run = self._run(db)
+        run = self.run(db)
         if run and db is None:
             run.calls.append(call)
         elif run and db is not None and run.session and run.session.is_under(db):
@@ -94,12 +94,26 @@ class StoreAccess:
             if run:
                 run.changed_by_itself.update(run.own_keys_in(call))
 
-    async def entry(self, name: str, key: str, db: "Db | None") -> Entry | None:
-        found = await self.store.read(self.subscriber, lambda tx: tx.entries([(name, key)]), db)
-        run, entry = self._run(db), found.get((name, key))
-        return run.foresee(self.subscriber, name, key, entry) if run else entry
+    async def look(self, name: str, key: str, db: "Db | None", *, claims: bool = False) -> MemoryTransaction:
+        """A copy of one key as the caller sees it: in a handler, after what that has done so far."""
+        named = name, key
+        found, in_hand = await self.store.read(
+            self.subscriber, lambda tx: (tx.entries([named]), tx.claims() if claims else []), db
+        )
+        copy = run.foresee(self.subscriber, [named], found) if (run := self.run(db)) else copy_of(found)
+        copy.claim([claim for claim in in_hand if claim[:2] == named])
+        return copy
 
-    def _run(self, db: "Db | None") -> Run | None:
+    def runs_here(self, name: str, key: str, db: "Db | None") -> bool:
+        """Whether the caller is that key's own handler."""
+        run = self.run(db)
+        return bool(
+            run
+            and (run.subscriber, run.work.handler.name) == (self.subscriber, name)
+            and key in run.work.tokens
+        )
+
+    def run(self, db: "Db | None") -> Run | None:
         run = current_run(db)
         return run if run and run.place == self.store.place else None
 

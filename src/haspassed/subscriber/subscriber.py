@@ -3,20 +3,22 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable
-from datetime import datetime, timedelta
+from collections.abc import Callable, Container, Iterable
+from datetime import date, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 from weakref import WeakSet
 from zoneinfo import ZoneInfo
 
+from haspassed.deadlines import Calendar, Hours
 from haspassed.events.series import Series, unit_series
 from haspassed.events.ticks import MODELS, Tick, unit_of_event
-from haspassed.names import check_subscriber
+from haspassed.names import check_subscriber, check_text
 from haspassed.recurrence import Recurrence, ambiguity_of, find_zone, parse_with_default, unit_of
 from haspassed.signals import run_until_signal
 from haspassed.stores import MEMORY, StoreSetting
 from haspassed.stores.memory import MemoryStore
-from haspassed.stores.store import blocking
+from haspassed.stores.store import Db, Transaction, blocking
 from haspassed.subscriber.attempt import Attempt
 from haspassed.subscriber.countdowns import Countdown
 from haspassed.subscriber.counters import Counter
@@ -29,7 +31,8 @@ from haspassed.subscriber.handlers import (
     check_seconds,
 )
 from haspassed.subscriber.lifespan import Lifespan
-from haspassed.subscriber.pending_calls import tag_log_records
+from haspassed.subscriber.pending import Pending, make_query, page
+from haspassed.subscriber.pending_calls import Call, tag_log_records
 from haspassed.subscriber.retries import Retry
 from haspassed.subscriber.run_log import Totals
 from haspassed.subscriber.service import Service
@@ -164,6 +167,8 @@ class Subscriber:
         batch: None = None,
         concurrency: int | None = None,
         retry: Retry | None = None,
+        missed: Missed = "all",
+        payload_type: Any = None,
     ) -> Callable[[Callable[Concatenate[Due, ...], object]], Countdown]: ...
 
     @overload
@@ -176,6 +181,8 @@ class Subscriber:
         batch: int,
         concurrency: int | None = None,
         retry: Retry | None = None,
+        missed: Missed = "all",
+        payload_type: Any = None,
     ) -> Callable[[Callable[Concatenate[list[Due], ...], object]], Countdown]: ...
 
     def countdown(
@@ -187,20 +194,31 @@ class Subscriber:
         batch: int | None = None,
         concurrency: int | None = None,
         retry: Retry | None = None,
+        missed: Missed = "all",
+        payload_type: Any = None,
     ) -> Callable[[Callable[..., object]], Countdown]:
         """Turn a function into a Countdown. With `batch` it takes a list of up to that many Dues.
 
         `retry` says what to do about errors that are expected. Any other is retried until it succeeds.
+        `payload_type` is any type that pydantic knows: a payload is checked at `start`, and comes back as it.
         """
         if callable(name):
             raise TypeError('a countdown needs a name: write @subscriber.countdown("expiry")')
-        countdown = Countdown(self._access, name, self._zone_or(zone), self._declared.calendars)
+        its_zone = self._zone_or(zone)
 
         def declare(function: Callable[..., object]) -> Countdown:
-            self._declared.add(
-                CountdownHandler(name, function, timeout, concurrency, batch=batch, retry=retry)
+            handler = CountdownHandler(
+                name,
+                function,
+                timeout,
+                concurrency,
+                batch=batch,
+                retry=retry,
+                missed=missed,
+                payload_type=payload_type,
             )
-            return countdown
+            self._declared.add(handler)
+            return Countdown(self._access, handler, its_zone, self._declared.calendars)
 
         return declare
 
@@ -209,6 +227,54 @@ class Subscriber:
         counter = Counter(self._access, name, self._zone_or(zone))
         self._declared.add(name)
         return counter
+
+    def calendar(
+        self,
+        name: str,
+        *,
+        zone: str | ZoneInfo | None = None,
+        weekend: str | Iterable[str] | None = None,
+        hours: Hours | None = None,
+        holidays: Container[date] | None = None,
+    ) -> Calendar:
+        """Declare working dates and opening hours. Keys store the name. See `Calendar`."""
+        calendar = Calendar(name, zone=self._zone_or(zone), weekend=weekend, hours=hours, holidays=holidays)
+        if self._declared.calendars.setdefault(name, calendar) is not calendar:
+            raise ValueError(
+                f"subscriber {self.name!r} already has a calendar named {name!r}: choose another"
+            )
+        return calendar
+
+    async def pending(
+        self,
+        *,
+        countdown: Countdown | str | None = None,
+        group: str | None = None,
+        state: str | None = None,
+        before: datetime | str | None = None,
+        limit: int = 1000,
+        after: Pending | None = None,
+        db: "Db | None" = None,
+    ) -> list[Pending]:
+        """Live keys by due instant, over all countdowns. `after` is the last one of the page before."""
+        name = countdown._name if isinstance(countdown, Countdown) else countdown
+        query = make_query(self._declared, name, group, state, before, limit, after)
+        return await self._access.store.read(
+            self.name, partial(page, query, self._access.run(db), self.name), db
+        )
+
+    async def cancel(self, *, group: str, db: "Db | None" = None) -> None:
+        """Remove a group's keys from every countdown and counter."""
+        check_text("group", group)
+
+        def cancel(tx: Transaction) -> None:
+            for name in sorted([*self._declared.handlers.countdown_names, *self._declared.counters]):
+                tx.cancel(name, group=group)
+
+        await self._access.write(Call(self.name, None, None, group, cancel), db)
+
+    pending_sync = blocking(pending)
+    cancel_sync = blocking(cancel)
 
     async def now(self, *, actual: bool = False) -> datetime:
         """The time for domain code, in UTC.

@@ -1,15 +1,14 @@
 """One piece of work, a tick or some keys: what its handler is given, and what success and failure write."""
 
-import json
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Any
 
-from haspassed.deadlines import Calendars, Deadline, corrected, following
+from haspassed.deadlines import Calendars, Deadline, corrected, following, latest_missed, paused_since
 from haspassed.events.series import Period
 from haspassed.recurrence import format_instant, has_fixed_times, same_reading, to_datetime
 from haspassed.stores.records import TICK, Entry, Failure, Keyed, Position
@@ -91,49 +90,55 @@ class TickWork:
 class KeyWork:
     """One key of a countdown, or a batch."""
 
-    def __init__(self, handler: CountdownHandler, keyed: Sequence[Keyed], calendars: Calendars) -> None:
+    def __init__(
+        self, handler: CountdownHandler, keyed: Sequence[Keyed], calendars: Calendars, reached: int = 0
+    ) -> None:
         first = keyed[0][1]
         assert first.due is not None
         self.handler = handler
         self.function = handler.then if handler.then and is_for_then(first) else handler.function
         self.keyed = keyed
-        self.tokens = {key: entry.token for key, entry in keyed}
+        self.tokens = {key: entry.firing for key, entry in keyed}
         self.instant = first.due
         self.now = max(max(instant_of(entry), entry.started) for _, entry in keyed)
         self.attempt = attempt_after(first.failure)
         self._calendars = calendars
+        self._reached = reached
 
     def only(self, keyed: Sequence[Keyed]) -> "KeyWork":
-        return KeyWork(self.handler, keyed, self._calendars)
+        return KeyWork(self.handler, keyed, self._calendars, self._reached)
 
     def argument(self, subscriber: str, simulated: bool) -> Any:
-        prefix = f"{subscriber}/{self.handler.name}"
+        prefix, read, dues = f"{subscriber}/{self.handler.name}", self.handler.payloads.read, []
         instants = {
             due: (format_instant(due), to_datetime(due)) for due in {e.due or 0 for _, e in self.keyed}
         }
-        dues = []
-        for key, (_, _, due, _, payload, _, failure) in self.keyed:
-            text, at = instants[due or 0]
-            error = failure and failure.last_expected
+        for key, entry in self.keyed:
+            (text, at), failure = instants[entry.due or 0], entry.failure
+            error = failure.last_expected if failure else None
             dues.append(
-                Due(
-                    f"{prefix}/{key}/{text}",
-                    key,
-                    at,
-                    payload and json.loads(payload),
-                    attempt_after(failure),
-                    error,
-                )
+                Due(f"{prefix}/{key}/{text}", key, at, read(entry.payload), attempt_after(failure), error)
             )
         return dues if self.handler.batch else dues[0]
 
     @cached_property
     def successors(self) -> list[Keyed]:
-        return self._changed(following, self.keyed)
+        after = cache(
+            partial(following, calendars=self._calendars)
+        )  # keys started together have one deadline
+        return [(key, new) for key, entry in self.keyed if (new := _successor(entry, after))]
 
     def moved(self) -> list[Keyed]:
-        """The keys whose instant new zone rules have moved since they were stored, at their new one."""
-        return self._changed(corrected, [(key, entry) for key, entry in self.keyed if entry.failure is None])
+        """The keys that are to fire at another instant: by new zone rules, holidays or `missed=`."""
+
+        @cache
+        def move(deadline: Deadline) -> Deadline | None:
+            new = corrected(deadline, self._calendars) or deadline
+            new = latest_missed(new, self._reached, self._calendars) if self.handler.only_latest else new
+            return None if new == deadline else new
+
+        untried = [(key, entry) for key, entry in self.keyed if not (entry.failure or entry.sequel)]
+        return [(key, with_deadline(each, new)) for key, each in untried if (new := move(deadline_of(each)))]
 
     def complete(self, tx: Transaction) -> None:
         tx.take(self.handler.name, self.keyed)
@@ -147,16 +152,7 @@ class KeyWork:
     def unchanged(self, tx: Transaction) -> list[Keyed]:
         """Lock the keys that have not been cancelled or restarted since they were claimed, and give them."""
         found = tx.entries([(self.handler.name, key) for key in self.tokens], "wait")
-        return [(key, entry) for (_, key), entry in sorted(found.items()) if entry.token == self.tokens[key]]
-
-    def _changed(
-        self, rule: Callable[[Deadline, Calendars], Deadline | None], keyed: Sequence[Keyed]
-    ) -> list[Keyed]:
-        # Keys that were started together have one deadline.
-        after = {each: rule(Deadline(*each), self._calendars) for each in {deadline_of(e) for _, e in keyed}}
-        return [
-            (key, with_deadline(entry, new)) for key, entry in keyed if (new := after[deadline_of(entry)])
-        ]
+        return [(key, each) for (_, key), each in sorted(found.items()) if each.firing == self.tokens[key]]
 
 
 Work = TickWork | KeyWork
@@ -180,7 +176,23 @@ def deadline_of(entry: Entry) -> Deadline:
 
 def with_deadline(entry: Entry, deadline: Deadline) -> Entry:
     """A new firing of the same key."""
-    return Entry(new_token(), entry.started, deadline.due, deadline.terms, entry.payload, entry.group)
+    terms, due = deadline
+    return Entry(
+        new_token(), entry.started, due, terms, entry.payload, entry.group, None, paused_since(deadline)
+    )
+
+
+def successor_of(entry: Entry, calendars: Calendars) -> Entry | None:
+    """What a key becomes once this firing is over."""
+    return _successor(entry, partial(following, calendars=calendars))
+
+
+def _successor(entry: Entry, after: Callable[[Deadline], Deadline | None]) -> Entry | None:
+    if entry.sequel is None:
+        deadline = after(deadline_of(entry))
+    else:
+        deadline = Deadline(entry.sequel.terms, entry.sequel.due or 0) if entry.sequel.terms else None
+    return deadline and with_deadline(entry, deadline)
 
 
 def new_token() -> int:

@@ -1,0 +1,71 @@
+"""A countdown's payloads, to JSON and back."""
+
+import json
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+LARGEST_PAYLOAD = 64 * 1024
+DEEPEST_PAYLOAD = 200
+
+
+class Payloads:
+    """Plain JSON, or values of a type that pydantic knows."""
+
+    def __init__(self, payload_type: Any = None) -> None:
+        self._adapter = None if payload_type is None else TypeAdapter(payload_type)
+
+    def write(self, payload: object) -> str | None:
+        text = _plain(payload) if self._adapter is None else _typed(self._adapter, payload)
+        if text and (size := len(text.encode())) > LARGEST_PAYLOAD:
+            raise ValueError(f"payload is {size} bytes of JSON, and the limit is {LARGEST_PAYLOAD}")
+        return text
+
+    def read(self, text: str | None) -> Any:
+        if self._adapter is None:
+            return text and json.loads(text)
+        try:
+            return self._adapter.validate_json(text or "null")
+        except ValidationError as error:
+            raise ValueError(
+                f"the stored payload no longer fits its type ({_problems(error)}): "
+                "change the type to take it, or start the key again"
+            ) from None
+
+
+def _plain(payload: object) -> str | None:
+    if payload is None:
+        return None
+    level = [payload]
+    for _ in range(DEEPEST_PAYLOAD + 1):  # a worker reads it back further down the stack than it is written
+        nests = {id(each): each for each in level if isinstance(each, dict | list | tuple)}.values()
+        level = [item for each in nests for item in (each.values() if isinstance(each, dict) else each)]
+        if not nests:
+            break
+    else:
+        raise ValueError(f"payload must be JSON that is nested {DEEPEST_PAYLOAD} deep at most: flatten it")
+    try:
+        return json.dumps(payload, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"payload must be JSON, unless the countdown has a payload_type=: {error}"
+        ) from None
+
+
+def _typed(adapter: TypeAdapter[Any], payload: object) -> str:
+    try:
+        value = adapter.validate_python(payload)
+        text = adapter.dump_json(value, by_alias=True, round_trip=True, warnings=False)
+        back = adapter.validate_json(text)
+    except ValidationError as error:
+        raise ValueError(f"payload does not fit the countdown's payload_type: {_problems(error)}") from None
+    if adapter.dump_python(back, warnings=False) != adapter.dump_python(value, warnings=False):
+        raise ValueError(
+            "payload would not come back from JSON as it is: give each field an exact type, and no secret"
+        )
+    return text.decode()
+
+
+def _problems(error: ValidationError) -> str:
+    found = [f"{'.'.join(map(str, each['loc'])) or error.title}: {each['msg']}" for each in error.errors()]
+    return "; ".join(found[:5])
