@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.needs import need
+from tests.support.pgbouncer import find_pgbouncer, pgbouncer
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.processes import Process
 
@@ -18,6 +19,12 @@ def postgres():
 @pytest.fixture
 def postgresql_url(postgres):
     with postgres.database() as url:
+        yield url
+
+
+@pytest.fixture
+def pgbouncer_url(postgresql_url):
+    with pgbouncer(need(find_pgbouncer(), "pgbouncer"), postgresql_url, size=6) as url:
         yield url
 
 

@@ -1,11 +1,15 @@
 import asyncio
+import functools
 import sys
 from datetime import timedelta
+from operator import methodcaller
 
 import pytest
 
 from haspassed import DayHasPassed, MinuteHasPassed
 from haspassed.stores.records import KEPT_RUNS
+from tests.subscriber.rig import rewriting
+from tests.support.processes import until
 
 
 async def test_a_failing_handler_holds_back_only_itself_and_then_catches_up(
@@ -106,13 +110,6 @@ def raises_stop_iteration(tick):
     next(iter(()))
 
 
-def returns_a_future(tick):
-    return asyncio.Future(loop=LOOPS[0])
-
-
-LOOPS = []
-
-
 @pytest.mark.parametrize(
     ("handler", "status"),
     [
@@ -123,19 +120,148 @@ LOOPS = []
         (raises_something_false, "failed"),
         (exits, "failed"),
         (raises_stop_iteration, "failed"),
-        (returns_a_future, "terminated"),
     ],
 )
 async def test_no_way_of_going_wrong_counts_as_done_or_stops_the_subscriber(
     subscriber_on, replica, handler, status
 ):
-    policies, LOOPS[:] = subscriber_on("memory://"), [asyncio.get_running_loop()]
+    policies = subscriber_on("memory://")
     policies.on(DayHasPassed, timeout=timedelta(seconds=0.01 if status == "terminated" else 60))(handler)
     running = await replica(policies)
     await running.hear("2027-03-27T00:00:00Z")
     assert [(run["status"], run["instant"]) for run in await running.runs()] == [
         (status, "2027-03-26T00:00:00Z")
     ]
+
+
+def wrapped(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+class Later:
+    def __init__(self, coroutine):
+        self.coroutine = coroutine
+
+    def __await__(self):
+        return self.coroutine.__await__()
+
+
+@pytest.mark.parametrize("kind", ["wraps", "wraps with db", "lambda", "awaitable"])
+async def test_whatever_returns_an_awaitable_runs(subscriber_on, replica, sqlite_url, kind):
+    policies, attempts = subscriber_on(sqlite_url), []
+
+    async def handle(due):
+        await asyncio.sleep(0)
+        attempts.append(due.attempt)
+        await expire.start(f"from attempt {due.attempt}", days=3)
+        assert due.attempt == 2
+
+    async def with_db(due, db):
+        await db.commit()
+        await handle(due)
+
+    handler = {
+        "wraps": wrapped(handle),
+        "wraps with db": wrapped(with_db),
+        "lambda": lambda due: handle(due),
+        "awaitable": lambda due: Later(handle(due)),
+    }[kind]
+    expire = policies.countdown("expiry")(handler)
+    await expire.start("k", days=1)
+    await (running := await replica(policies)).hear("2027-03-26T00:00:00Z")
+    await running.wait(1)
+    assert attempts == [1, 2]
+    assert [await expire.remaining(key) for key in ("k", "from attempt 1", "from attempt 2")] == [
+        None,
+        None,
+        3,
+    ]
+
+
+async def test_an_awaitable_that_a_plain_handler_returned_is_cancelled_at_its_timeout(subscriber_on, replica):
+    policies, ended = subscriber_on("memory://"), []
+
+    async def hang():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            ended.append(True)
+
+    policies.on(DayHasPassed, name="close", timeout=0.1)(lambda tick: hang())
+    await (await replica(policies)).hear("2027-03-26T00:00:00Z")
+    await until(lambda: ended, 5)
+
+
+async def test_a_batch_backs_off_in_an_outage_and_recovers_in_batches(subscriber_on, replica, store_url):
+    policies, sizes, down = subscriber_on(store_url), [], [True]
+
+    @policies.countdown("lapse", batch=500)
+    async def lapse(dues):
+        sizes.append(len(dues))
+        if down:
+            raise ConnectionError
+
+    await lapse.start_many(map(str, range(2000)), days=1)
+    await (running := await replica(policies)).hear("2027-03-26T00:00:00Z")
+    assert len(sizes) < 30
+    down.clear()
+    sizes.clear()
+    await running.wait(1)
+    assert (sum(sizes), len(sizes) < 15) == (2000, True), sizes
+
+
+@pytest.mark.parametrize(("concurrency", "expected"), [(None, [1] * 100), (1, [100])])
+async def test_only_concurrent_batches_span_instants(subscriber_on, replica, concurrency, expected):
+    policies, sizes = subscriber_on("memory://"), []
+    lapse = policies.countdown("lapse", batch=100, concurrency=concurrency)(
+        lambda dues: sizes.append(len(dues))
+    )
+    for number in range(100):
+        await lapse.start(str(number), at=await policies.now() + timedelta(seconds=number))
+    await (await replica(policies)).hear("2027-03-26T00:00:00Z")
+    assert sizes == expected
+
+
+async def test_a_deep_payload_is_refused_and_a_bad_row_fails_alone(subscriber_on, replica, store_url):
+    policies, done, deep = subscriber_on(store_url), [], []
+    expire = policies.countdown("expiry", batch=4)(lambda dues: done.extend(due.key for due in dues))
+    for _ in range(989):
+        deep = [deep]
+    with pytest.raises(ValueError, match="nested 200 deep at most"):
+        await expire.start("deep", days=1, payload=deep)
+    await expire.start_many([*"abcde"], days=1)
+    running = await replica(policies)
+    for key, damage in ("a", {"payload": "[" * 30_000 + "]" * 30_000}), ("c", {"terms": "?"}):
+        await running.store.write("policies", rewriting(key, methodcaller("_replace", **damage)))
+    await running.hear("2027-03-26T00:00:00Z")
+    assert done == ["b", "d", "e"]
+    assert [each["key"] for each in (await running.overview())["failed_keys"]] == ["a", "c"]
+
+
+async def test_a_failure_that_the_outgoing_replica_stored_is_retried(subscriber_on, replica, sql_url):
+    outgoing, incoming, go, attempts = subscriber_on(sql_url), subscriber_on(sql_url), asyncio.Event(), []
+
+    @outgoing.countdown("expiry")
+    async def expire(due):
+        attempts.append(due.attempt)
+        await go.wait()
+        raise ConnectionError
+
+    incoming.countdown("expiry")(lambda due: attempts.append(due.attempt))
+    await expire.start("k", days=1)
+    failing = asyncio.ensure_future((await replica(outgoing)).hear("2027-03-26T00:00:00Z"))
+    await until(lambda: attempts)
+    running = await replica(incoming)
+    watching = asyncio.ensure_future(running.wait(0))
+    await until(lambda: running.worker.busy_rounds)
+    go.set()
+    await asyncio.gather(failing, watching)
+    await running.wait(1)
+    assert attempts == [1, 2]
 
 
 async def test_a_run_is_pending_while_it_runs_and_failed_if_it_is_cut_short(subscriber_on, replica, sql_url):

@@ -1,6 +1,10 @@
+import asyncio
+
 from prometheus_client import CollectorRegistry, generate_latest
 
 from haspassed import DayHasPassed
+from haspassed.subscriber import slots
+from tests.support.processes import until
 
 
 async def test_lag_overdue_work_failures_and_durations(subscriber_on, replica, store_url, host_time):
@@ -28,3 +32,28 @@ async def test_a_scrape_survives_the_loss_of_the_store(subscriber_on, tmp_path):
     registry = CollectorRegistry()
     registry.register(subscriber_on(f"sqlite:///{tmp_path}/missing/store.db").metrics())
     assert registry.get_sample_value("haspassed_store_up", {"subscriber": "policies"}) == 0
+
+
+async def test_two_subscribers_share_a_registry(subscriber_on):
+    registry = CollectorRegistry()
+    for name in "policies", "billing":
+        subscriber = subscriber_on("memory://", name)
+        subscriber.countdown("expiry")(print)
+        registry.register(subscriber.metrics())
+    lines = generate_latest(registry).decode().splitlines()
+    assert len(lines) == len(set(lines))
+    assert {f'haspassed_store_up{{subscriber="{name}"}} 1.0' for name in ("policies", "billing")} < {*lines}
+
+
+async def test_a_long_run_is_logged_and_measured(subscriber_on, replica, monkeypatch, caplog):
+    monkeypatch.setattr(slots, "LONG_RUN", 0.1)
+    policies, registry, go = subscriber_on("memory://"), CollectorRegistry(), asyncio.Event()
+    policies.on(DayHasPassed, name="close")(lambda tick: go.wait())
+    registry.register(policies.metrics())
+    labels = {"subscriber": "policies", "handler": "close"}
+    working = asyncio.ensure_future((await replica(policies)).hear("2027-03-26T00:00:00Z"))
+    await until(lambda: "policies/close/2027-03-26T00:00:00Z#1 has been in hand for" in caplog.text)
+    assert registry.get_sample_value("haspassed_longest_run_seconds", labels) >= 0.1
+    go.set()
+    await working
+    assert registry.get_sample_value("haspassed_longest_run_seconds", labels) == 0

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sqlite3
 from typing import Any, Literal
 from weakref import WeakSet
 
@@ -26,6 +27,7 @@ _DEFAULTS: dict[str, dict[str, int | None]] = {
 }
 # Of a pool that was given: for the heartbeat, for claims, and for the ordered handler.
 _RESERVED = 3
+_OLDEST_SQLITE = (3, 30)  # the first with FILTER on an aggregate
 
 
 class Engines:
@@ -131,4 +133,9 @@ def _parse(setting: str | sa.URL) -> sa.URL:
         raise ValueError(f"a store cannot be kept in {backend}: {choices}")
     if backend == "sqlite" and (url.database in (None, "", ":memory:") or url.query.get("mode") == "memory"):
         raise ValueError(f"SQLite in memory is another database on each connection: {choices}")
+    if backend == "sqlite" and sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        needed, found = (".".join(map(str, each)) for each in (_OLDEST_SQLITE, sqlite3.sqlite_version_info))
+        raise ValueError(
+            f"a store needs SQLite {needed} or later, and this Python has {found}: upgrade it, or use PostgreSQL"
+        )
     return url

@@ -11,8 +11,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
 from sqlalchemy.orm import Session
 
 from haspassed.stores.store import Action, Db, Result, Transaction
-from haspassed.stores.transactions import begin, check_staleness, on_a_live_connection
-from haspassed.stores.watchdog import cut
+from haspassed.stores.transactions import (
+    LONGEST_CALL,
+    begin,
+    check_staleness,
+    on_a_live_connection,
+    roll_back,
+)
+from haspassed.stores.watchdog import WATCHDOG, cut
 from haspassed.threads import Threads
 
 log = logging.getLogger("haspassed.subscriber")
@@ -94,7 +100,7 @@ class SqlSession:
             session = _synchronous(self.db)
             session.commit()
             last(self._rows(connection))
-            connection.commit()
+            WATCHDOG.within(LONGEST_CALL, connection, connection.commit)
             try:
                 self._after_commit(session)
             except Exception:
@@ -108,7 +114,7 @@ class SqlSession:
                 if self._driver is None:  # it was cut off
                     connection.invalidate()
                 self._driver = None
-            # On a lost connection these fail, and the database has rolled back already.
+            roll_back(connection)
             with suppress(sa.exc.SQLAlchemyError):
                 if self.db:
                     Session.close(_synchronous(self.db))

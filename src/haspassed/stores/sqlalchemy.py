@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine
@@ -18,20 +19,25 @@ from haspassed.stores.statements import Statements
 from haspassed.stores.store import BLOCKING, LOCK_PATIENCE, Action, Db, Result, Transaction, blocking
 from haspassed.stores.tables import Tables
 from haspassed.stores.transactions import (
+    LONGEST_CALL,
     Purpose,
     begin,
     check_staleness,
     on_a_live_connection,
+    roll_back,
     state_of,
     take_write_lock,
 )
 from haspassed.stores.watchdog import WATCHDOG
 from haspassed.threads import Threads
 
-# The application's calls may all be waiting for a handler's lock, so workers have threads apart from them.
-_CALLS = Threads("haspassed call", limit=16)
-_WORK = Threads("haspassed worker")
-LONGEST_CALL = 600
+# The application's writes may all be waiting for a handler's lock, so its reads and its worker have others.
+_THREADS = {
+    "write": Threads("haspassed write", limit=12),
+    "read": Threads("haspassed read", limit=4),
+    "work": Threads("haspassed worker"),
+}
+LONGEST_LOOK = 30
 _LOCK_TIMEOUT, _NO_TABLE = "55P03", "42P01"
 
 
@@ -112,7 +118,10 @@ class SqlStore:
         return SqlTransaction(execute, self._statements, subscriber, migrated=bool(self._revision))
 
     async def _look(self) -> int | None:
-        self._revision = await self._transact("read", partial(revision_of, self._tables))
+        def look(connection: sa.Connection) -> Any:
+            return WATCHDOG.within(LONGEST_LOOK, connection, revision_of, self._tables, connection)
+
+        self._revision = await self._transact("read", look)
         return self._revision
 
     async def _is_elsewhere(self, db: Db) -> bool:
@@ -150,6 +159,7 @@ class SqlStore:
                 result = action(connection)
             except Exception as error:
                 check_staleness(connection, error)
+                roll_back(connection)
                 raise
             # Never made twice: a commit whose answer is lost may have happened, and its key may have fired.
             WATCHDOG.within(seconds, connection, connection.commit)
@@ -165,7 +175,7 @@ class SqlStore:
             if isinstance(self._engines.given, AsyncEngine):
                 async with self._engines.given.connect() as connection:
                     return await connection.run_sync(transact)
-            return await (_WORK if purpose == "work" else _CALLS).run(in_this_thread)
+            return await _THREADS[purpose].run(in_this_thread)
 
         return await on_a_live_connection(attempt)
 

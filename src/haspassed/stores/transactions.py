@@ -11,7 +11,8 @@ from haspassed.stores.watchdog import WATCHDOG
 
 Purpose = Literal["read", "write", "work", "handler"]
 
-FIRST_ANSWER = 10
+FIRST_ANSWER = 10  # seconds, for a statement that waits for no lock
+LONGEST_CALL = 600
 _READ_ONLY = "25006"
 
 # These settings end with the transaction, so they suit a pooler. The first frees what a frozen process holds.
@@ -46,6 +47,13 @@ def take_write_lock(connection: sa.Connection, *, fresh: bool) -> None:
         connection.exec_driver_sql("ROLLBACK")
     if not driver.in_transaction:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def roll_back(connection: sa.Connection) -> None:
+    """On a lost connection this fails, and the database rolls back by itself."""
+    if not connection.invalidated:
+        with suppress(sa.exc.SQLAlchemyError, TimeoutError):
+            WATCHDOG.within(FIRST_ANSWER, connection, connection.rollback)
 
 
 class Stale(Exception):

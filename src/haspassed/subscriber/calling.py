@@ -30,6 +30,7 @@ class HandlerCall:
         self._argument = argument
         self._began: float | None = None
         self._returned = False
+        self._awaiting: asyncio.Future[Any] | None = None  # what a plain handler returned
         self._deciding = threading.Lock()
 
     async def make(self) -> BaseException | None:
@@ -60,12 +61,12 @@ class HandlerCall:
             if self._returned:
                 return False
             self._run.status = status
-        is_task = isinstance(running, asyncio.Task)
-        if is_task:
-            running.cancel()
+        task = running if isinstance(running, asyncio.Task) else self._awaiting
+        if task:
+            task.cancel()
         if self._run.session:
             await self._run.session.cut_off()
-        if is_task:
+        if task:
             await asyncio.wait([running], timeout=_TIME_TO_UNWIND)
         self.unfinished = None if running.done() else running
         return True
@@ -102,7 +103,7 @@ class HandlerCall:
                 if is_cancelling():  # it swallowed the cancellation
                     raise asyncio.CancelledError
             else:
-                _call_plainly(loop, call, self._argument, keywords)
+                self._call_plainly(loop, call, keywords)
             with self._deciding:
                 self._returned = run.status == PENDING
             if session and self._returned:
@@ -119,21 +120,20 @@ class HandlerCall:
             CURRENT.reset(token)
         return None
 
+    def _call_plainly(self, loop: asyncio.AbstractEventLoop, call: Any, keywords: dict[str, Any]) -> None:
+        token = BLOCKING.set(False)  # the handler may run a loop of its own
+        try:
+            result = call(self._argument, **keywords)
+            if inspect.isawaitable(result):  # as from a plain decorator around an `async def`
+                asyncio.run_coroutine_threadsafe(self._await(result), loop).result()
+        finally:
+            BLOCKING.reset(token)
 
-def _call_plainly(
-    loop: asyncio.AbstractEventLoop, call: Any, argument: object, keywords: dict[str, Any]
-) -> None:
-    token = BLOCKING.set(False)  # the handler may run a loop of its own
-    try:
-        result = call(argument, **keywords)
-        if inspect.isawaitable(result):  # as from a plain decorator around an `async def`
-            asyncio.run_coroutine_threadsafe(_awaited(result), loop).result()
-    finally:
-        BLOCKING.reset(token)
-
-
-async def _awaited(awaitable: Awaitable[object]) -> None:
-    await awaitable
+    async def _await(self, awaitable: Awaitable[object]) -> None:
+        self._awaiting = asyncio.ensure_future(awaitable)
+        if self._run.status != PENDING:
+            self._awaiting.cancel()
+        await self._awaiting
 
 
 def _is_interruption(error: BaseException, *, in_loop: bool) -> bool:

@@ -1,0 +1,191 @@
+"""Drivers, URLs, poolers, and connections that go wrong."""
+
+import asyncio
+import sqlite3
+
+import pytest
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from haspassed import DayHasPassed, Retry
+from haspassed.stores import transactions
+from haspassed.stores.records import Conflict
+from haspassed.testing.node import free_port
+from tests.chaos.proxy import Proxy
+from tests.subscriber.rig import write
+from tests.support.pgbouncer import through
+from tests.support.processes import until
+
+on_postgresql = pytest.mark.parametrize("sql_url", ["postgresql"], indirect=True)
+MIDNIGHT = "2027-03-26T00:00:00Z"
+
+
+@pytest.fixture
+def does_it_all(subscriber_on, replica, books):
+    """Takes a store through each kind of call and handler."""
+
+    async def check(store):
+        policies = subscriber_on(store)
+        policies.on(DayHasPassed, name="close", missed="latest")(lambda tick, db: write(db, tick.date))
+
+        @policies.countdown("expiry", concurrency=3, batch=2, retry=Retry(["1h"], on=KeyError))
+        async def expire(dues, db):
+            for due in dues:
+                await write(db, {2: due.key}[due.attempt] if due.key == "é'%s" else due.key)
+
+        await expire.start_many(["a", "b", "é'%s"], days=1, payload={"é": 1})
+        expire.start_sync("cancelled", days=1, group="g")
+        await expire.cancel(group="g")
+        await (running := await replica(policies)).hear(MIDNIGHT)
+        await running.outlive()
+        await running.worker.link.once(lambda tx: tx.end_transactions(2**61))
+        assert (await running.overview())["countdowns"][0]["failing"] == 1
+        await running.wait(3600)
+        assert sorted(books()) == ["2027-03-25", "a", "b", "é'%s"]
+        await running.stop()
+
+    return check
+
+
+@pytest.mark.parametrize("sql_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("begin", ["BEGIN", "BEGIN IMMEDIATE"])
+@pytest.mark.parametrize("driver", ["pysqlite", "aiosqlite"])
+async def test_a_sqlite_engine_that_sends_its_own_begin(does_it_all, engine, begin, driver):
+    create = sa.create_engine if driver == "pysqlite" else create_async_engine
+    given = create(engine.url.set(drivername=f"sqlite+{driver}"))
+    target = getattr(given, "sync_engine", given)
+    sa.event.listen(target, "connect", lambda connection, _: setattr(connection, "isolation_level", None))
+    sa.event.listen(target, "begin", lambda connection: connection.exec_driver_sql(begin))
+    await does_it_all(given)
+    given.dispose() if given is target else await given.dispose()
+
+
+@on_postgresql
+async def test_an_asyncpg_engine_with_its_own_options(does_it_all, sql_url):
+    url = sql_url.replace("postgresql:", "postgresql+asyncpg:")
+    given = create_async_engine(f"{url}?ssl=prefer&prepared_statement_cache_size=0")
+    await does_it_all(given)
+    await given.dispose()
+
+
+@on_postgresql
+async def test_a_url_with_several_hosts(does_it_all, sql_url):
+    await does_it_all(sql_url.replace("@", f"@127.0.0.1:{free_port()},") + "?target_session_attrs=read-write")
+
+
+@on_postgresql
+async def test_pgbouncer_needs_no_setting(does_it_all, pgbouncer_url):
+    await does_it_all(pgbouncer_url)
+
+
+async def test_processes_behind_pgbouncer_never_run_each_others_statements(subscriber_on, pgbouncer_url):
+    """Each subscriber has connections of its own, as a process has, and they meet on the pooler's."""
+    reader, canceller = (subscriber_on(pgbouncer_url).countdown("expiry")(print) for _ in range(2))
+    for number in range(1, 21):
+        await reader.start(f"live {number}", days=number)
+        await canceller.start(f"other {number}", days=1)
+    for number in range(1, 21):
+        await canceller.cancel(f"other {number}")
+        assert [await reader.remaining(f"{kind} {number}") for kind in ("live", "other")] == [number, None]
+
+
+@on_postgresql
+async def test_a_pooler_that_is_smaller_than_the_concurrency_is_a_wait(
+    subscriber_on, replica, pgbouncer_url, books
+):
+    policies = subscriber_on(pgbouncer_url)
+    expire = policies.countdown("expiry", concurrency=15)(
+        lambda due, db: (write(db, due.key), db.execute(sa.text("SELECT pg_sleep(0.02)")))
+    )
+    await expire.start_many(map(str, range(60)), days=1)
+    await (await replica(policies)).hear(MIDNIGHT)
+    assert sorted(map(int, books())) == list(range(60))
+
+
+@on_postgresql
+async def test_a_database_that_was_read_only_is_written_to_again(
+    subscriber_on, replica, sql_url, engine, books
+):
+    def set_read_only(value):
+        with engine.begin() as connection:
+            connection.exec_driver_sql(
+                f"ALTER DATABASE {engine.url.database} SET default_transaction_read_only = {value}"
+            )
+
+    policies = subscriber_on(sql_url)
+    expire = policies.countdown("expiry")(lambda due, db: write(db, due.key))
+    running = await replica(policies)
+    await running.store.close()
+    set_read_only("on")
+    for _ in range(2):  # which leaves read-only sessions in both pools
+        with pytest.raises(sa.exc.DBAPIError, match="read-only"):
+            await expire.start("refused", days=1)
+    await asyncio.gather(*(expire.remaining("k") for _ in range(5)))
+    session = running.store.session("policies", 1, asynchronous=False)
+    await session.begin(lambda tx: None)
+    await session.close()
+    set_read_only("off")
+    await expire.start("k", days=1)
+    await running.hear(MIDNIGHT)
+    assert books() == ["k"]
+
+
+@on_postgresql
+async def test_a_start_whose_answer_is_lost_is_never_sent_again(
+    subscriber_on, replica, sql_url, engine, books
+):
+    policies = subscriber_on(sql_url)
+    fired = policies.countdown("expiry")(lambda due, db: write(db, due.key))
+    running = await replica(policies)
+    async with Proxy([engine.url.port]) as proxy:
+        expire = subscriber_on(through(sql_url, proxy.port)).countdown("expiry")(print)
+        await expire.start("first", days=9)
+        starting = asyncio.ensure_future(expire.start("k", days=1))
+        await proxy.has_sent(b"COMMIT\0", 30)
+        with proxy.black_hole():
+            await until(lambda: fired.remaining("k"))
+            await running.hear(MIDNIGHT)
+            assert not starting.done()
+            proxy.cut()
+        with pytest.raises(sa.exc.OperationalError):
+            await starting
+        await running.hear("2027-03-28T00:00:00Z")
+    assert books() == ["k"]
+
+
+@on_postgresql
+@pytest.mark.parametrize("driver", ["psycopg", "asyncpg"])
+@pytest.mark.parametrize("moment", ["begin", "statement", "commit", "rollback"])
+async def test_own_calls_on_a_silent_connection_end_and_the_next_reconnects(
+    subscriber_on, replica, sql_url, engine, monkeypatch, driver, moment
+):
+    async with Proxy([engine.url.port]) as proxy:
+        url = through(sql_url, proxy.port)
+        given = create_async_engine(url.replace("postgresql:", "postgresql+asyncpg:"))
+        running = await replica(subscriber_on(given if driver == "asyncpg" else url))
+        silence = proxy.black_hole()
+
+        def action(tx):
+            silence.__enter__()
+            if moment == "rollback":
+                raise Conflict
+            return moment == "statement" and tx.progress()
+
+        with monkeypatch.context() as patch:
+            patch.setattr(transactions, "FIRST_ANSWER", 0.3)
+            if moment == "begin":
+                silence.__enter__()
+            try:
+                with pytest.raises(Conflict if moment == "rollback" else TimeoutError):
+                    await asyncio.ensure_future(running.store.work("policies", 1, action, 0.3))
+            finally:
+                silence.__exit__(None, None, None)
+        await running.hear(MIDNIGHT)
+        await running.stop()
+        await given.dispose()
+
+
+def test_a_sqlite_that_is_too_old_is_refused(subscriber_on, sqlite_url, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 26, 0))
+    with pytest.raises(ValueError, match=r"needs SQLite 3\.30 or later, and this Python has 3\.26\.0"):
+        subscriber_on(sqlite_url).countdown("expiry")(print).start_sync("k", days=1)
