@@ -185,6 +185,44 @@ async def test_own_calls_on_a_silent_connection_end_and_the_next_reconnects(
         await given.dispose()
 
 
+@on_postgresql
+@pytest.mark.parametrize("driver", ["psycopg", "asyncpg"])
+async def test_an_engines_own_ping_on_a_silent_connection_ends(
+    subscriber_on, sql_url, engine, monkeypatch, driver
+):
+    async with Proxy([engine.url.port]) as proxy:
+        url = through(sql_url, proxy.port).replace("postgresql:", f"postgresql+{driver}:")
+        given = (sa.create_engine if driver == "psycopg" else create_async_engine)(url, pool_pre_ping=True)
+        expire, dropped = subscriber_on(given).countdown("expiry")(print), []
+        sa.event.listen(getattr(given, "sync_engine", given), "invalidate", lambda *_: dropped.append(True))
+        await expire.start("k", days=1)
+        with monkeypatch.context() as patch, proxy.black_hole():
+            patch.setattr(transactions, "FIRST_ANSWER", 0.3)
+            asking = asyncio.ensure_future(expire.remaining("k"))
+            await until(lambda: dropped, 10)
+        assert await asking == 1
+        given.dispose() if driver == "psycopg" else await given.dispose()
+
+
+@on_postgresql
+async def test_a_subscriber_needs_no_more_connections_than_the_manual_says(
+    subscriber_on, replica, sql_url, engine
+):
+    policies, opened = subscriber_on(sql_url), []
+    charge = policies.countdown("charge", concurrency=10)(lambda due, db: write(db, due.key))
+    mail = policies.countdown("mail", concurrency=50)(repr)
+    sa.event.listen(sa.Pool, "connect", count := lambda *_: opened.append(True))
+    try:
+        await charge.start_many(map(str, range(60)), days=1)
+        await mail.start_many(map(str, range(100, 160)), days=1)
+        await (await replica(policies)).hear(MIDNIGHT)
+        assert len(opened) <= 10 + 7
+        await asyncio.gather(*(call("k") for call in [mail.cancel, mail.remaining] * 50))
+        assert len(opened) <= 10 + 7 + 16
+    finally:
+        sa.event.remove(sa.Pool, "connect", count)
+
+
 def test_a_sqlite_that_is_too_old_is_refused(subscriber_on, sqlite_url, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 26, 0))
     with pytest.raises(ValueError, match=r"needs SQLite 3\.30 or later, and this Python has 3\.26\.0"):

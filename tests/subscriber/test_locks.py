@@ -117,6 +117,18 @@ async def test_a_handlers_own_thread_is_told_to_pass_db(subscriber_on, replica, 
     assert ("pass its session as db=db" in str(errors[0]), await expire.remaining("k")) == (True, 3)
 
 
+@pytest.mark.parametrize("sql_url", ["sqlite"], indirect=True)
+async def test_a_call_that_waits_for_its_callers_sqlite_lock_is_told_to_pass_db(
+    subscriber_on, sql_url, engine
+):
+    expire = subscriber_on(f"{sql_url}?timeout=0.1").countdown("expiry")(print)
+    await expire.start("first", days=1)
+    with engine.begin() as connection:
+        write(connection, "sold")
+        with pytest.raises(sa.exc.OperationalError, match=r"one writer.* pass db="):
+            await expire.start("k", days=1)
+
+
 @on_postgresql
 async def test_hung_threads_are_capped_and_their_connections_closed(
     subscriber_on, replica, sql_url, engine, books, caplog

@@ -2,13 +2,19 @@
 
 import asyncio
 import os
+import threading
 from pathlib import Path
 
 from sqlalchemy import text
 
 from haspassed import DayHasPassed, SecondHasPassed, Subscriber
+from haspassed.stores import transactions
+from haspassed.subscriber import heartbeat
 
-ledger = Subscriber("ledger", zone="UTC", store=os.environ["STORE"])
+heartbeat.INTERVAL = 0.15
+transactions.FIRST_ANSWER = float(os.environ.get("FIRST_ANSWER", transactions.FIRST_ANSWER))
+
+ledger = Subscriber("ledger", zone="UTC", store=os.environ["STORE"], grace=float(os.environ.get("GRACE", 5)))
 INSERT = text("INSERT INTO books (kind, number) VALUES (:kind, :number)")
 
 
@@ -26,6 +32,23 @@ async def close(tick, db):
 @ledger.countdown("confirmation")
 def confirm(due, db):
     db.execute(INSERT, {"kind": "countdown", "number": int(due.key)})
+
+
+@ledger.countdown("deadly")
+def die(due):
+    os._exit(9)
+
+
+@ledger.countdown("stuck")
+def hang(due):
+    Path(f"held-{os.getpid()}").touch()
+    threading.Event().wait()
+
+
+@ledger.countdown("stuck in to_thread")
+async def hang_in_a_thread(due):
+    Path(f"held-{os.getpid()}").touch()
+    await asyncio.to_thread(threading.Event().wait)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from haspassed.stores import StoreSetting
+from haspassed.stores.transactions import limit_pings
 
 # Handlers have pools of their own, so that they cannot take the connection that a heartbeat needs.
 Use = Literal["calls", "plain handlers", "async handlers"]
@@ -39,6 +40,8 @@ class Engines:
         self.dialect = url.get_backend_name()
         self.place = place_of(url)
         self.schemas = self.given and self.given.get_execution_options().get("schema_translate_map")
+        if self.given and self.dialect == "postgresql":
+            limit_pings(self.given.dialect)
         _ALL.add(self)
 
     def get(self, use: Use) -> Any:
@@ -136,6 +139,7 @@ def _parse(setting: str | sa.URL) -> sa.URL:
     if backend == "sqlite" and sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         needed, found = (".".join(map(str, each)) for each in (_OLDEST_SQLITE, sqlite3.sqlite_version_info))
         raise ValueError(
-            f"a store needs SQLite {needed} or later, and this Python has {found}: upgrade it, or use PostgreSQL"
+            f"a store needs SQLite {needed} or later, and this Python has {found}: "
+            "upgrade it, or use PostgreSQL"
         )
     return url

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine
@@ -88,7 +87,7 @@ class SqlStore:
         if is_new:
             await self.migrate()
         if db is None:
-            return await self._transact("write", apply)
+            return await self._write_alone(apply)
         if joins:
             return await self._join(db, apply)
         return await on_outcome(db, committed=lambda: blocking(self._transact)("write", apply))
@@ -117,8 +116,18 @@ class SqlStore:
         execute = partial(WATCHDOG.within, seconds, connection, connection.execute)
         return SqlTransaction(execute, self._statements, subscriber, migrated=bool(self._revision))
 
+    async def _write_alone(self, apply: Callable[[sa.Connection], None]) -> None:
+        try:
+            await self._transact("write", apply)
+        except sa.exc.OperationalError as error:
+            if getattr(error.orig, "sqlite_errorname", None) == "SQLITE_BUSY":
+                error.add_detail(
+                    "SQLite has one writer: if a handler or a session waits for this call, pass db="
+                )
+            raise
+
     async def _look(self) -> int | None:
-        def look(connection: sa.Connection) -> Any:
+        def look(connection: sa.Connection) -> int | None:
             return WATCHDOG.within(LONGEST_LOOK, connection, revision_of, self._tables, connection)
 
         self._revision = await self._transact("read", look)

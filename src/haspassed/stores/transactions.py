@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from time import monotonic
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -47,6 +48,16 @@ def take_write_lock(connection: sa.Connection, *, fresh: bool) -> None:
         connection.exec_driver_sql("ROLLBACK")
     if not driver.in_transaction:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def limit_pings(dialect: Any) -> None:
+    """`pool_pre_ping` runs before a pool hands a connection out, and would wait for ever on a silent one."""
+
+    def ping(connection: Any) -> Any:
+        deadline, driver = monotonic() + FIRST_ANSWER, dialect.get_driver_connection(connection)
+        return WATCHDOG.until(deadline, driver, type(dialect).do_ping, dialect, connection)
+
+    dialect.do_ping = ping
 
 
 def roll_back(connection: sa.Connection) -> None:

@@ -10,6 +10,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from haspassed.stores.store import Result
+
 
 class Watchdog:
     """One thread, which cuts the connection of any statement that is past its deadline."""
@@ -20,10 +22,22 @@ class Watchdog:
         self._forget()
         os.register_at_fork(after_in_child=self._forget)
 
-    def within(self, seconds: float, connection: sa.Connection, call: Callable[..., Any], *args: Any) -> Any:
+    def within(
+        self, seconds: float, connection: sa.Connection, call: Callable[..., Result], *args: Any
+    ) -> Result:
         if connection.dialect.name == "sqlite":
             return call(*args)
         driver, deadline = connection.connection.driver_connection, time.monotonic() + seconds
+        try:
+            return self.until(deadline, driver, call, *args)
+        except sa.exc.DBAPIError as error:
+            if time.monotonic() < deadline:
+                raise
+            raise TimeoutError(
+                f"the database did not answer in {seconds:g} s: it is out of reach, or a pooler is full"
+            ) from error
+
+    def until(self, deadline: float, driver: Any, call: Callable[..., Result], *args: Any) -> Result:
         with self._lock:
             self._deadlines[driver] = deadline
             if not self._started:
@@ -31,12 +45,6 @@ class Watchdog:
                 threading.Thread(target=self._watch, name="haspassed watchdog", daemon=True).start()
         try:
             return call(*args)
-        except sa.exc.DBAPIError as error:
-            if time.monotonic() < deadline:
-                raise
-            raise TimeoutError(
-                f"the database did not answer in {seconds:g} s: it is out of reach, or a pooler is full"
-            ) from error
         finally:
             with self._lock:
                 del self._deadlines[driver]
