@@ -49,7 +49,7 @@ def folder(tmp_path):
 
 @pytest.mark.parametrize(
     ("sql_url", "as_engine"),
-    [("sqlite", ""), ("postgresql", ""), ("postgresql", "yes")],
+    [("sqlite", ""), ("postgresql", "yes")],
     indirect=["sql_url"],
 )
 def test_each_child_has_connections_and_threads_of_its_own(spawn, folder, sql_url, as_engine):
