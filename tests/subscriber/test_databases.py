@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import threading
 
 import pytest
 import sqlalchemy as sa
@@ -183,6 +184,43 @@ async def test_own_calls_on_a_silent_connection_end_and_the_next_reconnects(
         await running.hear(MIDNIGHT)
         await running.stop()
         await given.dispose()
+
+
+@on_postgresql
+@pytest.mark.parametrize("noticed", ["on an old connection", "on connecting"])
+async def test_a_handler_whose_connection_stays_silent_is_cut_off_and_run_again(
+    subscriber_on, replica, sql_url, engine, books, monkeypatch, noticed
+):
+    """New connections work again, and the heartbeat itself never met the silence."""
+    began, go, ports = threading.Event(), threading.Event(), []
+    async with Proxy([engine.url.port]) as lost, Proxy(ports) as front:
+        ports.append(lost.port)
+        policies = subscriber_on(through(sql_url, front.port) + "?connect_timeout=2")
+        expire = policies.countdown("expiry")(
+            lambda due, db: (began.set(), go.wait(30), write(db, due.attempt))
+        )
+        await expire.start("k", days=1)
+        running = await replica(policies)
+        running.worker.link._persistent = True  # as in a service: ending its transactions can hit any call
+        running.stop_beating()
+        await running.store_time(MIDNIGHT)
+        await running.worker._step(0)
+        await until(began.is_set)
+        if noticed == "on connecting":
+            running.store._engines.get("calls").dispose()
+        with lost.black_hole():
+            go.set()
+            with monkeypatch.context() as patch:
+                patch.setattr(transactions, "FIRST_ANSWER", 0.3)
+                with pytest.raises(TimeoutError):
+                    await running.worker.hear(None)
+            ports[:] = [engine.url.port]
+            await running.worker.heartbeat.beat()
+            async with asyncio.timeout(15):
+                await running.wait(0)
+                await running.wait(1)
+            assert books() == ["2"]
+            await running.stop()
 
 
 @on_postgresql

@@ -103,6 +103,8 @@ class SqlStore:
         except sa.exc.DBAPIError as error:
             if state_of(error) == _LOCK_TIMEOUT:
                 raise Locked(f"another transaction has held a row for {LOCK_PATIENCE} s") from None
+            if type(error.orig).__name__ == "ConnectionTimeout":  # psycopg's, which may not be installed
+                raise TimeoutError("the database did not answer a new connection in time") from error
             raise
 
     def session(self, subscriber: str, worker: int, *, asynchronous: bool) -> SqlSession:

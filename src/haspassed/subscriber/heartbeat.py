@@ -32,7 +32,6 @@ class Heartbeat:
     def __init__(self, link: StoreLink, cut_off: Callable[[], Awaitable[None]]) -> None:
         self._link = link
         self._cut_off = cut_off
-        self._was_silent = False
         self._others: dict[int, tuple[int, int]] = {}  # their beats, and ours since those last changed
 
     async def run(self) -> None:
@@ -47,14 +46,11 @@ class Heartbeat:
     async def beat(self) -> None:
         """Handlers would wait for ever on a database that has gone silent, and it would keep their locks."""
         link, earlier, self._others = self._link, self._others, {}
-        try:
-            if self._was_silent:
-                await link.once(methodcaller("end_transactions", link.worker))
-            counts, self._was_silent = await link.once(methodcaller("beat", link.worker)), False
-        except TimeoutError:
-            self._was_silent = True
+        if link.was_silent:
             await self._cut_off()
-            raise
+            await link.once(methodcaller("end_transactions", link.worker))
+            link.was_silent = False
+        counts = await link.once(methodcaller("beat", link.worker))
         for worker, beats in counts.items():
             if worker != link.worker:
                 seen, missed = earlier.get(worker, (None, 0))

@@ -25,6 +25,7 @@ class StoreLink:
         self.store = store
         self.worker = secrets.randbits(62) + 1
         self.had_trouble = asyncio.Event()
+        self.was_silent = False  # until the heartbeat has dealt with it
         self._persistent = persistent
         self._troubles: dict[object, str] = {}
         self._finishing = asyncio.Semaphore(FINISHING_AT_ONCE)
@@ -35,8 +36,12 @@ class StoreLink:
         """Why some call has not got through yet."""
         return next(iter(self._troubles.values()), None)
 
-    def once(self, action: Action[Result]) -> Awaitable[Result]:
-        return self.store.work(self.subscriber, self.worker, action)
+    async def once(self, action: Action[Result]) -> Result:
+        try:
+            return await self.store.work(self.subscriber, self.worker, action)
+        except TimeoutError:
+            self.was_silent = True
+            raise
 
     def work(self, action: Action[Result]) -> Awaitable[Result]:
         return self.persist(partial(self.once, action))
