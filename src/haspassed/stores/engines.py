@@ -2,6 +2,7 @@
 
 import os
 import re
+import sqlite3
 from typing import Any, Literal
 from weakref import WeakSet
 
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from haspassed.stores import StoreSetting
+from haspassed.stores.transactions import limit_pings
 
 # Handlers have pools of their own, so that they cannot take the connection that a heartbeat needs.
 Use = Literal["calls", "plain handlers", "async handlers"]
@@ -26,6 +28,7 @@ _DEFAULTS: dict[str, dict[str, int | None]] = {
 }
 # Of a pool that was given: for the heartbeat, for claims, and for the ordered handler.
 _RESERVED = 3
+_OLDEST_SQLITE = (3, 30)  # the first with FILTER on an aggregate
 
 
 class Engines:
@@ -37,6 +40,8 @@ class Engines:
         self.dialect = url.get_backend_name()
         self.place = place_of(url)
         self.schemas = self.given and self.given.get_execution_options().get("schema_translate_map")
+        if self.given and self.dialect == "postgresql":
+            limit_pings(self.given.dialect)
         _ALL.add(self)
 
     def get(self, use: Use) -> Any:
@@ -131,4 +136,10 @@ def _parse(setting: str | sa.URL) -> sa.URL:
         raise ValueError(f"a store cannot be kept in {backend}: {choices}")
     if backend == "sqlite" and (url.database in (None, "", ":memory:") or url.query.get("mode") == "memory"):
         raise ValueError(f"SQLite in memory is another database on each connection: {choices}")
+    if backend == "sqlite" and sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        needed, found = (".".join(map(str, each)) for each in (_OLDEST_SQLITE, sqlite3.sqlite_version_info))
+        raise ValueError(
+            f"a store needs SQLite {needed} or later, and this Python has {found}: "
+            "upgrade it, or use PostgreSQL"
+        )
     return url
