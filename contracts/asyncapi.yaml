@@ -49,6 +49,24 @@ channels:
         is: queue
         queue:
           exclusive: true
+  events:
+    address: "{type}"
+    description: Between services. Whoever publishes or handles events declares the exchange; the clock does not.
+    parameters:
+      type:
+        description: The event's `type`.
+        examples: [policy-expired]
+    messages:
+      event:
+        $ref: "#/components/messages/event"
+    bindings:
+      amqp:
+        is: routingKey
+        exchange:
+          name: "haspassed:events"
+          type: topic
+          durable: true
+          autoDelete: false
 
 operations:
   publishTick:
@@ -77,6 +95,16 @@ operations:
         location: $message.header#/reply_to
       channel:
         $ref: "#/channels/answers"
+  publishEvent:
+    action: send
+    description: >-
+      A service sends this, and not the clock: after its work has committed, and at least once. A receiver
+      knows a repeat by `source` and `id`.
+    channel:
+      $ref: "#/channels/events"
+    bindings:
+      amqp:
+        deliveryMode: 2
 
 components:
   channelBindings:
@@ -102,6 +130,17 @@ components:
             description: The event's `id`.
       payload:
         $ref: schemas/tick.json
+    event:
+      summary: Something has happened in a service.
+      headers:
+        description: AMQP basic properties, and not entries in the table of headers.
+        type: object
+        properties:
+          message_id:
+            type: string
+            description: The event's `id`.
+      payload:
+        $ref: schemas/event.json
     timeHasReached:
       summary: Finish all work through an instant, and answer.
       correlationId:

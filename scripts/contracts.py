@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from haspassed.events import encoding
+from haspassed.events.domain import Envelope, Event, encode_event
 from haspassed.events.series import Timeline, choose_series
 from haspassed.events.stepping import Finished, TimeHasReached
 from haspassed.events.ticks import Tick
@@ -45,6 +46,14 @@ def schema(model: type[BaseModel], kind: dict, id_is: str, *, always_whole: bool
     }
 
 
+def event_schema() -> dict:
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        **Envelope.model_json_schema(),
+        "title": "Event",
+    }
+
+
 def schemas() -> dict[str, dict]:
     tick = {"type": "string", "pattern": "^.+-has-passed$", "description": "<series>-has-passed"}
     tick_id = "<series>/<zone>/<end>, with simulated/ in front when a fake clock sent it."
@@ -55,6 +64,7 @@ def schemas() -> dict[str, dict]:
             TimeHasReached, {"const": question}, "The same when a question is repeated.", always_whole=True
         ),
         answer: schema(Finished, {"const": answer}, "Any text that is unique.", always_whole=False),
+        "event": event_schema(),
     }
 
 
@@ -67,7 +77,9 @@ def samples() -> dict[str, encoding.Encoded]:
     question = encoding.encode_question(TimeHasReached(end=end), "0123456789abcdef0123456789abcdef")
     due = parse_instant("2027-03-29T23:00:00Z")
     answer = Finished(subscriber="policies", reached=end, next_due=due, worked=True)
+    expired = Event("5b0f6a52-3c1e-4d7a-9b44-0c8e2f6d1a37", "policy-expired", "policies", end, {"id": "p1"})
     return {
+        "event": encode_event(expired),
         **{name: encoding.encode_tick(tick) for name, tick in ticks.items()},
         encoding.QUESTION: question,
         encoding.ANSWER: encoding.encode_answer(answer, question.id, reply_to=""),

@@ -1,5 +1,6 @@
 """The passage of time as events. These names and those of `haspassed.testing` are the public ones."""
 
+from haspassed.events.domain import Event
 from haspassed.events.ticks import (
     DayHasPassed,
     HourHasPassed,
@@ -23,6 +24,7 @@ __all__ = [
     "Counter",
     "DayHasPassed",
     "Due",
+    "Event",
     "HourHasPassed",
     "MinuteHasPassed",
     "MonthHasPassed",

@@ -25,9 +25,12 @@ def subscribe(
 ) -> None:
     """Run a subscriber. Replicas share its work.
 
+    With --broker local:// it needs no RabbitMQ and no clock, and follows this host's time.
+
     \b
     Example:
       haspassed subscribe app.policies:policies --broker amqp://localhost
+      haspassed subscribe app.policies:policies --broker local://
     """
     start_logging(log_level, log_format)
     subscriber = load_subscriber(target)

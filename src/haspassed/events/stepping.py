@@ -26,4 +26,5 @@ class Finished(BaseModel):
         default=None, description="When its next work is due; null when the clock need not stop for it."
     )
     worked: bool = Field(default=False, description="Whether it has done work since its last answer.")
+    published: bool = Field(default=False, description="Whether that work included sending events.")
     failure: str | None = Field(default=None, description="What failed, if work is still owed.")

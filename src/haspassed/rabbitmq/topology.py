@@ -26,6 +26,8 @@ STATUS_ARGUMENTS: FieldTable = {**_QUORUM, "x-max-length": 1}
 REPLICAS_ARGUMENTS = STATUS_ARGUMENTS
 # The oldest messages are dropped, which loses nothing: the newest says all that they did.
 SUBSCRIBER_ARGUMENTS: FieldTable = {**LEASE_ARGUMENTS, "x-max-length": 1000, "x-overflow": "drop-head"}
+# No event says what another did, so this one has no limit, and under a policy's limit it refuses.
+EVENTS_ARGUMENTS: FieldTable = {**LEASE_ARGUMENTS, "x-overflow": "reject-publish"}
 
 # Deleting the exchange deletes a binding and tells nobody, so a queue this long silent is bound again.
 REBIND_AFTER = 5.0
@@ -50,6 +52,14 @@ def clock_queues(exchange: str) -> list[str]:
 
 def subscriber_queue(exchange: str, subscriber: str) -> str:
     return f"{exchange}.{subscriber}"
+
+
+def events_exchange(exchange: str) -> str:
+    return f"{exchange}:events"
+
+
+def events_queue(exchange: str, subscriber: str) -> str:
+    return f"{subscriber_queue(exchange, subscriber)}:events"
 
 
 async def declare_exchange(connection: AbstractConnection, name: str) -> None:

@@ -115,6 +115,9 @@ class MemoryTransaction:
         first = bisect_right(line, after) if after else 0
         return line[first : first + limit]
 
+    def last(self, name: str) -> int:
+        return int(self._lines[None].get(name, [(0, "")])[-1][0])
+
     def put(self, name: str, keyed: Iterable[Keyed], *, replace: bool = True) -> None:
         for key, entry in list(keyed):
             if replace or key not in self._entries[name]:

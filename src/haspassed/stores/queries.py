@@ -98,6 +98,9 @@ class SqlTransaction:
         rows = self._run(self._sql.line[wait is None], _name=name, _limit=limit, **_stretch(band, after))
         return [(at - band, key) for at, key in rows.all()]
 
+    def last(self, name: str) -> int:
+        return self._run(self._sql.last, _name=name).scalar() or 0
+
     def put(self, name: str, keyed: Iterable[Keyed], *, replace: bool = True) -> None:
         rest = iter(keyed)
         while some := list(islice(rest, KEYS_AT_ONCE)):

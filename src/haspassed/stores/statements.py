@@ -86,6 +86,9 @@ class Statements:
         c, limit = tables.keys.c, _given("limit", sa.Integer)
         names = self._rows(sa.Text, sa.Integer).subquery()
         subscriber, name, index = names.c
+        self.last = (
+            sa.select(c.due).where(_named(tables.keys), tables.is_waiting).order_by(c.due.desc()).limit(1)
+        )
         self.heads, self.line = {}, {}
         for in_order, at, standing in (
             (True, c.due, tables.is_waiting),

@@ -64,6 +64,9 @@ class Transaction(Protocol):
     def line(self, name: str, wait: Wait | None, after: Place | None, limit: int) -> list[Place]:
         """The keys in the order, by due instant; or those that `wait`, by the time of their retry."""
 
+    def last(self, name: str) -> int:
+        """The latest `due` of the keys in the order, or 0."""
+
     def put(self, name: str, keyed: Iterable[Keyed], *, replace: bool = True) -> None:
         """Write distinct keys."""
 

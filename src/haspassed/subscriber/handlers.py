@@ -5,8 +5,12 @@ import sys
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, Literal
+from weakref import WeakSet
+
+from pydantic import TypeAdapter
 
 from haspassed.deadlines import Calendar, check_count
+from haspassed.events.domain import check_event_type
 from haspassed.events.series import Series
 from haspassed.names import check_text
 from haspassed.stores.records import Position
@@ -18,6 +22,11 @@ Timeout = float | timedelta | None
 LARGEST_EVERY = 1_000_000
 LARGEST_BATCH = 10_000
 LARGEST_CONCURRENCY = 1000
+
+# Names under which haspassed keeps keys of its own: see event_rows.py.
+OUTBOX, SEEN, SENT, SET_ASIDE = RESERVED = [
+    f"haspassed:{each}" for each in ("outbox", "seen", "sent", "set-aside")
+]
 
 # Only the names of parameters are wanted, and their annotations may name what was never imported.
 _UNEVALUATED: dict[str, Any] = {}
@@ -114,6 +123,17 @@ class CountdownHandler(Handler):
             self.then = None if retry.then is None else Function(f"then= of {name}", retry.then)
 
 
+class EventHandler(CountdownHandler):
+    """The events that it is owed are keys under its name."""
+
+    def __init__(
+        self, name: str, call: Callable[..., Any], timeout: Timeout, *, event_type: str, data: Any
+    ) -> None:
+        super().__init__(name, call, timeout, None, batch=None, retry=None)
+        self.type = check_event_type(event_type)
+        self.data = None if data is None else TypeAdapter[Any](data)
+
+
 class Declared:
     """All that one subscriber has declared. A running worker sees what is added later."""
 
@@ -122,6 +142,7 @@ class Declared:
         self.calendars: dict[str, Calendar] = {}
         self.counters: list[str] = []
         self.handlers = Handlers((), ())
+        DECLARED.add(self)
 
     @property
     def names(self) -> list[str]:
@@ -129,32 +150,48 @@ class Declared:
 
     def add(self, item: TickHandler | CountdownHandler | str) -> None:
         name = check_text("a name", item if isinstance(item, str) else item.name)
+        if name in RESERVED:
+            raise ValueError(f"the name {name!r} is haspassed's own: choose another")
         if name in self.names:
             raise ValueError(
                 f"subscriber {self.subscriber!r} already has something named {name!r}: "
                 "state is kept by name, so give this one another with name="
             )
-        ticks, countdowns = self.handlers.ticks, self.handlers.countdowns
+        ticks, countdowns, events = self.handlers.ticks, self.handlers.countdowns, self.handlers.events
         if isinstance(item, str):
             self.counters.append(item)
+        elif isinstance(item, EventHandler):
+            self.handlers = Handlers(ticks, countdowns, (*events, item))
         elif isinstance(item, CountdownHandler):
-            self.handlers = Handlers(ticks, (*countdowns, item))
+            self.handlers = Handlers(ticks, (*countdowns, item), events)
         else:
             self.handlers = Handlers(
-                tuple(sorted([*ticks, item], key=lambda each: each.series.rank)), countdowns
+                tuple(sorted([*ticks, item], key=lambda each: each.series.rank)), countdowns, events
             )
+
+
+DECLARED: WeakSet[Declared] = WeakSet()  # of every subscriber in this process
 
 
 class Handlers:
     """In the order in which they run at one instant. A handler's index in `all` is its rank."""
 
-    def __init__(self, ticks: tuple[TickHandler, ...], countdowns: tuple[CountdownHandler, ...]) -> None:
+    def __init__(
+        self,
+        ticks: tuple[TickHandler, ...],
+        countdowns: tuple[CountdownHandler, ...],
+        events: tuple[EventHandler, ...] = (),
+    ) -> None:
         self.ticks = ticks
         self.countdowns = countdowns
-        self.all: tuple[TickHandler | CountdownHandler, ...] = (*ticks, *countdowns)
+        self.all: tuple[TickHandler | CountdownHandler, ...] = (*ticks, *countdowns, *events)
+        self.events = events
         self.by_name = {handler.name: handler for handler in self.all}
         self.countdown_names = tuple(handler.name for handler in countdowns)
         self.any_concurrent = any(handler.concurrency for handler in self.all)
+
+    def of_event(self, event_type: str) -> list[str]:
+        return [handler.name for handler in self.events if handler.type == event_type]
 
 
 def check_seconds(what: str, value: float | timedelta) -> float:

@@ -10,7 +10,15 @@ from haspassed.names import suggest
 from haspassed.recurrence import format_instant
 from haspassed.stores.records import TICK, Entry, Failure, Keyed, Position, Tally, Wait
 from haspassed.stores.store import Lock, Transaction
-from haspassed.subscriber.handlers import CountdownHandler, Declared, Handler, TickHandler
+from haspassed.subscriber.handlers import (
+    OUTBOX,
+    RESERVED,
+    CountdownHandler,
+    Declared,
+    EventHandler,
+    Handler,
+    TickHandler,
+)
 from haspassed.subscriber.run_log import runs_in_hand
 from haspassed.subscriber.work import KeyWork, OwedTicks
 
@@ -64,7 +72,7 @@ def overview(declared: Declared, tx: Transaction) -> Row:
         "countdowns": countdowns,
         "counters": [{"name": each, "live": tallies.get(each, Tally()).live} for each in declared.counters],
         "failed_keys": failed_keys,
-        "undeclared": sorted({*positions, *tallies} - set(declared.names)),
+        "undeclared": sorted({*positions, *tallies} - {*declared.names, *RESERVED}),
     }
 
 
@@ -98,6 +106,8 @@ def first_failure(declared: Declared, tx: Transaction) -> str | None:
             if failure and failure.wait == Wait.BACKOFF:
                 which = f" for key {key!r}" if key else ""
                 return f"{handler.name!r} failed{which} at {format_instant(failure.instant)}\n{failure.error}"
+    for key, entry in _waiting(tx, OUTBOX, Wait.BACKOFF, 1):
+        return f"event {key} is not sent: {entry.failure and entry.failure.error}"
     return None
 
 
@@ -107,8 +117,9 @@ def retry_all(declared: Declared, tx: Transaction) -> None:
     for name, position in (tx.positions() if handlers.ticks else {}).items():
         if position.failure and name in handlers.by_name:
             tx.move(name, position, position._replace(failure=_hurried(position.failure)))
-    for _, index in tx.heads(handlers.countdown_names, Wait.BACKOFF, len(handlers.countdowns)):
-        name = handlers.countdown_names[index]
+    names = (*handlers.countdown_names, *(each.name for each in handlers.events), OUTBOX)
+    for _, index in tx.heads(names, Wait.BACKOFF, len(names)):
+        name = names[index]
         _hurry(tx, name, _waiting(tx, name, Wait.BACKOFF, _ALL, "skip"))
 
 
@@ -128,7 +139,8 @@ def skip(declared: Declared, name: str, key: str | None, tx: Transaction) -> int
         tx.move(name, position, handler.position_at(failure.instant))
         return 1
     keyed = _failed_keys(tx, name, key)
-    KeyWork(handler, keyed, declared.calendars).complete(tx)
+    is_event = isinstance(handler, EventHandler)
+    tx.take(name, keyed) if is_event else KeyWork(handler, keyed, declared.calendars).complete(tx)
     return len(keyed)
 
 

@@ -8,6 +8,7 @@ from haspassed import host
 from haspassed.stores.records import Claim, Lane, Named, Position, Wait
 from haspassed.stores.store import LOCK_PATIENCE, Transaction
 from haspassed.subscriber.claiming import Choice, Slots
+from haspassed.subscriber.event_claiming import EventChoice
 from haspassed.subscriber.handlers import Declared, Handlers, TickHandler
 from haspassed.subscriber.retries import DEATHS_BEFORE_ALONE
 from haspassed.subscriber.work import KeyWork, OwedTicks, Work, attempt_after
@@ -36,7 +37,8 @@ class Round(NamedTuple):
 
 
 class Rounds:
-    def __init__(self, declared: Declared, worker: int, *, simulated: bool) -> None:
+    def __init__(self, declared: Declared, worker: int, events: EventChoice, *, simulated: bool) -> None:
+        self._events = events
         self._declared = declared
         self._worker = worker
         self._simulated = simulated
@@ -62,7 +64,7 @@ class Rounds:
         reached, is_older_at_work = turn
         in_hand, dead = self._give_back(tx, mine)
         lanes = {claim.lane for claim in in_hand.values()}
-        if slots is None or reached is None or is_older_at_work:
+        if slots is None or (reached is None and self._simulated) or is_older_at_work:
             return Round(reached, [], lanes <= {"aside"}, False, [], {})
         handlers, now = self._declared.handlers, host.now()
         positions = self.positions(tx, handlers, reached)
@@ -70,14 +72,22 @@ class Rounds:
             self._owed = {handler: OwedTicks(handler) for handler in handlers.ticks} | self._owed
         patient = self._held_since is None or monotonic() - self._held_since < LOCK_PATIENCE
         choice = Choice(tx, handlers, self._declared.calendars, slots, in_hand, patient=patient)
-        choice.choose(positions, self._owed, reached, reached if self._simulated else now, retry_through)
+        if reached is not None:  # events do not wait for the first tick
+            choice.choose(positions, self._owed, reached, reached if self._simulated else now, retry_through)
         self._held_since = (self._held_since or monotonic()) if choice.held else None
-        works = _isolate(choice.works, dead, mine) if dead else choice.works
+        locked = bool(choice.held and patient)
+        events = self._events.choose(
+            tx, handlers, slots, in_hand, choice.works, reached, retry_through, waits_for_a_lock=locked
+        )
+        if events.retry_at is not None:
+            choice.next[Wait.BACKOFF] = min(events.retry_at, choice.next.get(Wait.BACKOFF, events.retry_at))
+        works = [*choice.works, *events.works]
+        works = _isolate(works, dead, mine) if dead else works
         # Each piece has a `began` of its own, by which its keys are known to be one batch.
         claimed = [self._claims(work, slots, dead, now + index / 1e6) for index, work in enumerate(works)]
         if claimed:
             tx.claim([claim for each in claimed for claim in each.claims])
-        settled = not (choice.works or (choice.held and patient)) and lanes <= {"aside"}
+        settled = not (choice.works or locked or events.unfinished) and lanes <= {"aside"}
         failing = Wait.BACKOFF in choice.next or "aside" in lanes
         return Round(reached, claimed, settled, failing, choice.held, choice.next)
 

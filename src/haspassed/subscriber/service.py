@@ -2,9 +2,14 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from typing import Protocol
 
+from haspassed.names import check_name
 from haspassed.signals import stop_task
+from haspassed.subscriber.inbox import EventInbox
+from haspassed.subscriber.local import LocalCarrier, LocalTime, is_local, read_guards
+from haspassed.subscriber.tick_checks import TickChecks
 from haspassed.subscriber.worker import Worker
 
 log = logging.getLogger("haspassed.subscriber")
@@ -12,7 +17,9 @@ log = logging.getLogger("haspassed.subscriber")
 
 class TimeSource(Protocol):
     attempted: asyncio.Event
-    trouble: str | None
+
+    @property
+    def trouble(self) -> str | None: ...
 
     async def run(self) -> None: ...
 
@@ -54,3 +61,25 @@ class Service:
                 log.warning("the work in hand did not finish in %g s, and is rolled back", self._grace)
             await self._worker.close()
             await stop_task(listening)  # last, as a replica of 0.1 starts on all work once it has the queue
+
+
+def make_service(
+    name: str, make_worker: Callable[..., Worker], url: str, exchange: str, checks: TickChecks, grace: float
+) -> Service:
+    """`make_worker` takes the carrier of its events."""
+    if is_local(url):
+        exchange, guards = check_name("exchange", exchange), read_guards(url)
+        worker = make_worker(carrier=LocalCarrier(exchange))
+        if worker.simulated:
+            raise ValueError(
+                f"subscriber {name!r} is simulated, and local:// is the host's own time: "
+                "leave simulated off, or give it the RabbitMQ of a fake clock"
+            )
+        return Service(worker, LocalTime(EventInbox(worker, checks.dropped), exchange, guards), grace)
+    from haspassed.rabbitmq.connection import Broker
+    from haspassed.subscriber.broker_events import BrokerCarrier
+    from haspassed.subscriber.time_sources import BrokerTime
+
+    broker = Broker(url, exchange)
+    worker = make_worker(carrier=(carrier := BrokerCarrier(broker, name)))
+    return Service(worker, BrokerTime(worker, broker, checks, carrier), grace)

@@ -5,10 +5,12 @@ import os
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 from weakref import WeakSet
 from zoneinfo import ZoneInfo
 
+from haspassed.events.domain import Event, check_event_type
 from haspassed.events.series import Series, unit_series
 from haspassed.events.ticks import MODELS, Tick, unit_of_event
 from haspassed.names import check_subscriber
@@ -16,13 +18,16 @@ from haspassed.recurrence import Recurrence, ambiguity_of, find_zone, parse_with
 from haspassed.signals import run_until_signal
 from haspassed.stores import MEMORY, StoreSetting
 from haspassed.stores.memory import MemoryStore
-from haspassed.stores.store import blocking
+from haspassed.stores.store import Db, blocking
+from haspassed.subscriber import outbox
 from haspassed.subscriber.attempt import Attempt
+from haspassed.subscriber.carriers import Carrier
 from haspassed.subscriber.countdowns import Countdown
 from haspassed.subscriber.counters import Counter
 from haspassed.subscriber.handlers import (
     CountdownHandler,
     Declared,
+    EventHandler,
     Missed,
     TickHandler,
     Timeout,
@@ -32,7 +37,7 @@ from haspassed.subscriber.lifespan import Lifespan
 from haspassed.subscriber.pending_calls import tag_log_records
 from haspassed.subscriber.retries import Retry
 from haspassed.subscriber.run_log import Totals
-from haspassed.subscriber.service import Service
+from haspassed.subscriber.service import Service, make_service
 from haspassed.subscriber.store_access import StoreAccess
 from haspassed.subscriber.store_link import StoreLink
 from haspassed.subscriber.tick_checks import TickChecks
@@ -53,6 +58,12 @@ class _TickDecorator(Protocol[_Event]):
     def __call__(
         self, function: Callable[Concatenate[_Event, _Rest], _Result], /
     ) -> Callable[Concatenate[_Event, _Rest], _Result]: ...
+
+
+class _EventDecorator(Protocol):
+    def __call__(
+        self, function: Callable[Concatenate[Event, _Rest], _Result], /
+    ) -> Callable[Concatenate[Event, _Rest], _Result]: ...
 
 
 class Subscriber:
@@ -210,6 +221,30 @@ class Subscriber:
         self._declared.add(name)
         return counter
 
+    def on_event(
+        self, type: str, *, data: Any = None, timeout: Timeout = None, name: str | None = None
+    ) -> _EventDecorator:
+        """Call a function on each event of a type. With `data`, a pydantic model, `event.data` is one."""
+        event_type = check_event_type(type)
+
+        def declare(function: Callable[..., _Result]) -> Callable[..., _Result]:
+            known_as = getattr(function, "__name__", "<lambda>") if name is None else name
+            if known_as == "<lambda>":
+                raise TypeError(f"{function!r} has no name to keep its events under: give name=")
+            self._declared.add(EventHandler(known_as, function, timeout, event_type=event_type, data=data))
+            return function
+
+        return declare
+
+    async def publish(self, type: str, data: object = None, *, db: "Db | None" = None) -> None:
+        """Tell the services that handle this type. `data` is JSON or a pydantic model.
+
+        The event commits with the handler that this is called in, or with `db`, and is sent afterwards.
+        """
+        await outbox.publish(self._access, type, data, db, self._expect_events)
+
+    publish_sync = blocking(publish)
+
     async def now(self, *, actual: bool = False) -> datetime:
         """The time for domain code, in UTC.
 
@@ -224,6 +259,7 @@ class Subscriber:
         """Follow the clock until cancelled, through any loss of the broker or the database.
 
         `broker` and `exchange` default to HASPASSED_BROKER and HASPASSED_EXCHANGE, and that to "haspassed".
+        With "local://" it needs no RabbitMQ, and follows the host's time.
         """
         await self._service(broker, exchange).run()
 
@@ -243,6 +279,10 @@ class Subscriber:
         from haspassed.subscriber.metrics import SubscriberMetrics
 
         return SubscriberMetrics(self)
+
+    def _expect_events(self) -> None:
+        for worker in list(self._workers):
+            worker.expect_events()
 
     def _zone_or(self, zone: str | ZoneInfo | None) -> str:
         return self._zone if zone is None else find_zone(zone).name
@@ -282,6 +322,7 @@ class Subscriber:
         persistent: bool = False,
         only_one: bool = False,
         on_failure: Callable[[Attempt], object] = lambda attempt: None,
+        carrier: Carrier | None = None,
     ) -> Worker:
         store = self._access.store
         for handler in self._declared.handlers.all:
@@ -289,17 +330,20 @@ class Subscriber:
                 raise ValueError(f"handler {handler.name!r} takes db, and {MEMORY} has none: use a SQL store")
         link = StoreLink(self.name, store, persistent=persistent)
         worker = Worker(
-            self._declared, link, self._totals, simulated=simulated, only_one=only_one, on_failure=on_failure
+            self._declared,
+            link,
+            self._totals,
+            simulated=simulated,
+            only_one=only_one,
+            on_failure=on_failure,
+            carrier=carrier,
         )
         self._workers.add(worker)
         return worker
 
     def _service(self, broker: str | None, exchange: str | None) -> Service:
-        from haspassed.rabbitmq.connection import Broker
-        from haspassed.subscriber.time_sources import BrokerTime
-
-        worker = self._worker(simulated=self._access.simulated, persistent=True)
         if not (broker := broker or os.environ.get("HASPASSED_BROKER")):
             raise ValueError(f"subscriber {self.name!r} has no broker: give its URL, or set HASPASSED_BROKER")
         exchange = exchange or os.environ.get("HASPASSED_EXCHANGE") or "haspassed"
-        return Service(worker, BrokerTime(worker, Broker(broker, exchange), self._checks), self._grace)
+        make_worker = partial(self._worker, simulated=self._access.simulated, persistent=True)
+        return make_service(self.name, make_worker, broker, exchange, self._checks, self._grace)

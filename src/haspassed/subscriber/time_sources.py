@@ -12,6 +12,9 @@ from haspassed.events.stepping import Finished, TimeHasReached
 from haspassed.rabbitmq.connection import Broker
 from haspassed.rabbitmq.subscription import Question, Subscription
 from haspassed.recurrence import to_datetime, to_seconds
+from haspassed.signals import stop_task
+from haspassed.subscriber.broker_events import BrokerCarrier, BrokerEvents
+from haspassed.subscriber.inbox import EventInbox
 from haspassed.subscriber.store_link import describe_trouble
 from haspassed.subscriber.tick_checks import TickChecks
 from haspassed.subscriber.worker import Worker
@@ -36,35 +39,50 @@ class _Unstored(Exception):
 class BrokerTime:
     """The broker gives a subscriber's queue to one replica. That one stores the time for all of them."""
 
-    def __init__(self, worker: Worker, broker: Broker, checks: TickChecks) -> None:
+    def __init__(self, worker: Worker, broker: Broker, checks: TickChecks, carrier: BrokerCarrier) -> None:
         self.attempted = asyncio.Event()  # the first connection is made, or the broker is out of reach
-        self.trouble: str | None = f"not connected to {broker} yet"
+        self._trouble: str | None = f"not connected to {broker} yet"
         self._worker = worker
         self._broker = broker
         self._checks = checks
         self._name = worker.declared.subscriber
         self._last_question: Question | None = None  # one may be sent twice
-        self._rounds_reported = 0
+        self._counts_answered = self._counts_before = 0, 0  # of busy rounds and of sendings
+        self._carrier = carrier
+        self._events = BrokerEvents(broker, EventInbox(worker, checks.dropped))
         broker.on_unreadable = partial(checks.dropped.update, ["unreadable"])
 
+    @property
+    def trouble(self) -> str | None:
+        return self._trouble or self._events.trouble
+
     async def run(self) -> None:
+        tasks = [asyncio.create_task(each()) for each in (self._events.run, self._carrier.run, self._stay)]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            await done.pop()  # none ends but by an error
+        finally:
+            await asyncio.gather(*map(stop_task, tasks))
+
+    async def _stay(self) -> None:
+        await self._events.attempted.wait()
         await self._broker.stay_connected(f"subscriber {self._name}", self._listen, self._lose)
 
     def _lose(self, reason: str) -> None:
-        self.trouble = reason
+        self._trouble = reason
         self.attempted.set()
 
     async def _listen(self, connection: AbstractConnection) -> None:
         while True:
             subscription = await Subscription.open(connection, self._broker.exchange, self._name)
             log.info("%s is listening to exchange %r on %s", self._name, self._broker.exchange, self._broker)
-            self.trouble = None
+            self._trouble = None
             self.attempted.set()
             try:
                 await self._follow(subscription)
             except _Unstored as unstored:
-                self.trouble = str(unstored)
-                log.error("%s; leaving the queue to any other replica meanwhile", self.trouble)
+                self._trouble = str(unstored)
+                log.error("%s; leaving the queue to any other replica meanwhile", self._trouble)
                 await subscription.close()
                 await self._worker.link.persist(partial(self._worker.hear, unstored.instant))
                 self._worker.wake()
@@ -115,14 +133,18 @@ class BrokerTime:
         worker, is_new = self._worker, questions[-1] != self._last_question
         if questions[-1].retry and is_new:
             await worker.retry_now()
+        await self._events.flush()
         last = await worker.drained()
+        counts = worker.busy_rounds, worker.events.sendings
+        if is_new:  # the answer to a repeated question says all that the first did, which may be lost
+            self._last_question, self._counts_before = questions[-1], self._counts_answered
+            self._counts_answered = counts
         answer = Finished(
             subscriber=self._name,
             reached=None if last.reached is None else to_datetime(last.reached),
             next_due=None if last.next_due is None else to_datetime(last.next_due),
-            worked=worker.busy_rounds > self._rounds_reported,
+            worked=counts != self._counts_before,
+            published=counts[1] != self._counts_before[1],
             failure=await worker.failure(last),
         )
-        if is_new:
-            self._last_question, self._rounds_reported = questions[-1], worker.busy_rounds
         await subscription.answer(questions, answer)

@@ -14,8 +14,12 @@ from haspassed.stores.records import Named, Progress, Wait
 from haspassed.stores.store import Transaction
 from haspassed.subscriber import operations
 from haspassed.subscriber.attempt import Attempt
-from haspassed.subscriber.handlers import Declared
+from haspassed.subscriber.carriers import Carrier
+from haspassed.subscriber.event_claiming import EventChoice
+from haspassed.subscriber.event_work import Outgoing
+from haspassed.subscriber.handlers import RESERVED, Declared
 from haspassed.subscriber.heartbeat import Heartbeat
+from haspassed.subscriber.outbox import Sending
 from haspassed.subscriber.pending_calls import FAILED
 from haspassed.subscriber.rounds import Claims, Round, Rounds
 from haspassed.subscriber.run_log import Totals, UnwrittenRuns, describe_error
@@ -29,6 +33,7 @@ QUICK_POLL = 0.05  # while somebody waits for all to be done
 LOG_EVERY = 0.25
 YIELD_EVERY = 0.02  # work that never waits must still let a cancellation through
 TIME_TO_LEAVE = 3
+AFTER_A_COMMIT = (0, 0.01, 0.04, 0.2)  # word of it comes just before others can see it
 
 
 class Worker:
@@ -43,6 +48,7 @@ class Worker:
         simulated: bool,
         only_one: bool = False,
         on_failure: Callable[[Attempt], object] = lambda attempt: None,
+        carrier: Carrier | None = None,
     ) -> None:
         self.declared = declared
         self.link = link
@@ -54,7 +60,11 @@ class Worker:
         self._totals = totals
         self._only_one = only_one
         self._on_failure = on_failure
-        self._rounds = Rounds(declared, link.worker, simulated=simulated)
+        self._carrier = carrier
+        self.events = EventChoice(carrier, simulated=simulated)
+        self._rounds = Rounds(declared, link.worker, self.events, simulated=simulated)
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._looks: list[asyncio.TimerHandle] = []
         self._unwritten = UnwrittenRuns()
         self._written = self._yielded = monotonic()
         self._held: list[Named] = []
@@ -89,7 +99,8 @@ class Worker:
         if progress is None:  # another kind of replica may have come first
             return await self.open()
         return sorted(
-            {*positions, *await store.read(name, methodcaller("tally", 0))} - {*self.declared.names}
+            {*positions, *await store.read(name, methodcaller("tally", 0))}
+            - {*self.declared.names, *RESERVED}
         )
 
     async def hear(self, instant: int | None) -> None:
@@ -106,6 +117,19 @@ class Worker:
 
     def wake(self) -> None:
         self._woken.set()
+
+    def expect_events(self) -> None:
+        """From any thread: a transaction with events is committing."""
+
+        def look(loop: asyncio.AbstractEventLoop) -> None:
+            self.events.expect()
+            for timer in self._looks[1:]:
+                timer.cancel()
+            self._looks = [loop.call_later(delay, self.wake) for delay in AFTER_A_COMMIT]
+
+        if self._loop and not self._stopping:
+            with suppress(RuntimeError):  # its loop has closed
+                self._loop.call_soon_threadsafe(look, self._loop)
 
     async def retry_now(self) -> None:
         await self.link.work(partial(operations.retry_all, self.declared))
@@ -132,6 +156,7 @@ class Worker:
 
     async def serve(self) -> None:
         """Work until `stop`, and then until all that is in hand has ended."""
+        self._loop = asyncio.get_running_loop()
         self._keep_beating()
         while not self._stopping or any(self._in_hand.attempts.values()):
             asked, self._asked = self._asked, []
@@ -202,7 +227,10 @@ class Worker:
         if last.held or self._reported:
             self._report_held()
         for claimed in () if self._stopping else last.claimed:
-            attempt = Attempt(self.link, claimed, self._in_hand.sizes.get(claimed.work.handler.name))
+            if self._carrier and isinstance(claimed.work, Outgoing):
+                attempt: Attempt = Sending(self.link, claimed, self._carrier)
+            else:
+                attempt = Attempt(self.link, claimed, self._in_hand.sizes.get(claimed.work.handler.name))
             self._in_hand.attempts[attempt] = None
             if self._only_one:
                 await self._make(attempt)

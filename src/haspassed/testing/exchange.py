@@ -28,10 +28,12 @@ def own_exchange(url: str) -> Iterator[OwnExchange]:
 
     async def remove(connection: AbstractConnection) -> None:
         channel = await connection.channel()
-        queues = [topology.subscriber_queue(own.exchange, name) for name in SUBSCRIBERS | own.subscribers]
+        kinds = topology.subscriber_queue, topology.events_queue
+        queues = [kind(own.exchange, name) for name in SUBSCRIBERS | own.subscribers for kind in kinds]
         for queue in [*queues, *topology.clock_queues(own.exchange)]:
             await channel.queue_delete(queue)
-        await channel.exchange_delete(own.exchange)
+        for exchange in own.exchange, topology.events_exchange(own.exchange):
+            await channel.exchange_delete(exchange)
 
     try:
         yield own

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Coroutine, Iterable
+from contextlib import ExitStack
 from datetime import datetime, timedelta
 from os import PathLike
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self
 
 from haspassed import host
 from haspassed.deadlines import check_count
+from haspassed.events.domain import Event
 from haspassed.events.series import choose_series, unit_series
 from haspassed.events.ticks import Tick, unit_of_event
 from haspassed.names import check_subscriber
@@ -21,10 +23,12 @@ from haspassed.recurrence import (
     to_seconds,
 )
 from haspassed.stores import StoreSetting
+from haspassed.subscriber.local import is_local
 from haspassed.subscriber.subscriber import Subscriber
 from haspassed.testing.faults import Faults
 from haspassed.testing.link import Link
 from haspassed.testing.local import LocalLink
+from haspassed.testing.patching import patched_time
 from haspassed.testing.portal import Portal
 from haspassed.testing.recording import check_recording, read_recording
 from haspassed.testing.stepper import Stepper
@@ -52,9 +56,10 @@ class FakeClock:
 
     Without `start` it resumes where the subscribers are, or else begins at the host's time. `zone` and
     `units` choose the ticks that it sends. `settle` is called, and awaited, after each step with work.
-    `timeout` is how many seconds a subscriber on the broker has to answer.
+    `timeout` is how many seconds a subscriber on the broker has to answer. With `patch_time`,
+    `datetime.now()` and `time.time()` follow it in this process.
 
-    Every call returns once all work has committed, or raises HandlerFailed.
+    Every call returns once all work has committed and no event is in flight, or raises HandlerFailed.
     """
 
     def __init__(
@@ -70,7 +75,13 @@ class FakeClock:
         settle: Callable[[], object] | None = None,
         faults: Faults | None = None,
         timeout: float = 30,
+        patch_time: bool = False,
     ) -> None:
+        if broker and is_local(broker):
+            raise ValueError(
+                "local:// is the host's own time, which nothing can move: "
+                "a fake clock needs the URL of a RabbitMQ, or else subscribers in its own process"
+            )
         self._wait_for = [check_subscriber(name) for name in _listed(wait_for)]
         if not all(isinstance(each, Subscriber) for each in subscribers):
             raise TypeError("FakeClock takes Subscribers as separate arguments, and the rest by keyword")
@@ -85,6 +96,8 @@ class FakeClock:
         self._timeout = timeout
         self._settle = settle
         self._faults = faults
+        self._patch_time = patch_time
+        self._patches = ExitStack()
         self._units = [unit_series(unit, "UTC").name for unit in _listed(units or ())]
         zones = _listed(zone) if zone else [each.zone for each in subscribers] or ["UTC"]
         self._zones = sorted({find_zone(each).name for each in zones})
@@ -109,6 +122,11 @@ class FakeClock:
     def failures(self) -> list[BaseException]:
         """The errors that handlers in this process have raised and that their Retry expects, in order."""
         return list(self._last_link.failures) if isinstance(self._last_link, LocalLink) else []
+
+    @property
+    def published(self) -> list[Event]:
+        """The events that its subscribers in this process have sent, in order."""
+        return list(self._last_link.published) if isinstance(self._last_link, LocalLink) else []
 
     async def tick(self, event: type[Tick], times: int = 1, *, zone: str | None = None) -> None:
         """Go to the next boundary of a unit, or to the `times`-th."""
@@ -182,16 +200,21 @@ class FakeClock:
             # Subscribers compute their own ticks, so in process only faults make it worth sending any.
             series = choose_series(units, self._zones) if self._broker or self._faults else []
             alone = len(self._subscribers) == 1 and not self._settle
-            self._entered = Stepper(link, start, series, self._settle, self._faults, ask_again=not alone)
+            move = self._patches.enter_context(patched_time(start)) if self._patch_time else None
+            self._entered = Stepper(
+                link, start, series, self._settle, self._faults, ask_again=not alone, on_move=move
+            )
             await self._entered.begin()
         except BaseException:
             self._entered = None
+            self._patches.close()
             await link.close()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
         link, self._entered = self._stepper.link, None
+        self._patches.close()
         await link.close()
 
     def __enter__(self) -> Self:

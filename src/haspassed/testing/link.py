@@ -10,6 +10,9 @@ class HandlerFailed(Exception):
 
 
 class Link(Protocol):
+    publishers: list[str]
+    """Those that sent events during the last `reach`."""
+
     async def open(self) -> dict[str, int]:
         """The instant that each subscriber has reached, for those whose time has begun."""
 

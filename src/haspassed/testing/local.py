@@ -4,14 +4,33 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from tempfile import TemporaryDirectory
 
+from haspassed.events.domain import Event, decode_event
+from haspassed.events.encoding import Encoded
 from haspassed.events.ticks import Tick
-from haspassed.recurrence import UNITS, to_seconds
+from haspassed.recurrence import UNITS, to_datetime, to_seconds
 from haspassed.stores import MEMORY, StoreSetting, make_store
 from haspassed.stores.store import Store
 from haspassed.subscriber.attempt import Attempt
+from haspassed.subscriber.inbox import EventInbox
 from haspassed.subscriber.subscriber import Subscriber
 from haspassed.subscriber.worker import Worker
 from haspassed.testing.link import HandlerFailed
+
+
+class _Carrier:
+    trouble = None
+
+    def __init__(self) -> None:
+        self.inboxes: list[EventInbox] = []
+        self.published: list[Event] = []
+
+    async def send(self, messages: Sequence[Encoded]) -> list[str | None]:
+        for inbox in self.inboxes:
+            types = inbox.types
+            if bodies := [each.body for each in messages if each.routing_key in types]:
+                await inbox.take(bodies)
+        self.published += [decode_event(each.body).event(to_datetime(0)) for each in messages]
+        return [None] * len(messages)
 
 
 class LocalLink:
@@ -19,6 +38,9 @@ class LocalLink:
         self.store = store
         self._subscribers = subscribers
         self.failures: list[BaseException] = []
+        self.publishers: list[str] = []
+        self._carrier = _Carrier()
+        self.published = self._carrier.published
         self._workers: list[Worker] = []
         self._last_errors: dict[str, BaseException | None] = {}
         self._stack = AsyncExitStack()
@@ -44,10 +66,13 @@ class LocalLink:
                 stores[prefix] = make_store(self.store, prefix, scratch=scratch)
                 self._stack.push_async_callback(stores[prefix].close)
             self._stack.enter_context(subscriber._access.borrow(stores[prefix]))
-            worker = subscriber._worker(simulated=True, only_one=True, on_failure=self._note)
+            worker = subscriber._worker(
+                simulated=True, only_one=True, on_failure=self._note, carrier=self._carrier
+            )
             await worker.open()
             self._stack.push_async_callback(worker.close)
             self._workers.append(worker)
+            self._carrier.inboxes.append(EventInbox(worker, subscriber._checks.dropped))
         return {each.declared.subscriber: each.reached for each in self._workers if each.reached is not None}
 
     async def send(self, tick: Tick) -> None:
@@ -58,6 +83,7 @@ class LocalLink:
         for worker in self._workers:
             await worker.hear(instant)
         next_due, worked, failure = None, False, None
+        sent_before = len(self.published)
         for worker in self._workers:
             busy_rounds = worker.busy_rounds
             if retry:
@@ -72,6 +98,7 @@ class LocalLink:
                 failure.__cause__ = self._last_errors.get(worker.declared.subscriber)
         if failure:
             raise failure
+        self.publishers = [event.source for event in self.published[sent_before:]]
         return next_due, worked
 
     async def rest(self) -> None:

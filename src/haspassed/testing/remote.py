@@ -26,6 +26,7 @@ ASK_AGAIN = 0.25
 
 class RemoteLink:
     def __init__(self, broker: Broker, wait_for: Sequence[str], timeout: float) -> None:
+        self.publishers: list[str] = []
         self._broker = broker
         self._wait_for = wait_for
         self._timeout = timeout
@@ -51,7 +52,8 @@ class RemoteLink:
             if answer.failure:
                 raise HandlerFailed(f"{answer.subscriber}: {answer.failure}")
         dues = {answer.subscriber: to_seconds(answer.next_due) for answer in answers if answer.next_due}
-        worked = any(answer.worked for answer in answers)
+        self.publishers = [answer.subscriber for answer in answers if answer.published]
+        worked = bool(self.publishers) or any(answer.worked for answer in answers)
         for name, due in dues.items():
             if due <= instant and not worked:  # the clock would stop here for ever
                 raise ValueError(

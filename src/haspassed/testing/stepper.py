@@ -9,7 +9,10 @@ from haspassed.events.series import Series, Timeline
 from haspassed.events.ticks import Tick
 from haspassed.recurrence import format_instant, to_seconds
 from haspassed.testing.faults import Faults, mangle
-from haspassed.testing.link import Link
+from haspassed.testing.link import HandlerFailed, Link
+
+# Subscribers notice a chain of events themselves. This is for one that also passes through other work.
+MOST_EXCHANGES = 1000
 
 
 class Stepper:
@@ -24,6 +27,7 @@ class Stepper:
         faults: Faults | None,
         *,
         ask_again: bool,
+        on_move: Callable[[int], None] | None = None,
     ) -> None:
         self.link = link
         self.origin = self.now = start
@@ -33,6 +37,7 @@ class Stepper:
         self._random = Random(faults.seed if faults else 0)
         self._ask_again = ask_again
         self._next_due: int | None = None
+        self._on_move = on_move
         self._moving = False
 
     async def begin(self) -> None:
@@ -94,8 +99,18 @@ class Stepper:
 
     async def _stop_at(self, instant: int, retry: bool = False) -> None:
         self.now = instant
+        if self._on_move:
+            self._on_move(instant)
         self._next_due, worked = await self.link.reach(instant, retry)
+        exchanges: list[list[str]] = []
         while worked and self._ask_again:
+            exchanges += filter(None, [self.link.publishers])
+            if len(exchanges) > MOST_EXCHANGES:
+                names = sorted(set().union(*exchanges[MOST_EXCHANGES // 2 :]))
+                raise HandlerFailed(
+                    f"the events of {' and '.join(names)} answer each other without end, "
+                    f"so time cannot move on from {format_instant(instant)}"
+                )
             await self._let_settle()
             self._next_due, worked = await self.link.reach(instant, False)
 

@@ -1,0 +1,117 @@
+"""The events that services send to each other, as CloudEvents 1.0 in structured mode."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from haspassed.events.encoding import LARGEST_MESSAGE, VERSION, BadMessage, Encoded
+from haspassed.names import LONGEST_NAME, check_name
+from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT
+
+LONGEST_ID = 200
+_Text = Annotated[str, Field(min_length=1, max_length=LONGEST_ID, pattern=r"^[^\x00-\x1f]+$")]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something has happened in a service."""
+
+    id: str
+    """The same on every delivery and attempt: an idempotency key."""
+    type: str
+    source: str
+    """The name of the subscriber that published it."""
+    time: datetime
+    """Its publisher's `now()`, in UTC."""
+    data: Any = None
+
+
+class Envelope(BaseModel):
+    """An event from one service to others."""
+
+    specversion: Literal["1.0"]
+    id: _Text = Field(description="Unique for its source, and the same when the event is sent again.")
+    source: _Text = Field(description="The name of the service that published it.")
+    type: str = Field(
+        pattern=rf"^[A-Za-z0-9][A-Za-z0-9_.-]{{0,{LONGEST_NAME - 1}}}$", description="Also the routing key."
+    )
+    time: AwareDatetime | None = Field(default=None, description="When it happened; else, when it arrives.")
+    datacontenttype: str | None = None
+    haspassedversion: int = Field(
+        default=1, ge=1, le=VERSION, description="The version of the format. Do not act on a later one."
+    )
+    haspassedsimulated: bool = Field(default=False, description="True when `time` is a fake clock's.")
+    haspasseddepth: int = Field(default=0, ge=0, description="Under a fake clock: how many events led to it.")
+    haspassedchain: str = Field(default="", description="Their distinct sources, with commas between them.")
+    data: Any = Field(default=None, description="Any JSON.")
+
+    @property
+    def key(self) -> str:
+        """An id is unique only together with its source."""
+        return f"{quote(self.source, safe='')[: 3 * LONGEST_ID]}/{self.id}"
+
+    @property
+    def services(self) -> list[str]:
+        """Those whose events led to this one, and its own source."""
+        return sorted({*filter(None, self.haspassedchain.split(",")), self.source})
+
+    def event(self, arrived: datetime) -> Event:
+        return Event(self.id, self.type, self.source, (self.time or arrived).astimezone(UTC), self.data)
+
+
+def encode_event(event: Event, *, simulated: bool = False, cause: Envelope | None = None) -> Encoded:
+    """What no receiver would take is refused here, where its publisher can see why."""
+    try:
+        data = from_json(to_json(event.data), allow_inf_nan=False)
+    except (PydanticSerializationError, ValueError) as error:
+        raise ValueError(f"the data of {event.type!r} must be JSON or a pydantic model: {error}") from None
+    fields: dict[str, Any] = {
+        "specversion": "1.0",
+        "id": event.id,
+        "source": event.source,
+        "type": event.type,
+    }
+    fields |= {"time": event.time, "datacontenttype": "application/json"}
+    if simulated:
+        fields["haspassedsimulated"] = True
+        if cause:
+            fields |= {"haspasseddepth": cause.haspasseddepth + 1, "haspassedchain": ",".join(cause.services)}
+    body = to_json(fields | {"data": data})
+    if len(body) > LARGEST_MESSAGE:
+        raise ValueError(
+            f"event {event.type!r} is {len(body)} bytes of JSON, and the limit is {LARGEST_MESSAGE}: "
+            "send an id, and let the receiver fetch the rest"
+        )
+    decode_event(body)
+    return Encoded(event.id, event.type, body)
+
+
+def decode_event(body: bytes) -> Envelope:
+    """The event in some bytes, or BadMessage. Unknown fields are ignored."""
+    if len(body) > LARGEST_MESSAGE:
+        raise BadMessage("oversized", f"it has {len(body)} bytes, and the limit is {LARGEST_MESSAGE}")
+    try:
+        envelope = Envelope.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"), strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise BadMessage("malformed", ": ".join([*map(str, first["loc"]), first["msg"]])) from None
+    if envelope.time and not FIRST_INSTANT <= envelope.time.timestamp() <= LAST_INSTANT:
+        raise BadMessage("malformed", "its time is outside the years 1900 to 2199")
+    return envelope
+
+
+def describe_refused(body: bytes, error: BadMessage) -> str:
+    """JSON that any store takes, with as much of the message as an event may have."""
+    return json.dumps({"why": str(error), "body": body[:LARGEST_MESSAGE].decode(errors="backslashreplace")})
+
+
+def check_event_type(text: str) -> str:
+    """With no `*` or `#` in it, a type binds only itself."""
+    if not isinstance(text, str):
+        raise TypeError(f'an event\'s type is text, as in "policy-expired", and not {type(text).__name__}')
+    return check_name("event type", text)

@@ -1,0 +1,156 @@
+"""`local://`: no broker, and the host's time."""
+
+import asyncio
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from sqlalchemy.orm import Session
+
+from haspassed import DayHasPassed, Subscriber, host
+from haspassed.subscriber import worker
+from haspassed.testing import FakeClock
+from tests.support.processes import HASPASSED, haspassed, until
+
+DAY = 86400
+
+
+@pytest.fixture
+def shift(monkeypatch):
+    """Sets the host's time off by so many seconds, and its time since boot too unless that `leaps`."""
+    since_boot = host.since_boot
+
+    def shift(seconds, *, leaps=False):
+        monkeypatch.setattr(host, "now", lambda: time.time() + seconds)
+        monkeypatch.setattr(host, "since_boot", lambda: since_boot() + (0 if leaps else seconds))
+
+    return shift
+
+
+def daily(store, days):
+    policies = Subscriber("policies", zone="UTC", store=store)
+    policies.on(DayHasPassed, name="day")(days.append)
+    return policies
+
+
+async def test_a_key_fires_when_it_is_due_and_never_before():
+    policies, fired = Subscriber("policies", zone="UTC", store="memory://"), []
+    expire = policies.countdown("expiry")(lambda due: fired.append(datetime.now(UTC) - due.at))
+    async with policies.lifespan(" Local:// "):
+        await expire.start("p1", at=datetime.now(UTC) + timedelta(seconds=0.5))
+        await until(lambda: fired)
+    assert fired[0] >= timedelta(0)
+
+
+async def test_it_catches_up_after_downtime_unless_that_is_too_long(sqlite_url, shift, caplog):
+    days = []
+    async with daily(sqlite_url, days).lifespan("local://"):
+        pass
+    shift(3 * DAY)
+    async with daily(sqlite_url, days).lifespan("local://"):
+        await until(lambda: len(days) == 3)
+    shift(43 * DAY)
+    async with daily(sqlite_url, days).lifespan("local://"):
+        await asyncio.sleep(0.2)
+    assert len(days) == 3
+    assert "local://?max-catch-up=42d" in caplog.text
+    async with daily(sqlite_url, days).lifespan("local://?max-catch-up=42d"):
+        await until(lambda: len(days) == 43)
+    shift(0)
+    async with daily(sqlite_url, days).lifespan("local://"):
+        assert "in the future" in caplog.text
+
+
+async def test_a_leap_is_believed_only_once_it_has_stood(shift):
+    days = []
+    service = daily("memory://", days)._service("local://?accept-leap-after=2s", None)
+    running = asyncio.create_task(service.run())
+    await service.attempted[0].wait()
+    shift(2 * DAY, leaps=True)
+    assert "leapt 2d ahead" in await until(service.not_ready)
+    await asyncio.sleep(0.3)
+    assert days == []
+    await until(lambda: len(days) == 2)
+    assert service.not_ready() is None
+    running.cancel()
+    await asyncio.wait([running])
+
+
+async def test_a_commit_wakes_the_worker_and_events_reach_this_process(engine, monkeypatch):
+    shop, till = (Subscriber(name, zone="UTC", store=engine) for name in ("local-shop", "local-till"))
+    heard = []
+    till.on_event("rung-up", name="book")(heard.append)
+
+    # With no poll and no passing second, only the commit can wake it.
+    monkeypatch.setattr(worker, "POLL", 600)
+    monkeypatch.setattr("haspassed.subscriber.local.LocalTime.step", lambda self: asyncio.sleep(0))
+
+    def sell():
+        with Session(engine) as db, db.begin():
+            shop.publish_sync("rung-up", 2, db=db)
+
+    async with shop.lifespan("local://"):
+        await shop.publish("rung-up", 1)  # it is kept for the one that has yet to start
+        await asyncio.sleep(0.1)
+        async with till.lifespan("local://"):
+            await until(lambda: heard)
+            await asyncio.sleep(0.4)
+            await asyncio.to_thread(sell)
+            await until(lambda: len(heard) == 2, 10)
+    assert [event.data for event in heard] == [1, 2]
+
+
+APP = """
+from haspassed import SecondHasPassed, Subscriber
+
+policies = Subscriber("policies", zone="UTC", store="sqlite:///policies.db")
+
+@policies.on(SecondHasPassed)
+async def second(tick):
+    print("tick", tick.sequence, flush=True)
+    await policies.publish("ticked", tick.sequence)
+
+@policies.on_event("ticked")
+async def ticked(event):
+    print("event", event.data, flush=True)
+"""
+
+
+async def test_two_processes_on_one_store_do_each_thing_once(spawn, tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    both = [
+        spawn(*HASPASSED, "subscribe", "app:policies", "--broker", "local://", cwd=tmp_path) for _ in "ab"
+    ]
+
+    def printed(kind):
+        lines = [line.split() for each in both for line in each.output.splitlines()]
+        return sorted(int(number) for what, number in lines if what == kind)
+
+    await until(lambda: all("this host's time" in each.log for each in both), 60)
+    before = len(printed("event"))
+    await until(lambda: len(printed("event")) >= before + 3)
+    assert [each.terminate() for each in both] == [0, 0]
+    first = printed("tick")[0]
+    for numbers in printed("tick"), printed("event"):
+        assert numbers == list(range(first, first + len(numbers)))
+
+
+@pytest.mark.parametrize(
+    ("url", "simulated", "message"),
+    [
+        ("local://localhost", False, "takes no host"),
+        ("local://?max-catchup=1d", False, "did you mean 'max-catch-up'"),
+        ("local://?max-catch-up=0s", False, "at least 1s|zero"),
+        ("local://", True, "is simulated"),
+    ],
+)
+async def test_what_makes_no_sense_is_refused(url, simulated, message):
+    with pytest.raises(ValueError, match=message):
+        await Subscriber("policies", zone="UTC", store="memory://", simulated=simulated).run(url)
+
+
+def test_nothing_can_move_it():
+    with pytest.raises(ValueError, match="host's own time"):
+        FakeClock(broker="local://")
+    done = haspassed("advance", "1d", "--broker", "local://")
+    assert (done.returncode, "local://" in done.stderr, "RabbitMQ" in done.stderr) == (2, True, True)
