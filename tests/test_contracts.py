@@ -13,6 +13,8 @@ import yaml
 from cloudevents.core.bindings.rabbitmq import RabbitMQMessage, from_rabbitmq
 from cloudevents.core.formats.json import JSONFormat
 
+from haspassed import Subscriber
+from haspassed.events.domain import decode_event
 from haspassed.events.encoding import decode
 from haspassed.testing import FakeClock
 from scripts.contracts import CONTRACTS, generate
@@ -26,7 +28,8 @@ PAGE = Path(__file__).parent.parent / "docs/contract.md"
 
 
 def declared(event):
-    return ASYNCAPI["components"]["messages"][MESSAGE_OF_TYPE.get(event["type"], "tick")]
+    other = "tick" if event["type"].endswith("-has-passed") else "event"
+    return ASYNCAPI["components"]["messages"][MESSAGE_OF_TYPE.get(event["type"], other)]
 
 
 def validate(event):
@@ -46,7 +49,7 @@ def check_on_the_wire(message):
     assert (message.content_type, message.message_id) == (ASYNCAPI["defaultContentType"], event["id"])
     read = from_rabbitmq(RabbitMQMessage(message.headers, message.content_type, message.body), JSONFormat())
     assert (read.get_id(), read.get_type(), read.get_data()) == (event["id"], event["type"], event["data"])
-    if "time" in event:
+    if "end" in event["data"]:
         assert read.get_time() == datetime.fromisoformat(event["data"]["end"])
     return event
 
@@ -85,7 +88,10 @@ def test_the_schemas_and_samples_are_those_of_the_code():
 def test_each_sample_fits_its_schema_and_is_read(sample):
     event = json.loads(sample.read_text())
     validate(event)
-    assert decode(sample.read_bytes()).model_dump(mode="json") == event["data"]
+    if sample.stem == "event":
+        assert decode_event(sample.read_bytes()).model_dump(mode="json", exclude_unset=True) == event
+    else:
+        assert decode(sample.read_bytes()).model_dump(mode="json") == event["data"]
 
 
 @pytest.mark.parametrize(
@@ -155,6 +161,20 @@ async def test_a_real_clock_sends_what_the_contract_says(channel, exchange, hasp
     assert {message.delivery_mode for message in messages} == {mode}
     for event in events:
         assert event["data"]["sequence"] == datetime.fromisoformat(event["time"]).timestamp()
+
+
+async def test_a_real_subscriber_publishes_what_the_contract_says(channel, haspassed_exchange):
+    said, heard = ASYNCAPI["channels"]["events"]["bindings"]["amqp"]["exchange"], asyncio.Queue()
+    name = said["name"].replace("haspassed", haspassed_exchange.exchange)
+    events = await channel.declare_exchange(name, said["type"], durable=said["durable"])
+    await listen(channel, heard.put, events, "policy-expired")
+    policies = Subscriber("policies", zone="UTC", store="memory://")
+    async with policies.lifespan(haspassed_exchange.url, exchange=haspassed_exchange.exchange):
+        await policies.publish("policy-expired", {"id": "p1"})
+        message = await heard.get()
+    event, sample = check_on_the_wire(message), json.loads((CONTRACTS / "samples/event.json").read_text())
+    assert event == sample | {"id": event["id"], "time": event["time"]}
+    assert message.delivery_mode == ASYNCAPI["operations"]["publishEvent"]["bindings"]["amqp"]["deliveryMode"]
 
 
 async def test_a_service_that_knows_only_the_contract_joins_a_fake_clock(

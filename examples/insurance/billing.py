@@ -1,13 +1,14 @@
-"""The billing service: `haspassed subscribe billing:billing`. It shares only the clock with the other."""
+"""The billing service: `haspassed subscribe billing:billing`. It learns of policies from events."""
 
 import logging
 import os
 from datetime import date
 
-from sqlalchemy import create_engine, func, select
+from pydantic import BaseModel
+from sqlalchemy import create_engine, delete, func, select
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
-from haspassed import MonthHasPassed, Subscriber, Tick
+from haspassed import Event, MonthHasPassed, Subscriber, Tick
 
 log = logging.getLogger("billing")
 
@@ -35,13 +36,28 @@ class Invoice(Base):
     pence: Mapped[int]
 
 
+class Started(BaseModel):
+    id: str
+    monthly_pence: int
+
+
 Base.metadata.create_all(engine)
+
+
+@billing.on_event("policy-started", data=Started)
+def start_billing(event: Event, db: Session) -> None:
+    db.add(Account(id=event.data.id, monthly_pence=event.data.monthly_pence))
+
+
+@billing.on_event("policy-expired")
+def stop_billing(event: Event, db: Session) -> None:
+    db.execute(delete(Account).where(Account.id == event.data["id"]))
 
 
 # After downtime every missed month is still invoiced, once.
 @billing.on(MonthHasPassed)
 def close_the_month(tick: MonthHasPassed, db: Session) -> None:
-    for account in db.scalars(select(Account)).all():
+    for account in db.scalars(select(Account).order_by(Account.id)).all():
         db.add(Invoice(account=account.id, month=tick.date, pence=account.monthly_pence))
 
 

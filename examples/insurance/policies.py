@@ -17,6 +17,7 @@ from haspassed import Due, Subscriber
 
 ID = r"^[\w-]{1,64}$"
 REMIND_DAYS_BEFORE = 2
+MONTHLY_PENCE = 1200
 
 engine = create_engine(os.environ.get("DATABASE_URL", "sqlite:///policies.db"))
 policies = Subscriber("policies", zone="Europe/London", store=engine)
@@ -59,6 +60,7 @@ def expire(due: Due, db: Session) -> None:
     policy = db.get_one(Policy, due.key)
     policy.status = "expired"
     policy.record("expired", due.at)
+    policies.publish_sync("policy-expired", {"id": policy.id})  # sent if, and only if, this commits
 
 
 @asynccontextmanager
@@ -108,6 +110,7 @@ def pay(id: PolicyId, db: Db) -> dict[str, Any]:
     policy.record("paid", policies.now_sync())
     remind.start_sync(id, days=policy.days - REMIND_DAYS_BEFORE, zone=policy.zone, db=db)
     expire.start_sync(id, days=policy.days, zone=policy.zone, db=db)
+    policies.publish_sync("policy-started", {"id": id, "monthly_pence": MONTHLY_PENCE}, db=db)
     db.commit()
     return show(id, db)
 

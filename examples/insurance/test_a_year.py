@@ -1,4 +1,4 @@
-"""Both services as real processes on a real RabbitMQ, taken through a year in step."""
+"""Both services taken through a year in step: in this process, and as real ones on a real RabbitMQ."""
 
 import os
 import socket
@@ -8,10 +8,13 @@ import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import billing
 import httpx
+import policies
 import pytest
+from fastapi.testclient import TestClient
 
-from haspassed.testing import FakeClock
+START = "2027-01-01T12:00:00Z"
 
 
 @pytest.fixture
@@ -43,31 +46,27 @@ def api(haspassed_exchange, tmp_path):
         yield stack.enter_context(httpx.Client(base_url=url, timeout=30, trust_env=False))
 
 
-def test_a_year(haspassed_exchange, api, tmp_path):
-    clock = FakeClock(
-        broker=haspassed_exchange.url,
-        exchange=haspassed_exchange.exchange,
-        wait_for=["policies", "billing"],
-        start="2027-01-01T12:00:00Z",
-    )
-    with clock, closing(sqlite3.connect(tmp_path / "billing.db", isolation_level=None)) as ledger:
-        ledger.execute("INSERT INTO accounts VALUES ('a1', 1200)")
-        for id, zone, days in [
-            ("london", "Europe/London", 180),
-            ("new-york", "America/New_York", 365),
-            ("unpaid", "Europe/London", 30),
-        ]:
-            api.post("/policies", json={"id": id, "zone": zone, "days": days}).raise_for_status()
-        clock.advance_sync(minutes=10)
-        api.post("/policies/london/payment").raise_for_status()
-        api.post("/policies/new-york/payment").raise_for_status()
+def live_a_year(clock, api, billing_database):
+    for id, zone, days in [
+        ("london", "Europe/London", 180),
+        ("new-york", "America/New_York", 365),
+        ("unpaid", "Europe/London", 30),
+    ]:
+        api.post("/policies", json={"id": id, "zone": zone, "days": days}).raise_for_status()
+    clock.advance_sync(minutes=10)
+    api.post("/policies/london/payment").raise_for_status()
+    api.post("/policies/new-york/payment").raise_for_status()
 
-        clock.advance_sync(days=365)
+    clock.advance_sync(days=365)
 
-        invoices = ledger.execute("SELECT month, pence FROM invoices ORDER BY id").fetchall()
-
-    assert invoices == [(f"2027-{month:02}-01", 1200) for month in range(1, 13)]
-    assert (tmp_path / "billing.log").read_text().count("report of") == 260  # the weekdays after 1 January
+    with closing(sqlite3.connect(billing_database)) as ledger:
+        invoices = ledger.execute("SELECT month, account FROM invoices ORDER BY id").fetchall()
+        assert ledger.execute("SELECT id FROM accounts").fetchall() == []
+    assert invoices == [
+        (f"2027-{month:02}-01", account)
+        for month in range(1, 13)
+        for account in (["london", "new-york"] if month < 6 else ["new-york"])  # London's expires in June
+    ]
     assert api.get("/policies/london").json()["history"] == {
         "created": "2027-01-01T12:00:00+00:00",
         "paid": "2027-01-01T12:10:00+00:00",
@@ -76,3 +75,25 @@ def test_a_year(haspassed_exchange, api, tmp_path):
     }
     assert api.get("/policies/new-york").json()["history"]["expired"] == "2028-01-01T00:00:00-05:00"
     assert api.get("/policies/unpaid").json()["history"]["lapsed"] == "2027-01-01T12:15:00+00:00"
+
+
+def test_in_process(fake_clock, engine, monkeypatch, caplog):
+    caplog.set_level("INFO", logger="billing")
+    monkeypatch.setattr(policies, "engine", engine)
+    for service in policies, billing:
+        service.Base.metadata.create_all(engine)
+    clock = fake_clock(policies.policies, billing.billing, store=engine, start=START)
+
+    live_a_year(clock, TestClient(policies.app), engine.url.database)
+
+    assert caplog.text.count("report of") == 260  # the weekdays after 1 January
+    assert [event.type for event in clock.published] == 2 * ["policy-started"] + 2 * ["policy-expired"]
+
+
+def test_through_the_broker(haspassed_exchange, api, fake_clock, tmp_path):
+    url, exchange = haspassed_exchange.url, haspassed_exchange.exchange
+    clock = fake_clock(broker=url, exchange=exchange, wait_for=["policies", "billing"], start=START)
+
+    live_a_year(clock, api, tmp_path / "billing.db")
+
+    assert (tmp_path / "billing.log").read_text().count("report of") == 260

@@ -12,6 +12,7 @@ from sqlalchemy import create_engine, text
 
 from haspassed import DayHasPassed, Subscriber
 from haspassed.rabbitmq import topology
+from haspassed.rabbitmq.event_queue import EventQueue
 from haspassed.subscriber import operations
 from haspassed.subscriber.handlers import OUTBOX, SET_ASIDE
 from haspassed.testing import FakeClock, HandlerFailed
@@ -95,26 +96,26 @@ def chain(log, store=lambda name: "memory://"):
 
 @pytest.mark.parametrize("replicas", [1, 2])
 async def test_the_fake_clock_gives_the_same_results_as_in_process(
-    haspassed_exchange, running, replicas, tmp_path
+    haspassed_exchange, running, replicas, tmp_path, monkeypatch
 ):
     expected, log = [], []
     async with FakeClock(*chain(expected), start=START) as clock:
-        await clock.advance(days=6)
-    # The replicas that get the events are not those that get the questions.
-    own = haspassed_exchange
-    async with await aio_pika.connect(own.url) as connection:
-        channel = await connection.channel()
-        for name in ("bank", "depot") if replicas == 2 else ():
-            queue = topology.events_queue(own.exchange, name)
-            await (await channel.declare_queue(queue, True, arguments=topology.EVENTS_ARGUMENTS)).consume(
-                print
-            )
-        for _ in range(replicas):
-            await running(*chain(log, lambda name: f"sqlite:///{tmp_path}/{name}.db"))
+        await clock.advance(days=4)
+    own, queues, open_queue = haspassed_exchange, [], EventQueue.open
+
+    async def open_and_note(*arguments):
+        queues.append(await open_queue(*arguments))
+        return queues[-1]
+
+    monkeypatch.setattr(EventQueue, "open", open_and_note)
+    for _ in range(replicas):
+        await running(*chain(log, lambda name: f"sqlite:///{tmp_path}/{name}.db"))
+    for queue in queues[:2]:  # so any second replica gets the events, while the first gets the questions
+        await queue._queue.channel.close()
     async with clock_on(own, "shop", "bank", "depot") as clock:
-        await clock.advance(days=6)
+        await clock.advance(days=4)
         assert log == expected
-    assert len(log) == 18
+    assert len(log) == 12
 
 
 async def test_services_that_answer_each_other_without_end_are_named(haspassed_exchange, running):

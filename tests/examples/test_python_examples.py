@@ -18,7 +18,7 @@ def test_the_five_day_policy_prints_the_time_line_in_the_readme():
 
 
 @pytest.mark.parametrize(
-    ("files", "passed"), [(["test_policies.py", "test_billing.py"], 8), (["test_a_year.py"], 1)]
+    ("files", "passed"), [(["test_policies.py", "test_billing.py"], 8), (["test_a_year.py"], 2)]
 )
 def test_the_insurance_example_passes_its_own_tests(haspassed_broker, tmp_path, files, passed):
     result = subprocess.run(

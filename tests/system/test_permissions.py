@@ -12,6 +12,7 @@ import pytest
 from aiormq.exceptions import ChannelAccessRefused
 from yarl import URL
 
+from haspassed import Subscriber
 from haspassed.clock.status import read_status
 from haspassed.rabbitmq.connection import Broker
 from haspassed.rabbitmq.topology import LEASE_ARGUMENTS, STATUS_ARGUMENTS
@@ -33,8 +34,8 @@ async def show(tick):
 
 @pytest.fixture(scope="session")
 def users(private_node):
-    found = {}
-    for line in re.findall(r"^rabbitmqctl (set_permissions .*)", PAGE.read_text("utf-8"), re.MULTILINE):
+    found, pages = {}, PAGE.read_text("utf-8") + PAGE.with_name("events.md").read_text("utf-8")
+    for line in re.findall(r"^rabbitmqctl (set_permissions .*)", pages, re.MULTILINE):
         arguments = shlex.split(line)
         name = arguments[1]
         private_node.control("add_user", name, "password")
@@ -71,6 +72,34 @@ async def test_each_user_can_do_its_job_and_a_subscriber_no_more(users, spawn, t
             with pytest.raises(ChannelAccessRefused):
                 await attempt(await channel.get_underlay_channel())
     assert "trying again" not in clock.log
+
+
+async def test_events_need_their_own_permissions_which_forge_no_tick(users, caplog):
+    billing, policies = (Subscriber(name, zone="UTC", store="memory://") for name in ("billing", "policies"))
+    heard = []
+    billing.on_event("sold", name="book")(heard.append)
+    fire = policies.countdown("key")(lambda due: heard.append(due))
+    async with running_clock(users.clock, time.time), billing.lifespan(users.billing.url):
+        await billing.publish("sold", 1)
+        await until(lambda: heard)
+        async with policies.lifespan(users.policies.url):
+            await policies.publish("sold", 2)
+            await until(lambda: "the events of policies stay in its outbox" in caplog.text)
+            await fire.start("goes on", at="2020-01-01T00:00:00Z")
+            await policies._workers.copy().pop().hear(int(time.time()))
+            assert (await until(lambda: heard[1:]))[0].key == "goes on"
+        for attempt in [
+            lambda channel: channel.basic_publish(
+                b"", exchange="haspassed", routing_key="day-has-passed.UTC"
+            ),
+            lambda channel: channel.exchange_bind("haspassed", "haspassed:events", "#"),
+            lambda channel: channel.queue_bind("haspassed.policies", "haspassed:events", "#"),
+            lambda channel: channel.queue_bind("haspassed:lease", "haspassed:events", "#"),
+            lambda channel: channel.basic_publish(b"", routing_key="haspassed.policies"),
+        ]:
+            async with open_channel(users.billing.url) as channel:
+                with pytest.raises(ChannelAccessRefused):
+                    await attempt(await channel.get_underlay_channel())
 
 
 async def test_an_operator_may_configure_what_status_counts_and_cannot_touch_the_lease(users):
