@@ -1,6 +1,7 @@
 """The passage of time as events. These names and those of `haspassed.testing` are the public ones."""
 
 from haspassed.deadlines import Calendar, Start
+from haspassed.events.domain import Event
 from haspassed.events.ticks import (
     DayHasPassed,
     HourHasPassed,
@@ -26,6 +27,7 @@ __all__ = [
     "Counter",
     "DayHasPassed",
     "Due",
+    "Event",
     "HourHasPassed",
     "MinuteHasPassed",
     "MonthHasPassed",

@@ -128,6 +128,9 @@ class MemoryTransaction:
             islice(((key, entries[key]) for key in keys if group in (None, entries[key].group)), limit)
         )
 
+    def last(self, name: str) -> int:
+        return int(self._lines[None].get(name, [(0, "")])[-1][0])
+
     def put(self, name: str, keyed: Iterable[Keyed], *, replace: bool = True) -> None:
         for key, entry in list(keyed):
             if replace or key not in self._entries[name]:

@@ -111,6 +111,9 @@ class SqlTransaction:
         rows = self._run(statement, _name=name, _after=due, _key=key, _limit=limit, **values)
         return [(row[0], _entry(row[1:])) for row in rows.all()]
 
+    def last(self, name: str) -> int:
+        return self._run(self._sql.last, _name=name).scalar() or 0
+
     def put(self, name: str, keyed: Iterable[Keyed], *, replace: bool = True) -> None:
         rest = iter(keyed)
         while some := list(islice(rest, KEYS_AT_ONCE)):

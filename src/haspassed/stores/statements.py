@@ -94,6 +94,9 @@ class Statements:
         for in_order, standing in (True, tables.is_waiting), (False, waits):
             self.page[in_order, False] = page.where(standing).limit(limit)
             self.page[in_order, True] = self.page[in_order, False].where(c.group_name == _given("group"))
+        self.last = (
+            sa.select(c.due).where(_named(tables.keys), tables.is_waiting).order_by(c.due.desc()).limit(1)
+        )
         for in_order, at, standing in (
             (True, c.due, tables.is_waiting),
             (False, c.retry_at, tables.is_failing),

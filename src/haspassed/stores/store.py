@@ -69,6 +69,9 @@ class Transaction(Protocol):
     ) -> list[Keyed]:
         """By due instant: the keys in the order, or those with one of a range of waits."""
 
+    def last(self, name: str) -> int:
+        """The latest `due` of the keys in the order, or 0."""
+
     def put(self, name: str, keyed: Iterable[Keyed], *, replace: bool = True) -> None:
         """Write distinct keys."""
 
