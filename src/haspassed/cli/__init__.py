@@ -10,9 +10,11 @@ from haspassed.cli.inspect import inspect
 from haspassed.cli.output import OutputFailed, ReaderLeft
 from haspassed.cli.preview import preview
 from haspassed.cli.replay import replay
+from haspassed.cli.reset import reset
 from haspassed.cli.rewind import rewind
 from haspassed.cli.run import run
 from haspassed.cli.settings import add_settings
+from haspassed.cli.simulate import simulate
 from haspassed.cli.status import status
 from haspassed.cli.subscribe import subscribe
 from haspassed.cli.tail import tail
@@ -39,7 +41,7 @@ def haspassed() -> None:
     """
 
 
-for command in (run, tail, preview, subscribe, advance, replay, status, rewind, inspect):
+for command in (run, tail, preview, subscribe, simulate, advance, reset, replay, status, rewind, inspect):
     haspassed.add_command(command)
 add_settings(haspassed)
 

@@ -46,7 +46,7 @@ def add_settings(group: click.Group) -> None:
 
 def _options(command: click.Command) -> list[click.Option]:
     options = (parameter for parameter in command.params if isinstance(parameter, click.Option))
-    return [option for option in options if option.opts[0] not in FLAGS_ONLY]
+    return [option for option in options if option.allow_from_autoenv and option.opts[0] not in FLAGS_ONLY]
 
 
 def _key(option: click.Option) -> str:

@@ -1,21 +1,23 @@
-"""What `advance` and `replay` share."""
+"""What `simulate`, `advance`, `reset` and `replay` share."""
 
-import asyncio
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, Self
 
 import click
 
-from haspassed.cli.logs import start_logging
 from haspassed.cli.options import Command, broker_options, list_option
-from haspassed.recurrence import format_instant, to_seconds
-from haspassed.testing import FakeClock, HandlerFailed
+from haspassed.recurrence import format_instant, parse_instant, to_seconds
+
+# Left in a file or a shell, an option like this would act again with every later command.
+TYPED_ONLY: dict[str, Any] = {"allow_from_autoenv": False}
+
+wait_for_option = list_option(
+    "--wait-for", metavar="NAMES", help="Subscribers to wait for, even before they start."
+)
 
 
 def simulation_options(command: Command) -> Command:
-    wait_for = list_option("--wait-for", metavar="NAMES", help="The subscribers to keep in step.")
     timeout = click.option(
         "--timeout",
         type=click.FloatRange(0, min_open=True),
@@ -23,50 +25,38 @@ def simulation_options(command: Command) -> Command:
         show_default=True,
         help="Seconds that each has to answer.",
     )
-    return broker_options()(wait_for(timeout(command)))
+    return broker_options()(wait_for_option(timeout(command)))
 
 
-def simulate(clock: FakeClock, move: Callable[[], Awaitable[None]], goal: Callable[[int], int]) -> None:
-    """Enter the clock and move it, with a bar on a terminal. `goal` gives the end from the start."""
-
-    async def main() -> None:
-        async with clock:
-            start = to_seconds(clock.now)
-            async with _progress_bar(clock, goal(start)):
-                await move()
-            click.echo(f"time went from {format_instant(start)} to {format_instant(to_seconds(clock.now))}")
-
-    start_logging()
-    try:
-        asyncio.run(main())
-    except HandlerFailed as failure:
-        what, *traceback = str(failure).strip().splitlines()  # the subscriber's log has all of it
-        raise HandlerFailed(": ".join([what, *traceback[-1:]])) from None
+def read_instant(text: str | None) -> int | None:
+    return None if text is None else to_seconds(parse_instant(text))
 
 
-@asynccontextmanager
-async def _progress_bar(clock: FakeClock, end: int) -> AsyncIterator[None]:
-    start = to_seconds(clock.now)
-    bar: Any = click.progressbar(
-        length=max(1, end - start),
-        file=sys.stderr,
-        hidden=not sys.stderr.isatty(),
-        item_show_func=lambda _: format_instant(to_seconds(clock.now)),
-        width=24,
-    )
+def report_move(start: int, end: int) -> None:
+    click.echo(f"time went from {format_instant(start)} to {format_instant(end)}")
 
-    def draw() -> None:
-        bar.update(to_seconds(clock.now) - start - bar.pos)
 
-    async def keep_drawing() -> None:
-        while True:
-            await asyncio.sleep(0.1)
-            draw()
+class ProgressBar:
+    """On a terminal only. It appears once the ends of the jump are known."""
 
-    with bar:
-        drawing = asyncio.create_task(keep_drawing())
-        try:
-            yield
-        finally:
-            drawing.cancel()
-            draw()
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        self._bar: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def show(self, start: int, now: int, end: int) -> None:
+        if self._bar is None:
+            bar: Any = click.progressbar(
+                length=max(1, end - start),
+                file=sys.stderr,
+                hidden=not sys.stderr.isatty(),
+                item_show_func=lambda instant: format_instant(start if instant is None else instant),
+                width=24,
+            )
+            self._bar = self._stack.enter_context(bar)
+        self._bar.update(min(now, end) - start - self._bar.pos, now)

@@ -1,6 +1,7 @@
 """The clock's stored state."""
 
 import json
+from typing import Self
 
 from aiormq import spec
 from aiormq.abc import AbstractChannel
@@ -31,7 +32,7 @@ class Checkpoint(BaseModel):
         return self.rewinds, self.serial
 
     @classmethod
-    def read(cls, body: bytes) -> "Checkpoint":
+    def read(cls, body: bytes) -> Self:
         try:
             version = json.loads(body)["version"]
             if version == VERSION:

@@ -66,7 +66,7 @@ class Broker:
             with plain_errors():
                 yield connection
         except amqp.AMQPError as error:
-            if _is_refusal(error):
+            if is_refusal(error):
                 raise BrokerRefused(f"{self} refused: {describe(error)}") from None
             raise
         finally:
@@ -110,7 +110,7 @@ class Broker:
             try:
                 return await asyncio.wait_for(errand(connection), CONNECT_TIMEOUT)
             except LOST as error:
-                if _is_refusal(error):
+                if is_refusal(error):
                     raise
                 raise ConnectionError(f"no answer from {self}: {describe(error)}") from None
 
@@ -166,7 +166,7 @@ def plain_errors() -> Iterator[None]:
         raise ConnectionError("the connection was cut") from None
 
 
-def _is_refusal(error: BaseException) -> bool:
+def is_refusal(error: BaseException) -> bool:
     if isinstance(error, amqp.ChannelPreconditionFailed):
         # The broker's consumer_timeout has the same code, and a long alarm runs into that.
         return "delivery acknowledgement" not in str(error)

@@ -27,7 +27,12 @@ _Result = TypeVar("_Result")
 
 
 async def read_copy(
-    connection: AbstractConnection, exchange: str, *, tries: int = TRIES, renew: bool = False
+    connection: AbstractConnection,
+    exchange: str,
+    model: type[Checkpoint] = Checkpoint,
+    *,
+    tries: int = TRIES,
+    renew: bool = False,
 ) -> Checkpoint | None:
     """`renew` puts it back as a new message, which no reading has counted against, if this user may write."""
     if await count_consumers(connection, status_queue(exchange)) is None:
@@ -47,7 +52,7 @@ async def read_copy(
     try:
         for _ in range(tries):
             taken += await _take_all(queue)
-            if found := [Checkpoint.read(each.body) for each in taken if each.type == MESSAGE_TYPE]:
+            if found := [model.read(each.body) for each in taken if each.type == MESSAGE_TYPE]:
                 newest = max(found, key=lambda checkpoint: checkpoint.age)
                 break
             await asyncio.sleep(PAUSE)  # it looks empty while another reader holds the message

@@ -7,7 +7,7 @@ out on the channel that holds the lease: a replica that has lost the lease has l
 
 import asyncio
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Self
 from uuid import uuid4
@@ -34,7 +34,19 @@ async def _ignore(_: AbstractIncomingMessage) -> None:
 
 
 class Lease:
-    def __init__(self, channel: AbstractChannel, inbox: Inbox, copy: CopyKeeper, exchange: str) -> None:
+    def __init__(
+        self,
+        channel: AbstractChannel,
+        inbox: Inbox,
+        copy: CopyKeeper,
+        exchange: str,
+        queue: str,
+        model: type[Checkpoint],
+        on_letter: Callable[[AbstractIncomingMessage], None],
+    ) -> None:
+        self._queue = queue
+        self._model = model
+        self._on_letter = on_letter
         self._channel = channel
         self._inbox = inbox
         self._copy = copy
@@ -45,14 +57,28 @@ class Lease:
         self.checkpoint: Checkpoint | None = None
 
     @classmethod
-    async def join(cls, connection: AbstractConnection, exchange: str) -> Self:
+    async def join(
+        cls,
+        connection: AbstractConnection,
+        exchange: str,
+        *,
+        simulated: type[Checkpoint] | None = None,
+        on_letter: Callable[[AbstractIncomingMessage], None] = lambda message: None,
+    ) -> Self:
+        """With `simulated`, the model of its checkpoints, it is the staging clock's lease.
+
+        `on_letter` gets whatever else is sent to the queue, which is how others reach the leader.
+        """
+        stem = topology.simulation(exchange) if simulated else exchange
+        name = stem if simulated else topology.lease_queue(exchange)
         await topology.declare_exchange(connection, exchange)
         channel = await connection.channel()
         await channel.set_qos(prefetch_count=100)
-        replicas, queue = await topology.declare_clock_queues(channel, exchange)
+        replicas, queue = await topology.declare_clock_queues(channel, stem, name)
         await replicas.consume(_ignore, no_ack=True)
         inbox = await Inbox.consume(queue)
-        return cls(await channel.get_underlay_channel(), inbox, CopyKeeper(connection, exchange), exchange)
+        underlay, copy = await channel.get_underlay_channel(), CopyKeeper(connection, stem)
+        return cls(underlay, inbox, copy, exchange, name, simulated or Checkpoint, on_letter)
 
     async def acquire(self) -> None:
         """Return as the leader, with `checkpoint` the newest that any leader before wrote."""
@@ -70,10 +96,12 @@ class Lease:
         for message in messages:
             age = (-1, -1)
             if message.type == MESSAGE_TYPE:
-                arrived = Checkpoint.read(message.body)
+                arrived = self._model.read(message.body)
                 age = arrived.age
                 if self.checkpoint is None or age > self.checkpoint.age:
                     self.checkpoint = arrived
+            elif message.type != "marker":
+                self._on_letter(message)
             spent: AbstractIncomingMessage | None = message
             if age >= self._held_age:
                 spent, self._held, self._held_age = self._held, message, age
@@ -94,7 +122,7 @@ class Lease:
         """
         self.checkpoint = saved = checkpoint.model_copy(update={"serial": checkpoint.serial + 1})
         with self._watching_for_a_block():
-            await send_checkpoint(self._channel, topology.lease_queue(self._exchange), saved)
+            await send_checkpoint(self._channel, self._queue, saved)
         while self._held_age < saved.age:
             if not await self.listen(MARK_AGAIN):
                 raise ConnectionError("the lease is no longer this replica's")
@@ -116,7 +144,7 @@ class Lease:
     async def _mark(self) -> bytes:
         marker = uuid4().hex.encode()
         with self._watching_for_a_block():
-            await send_to_queue(self._channel, topology.lease_queue(self._exchange), "marker", marker)
+            await send_to_queue(self._channel, self._queue, "marker", marker)
         return marker
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 import time
 from typing import NamedTuple, Self
+from uuid import uuid4
 
 from aio_pika.abc import AbstractConnection, AbstractIncomingMessage, AbstractQueue
 
@@ -55,6 +56,10 @@ class Subscription:
 
     async def close(self) -> None:
         await self._queue.channel.close()
+
+    async def introduce(self, answer: Finished) -> None:
+        """Tell the staging clock, where there has been one, before it has asked anything."""
+        await self.answer([Question(uuid4().hex, topology.simulation(self._exchange), False)], answer)
 
     async def answer(self, questions: list[Question], answer: Finished) -> None:
         for question in dict.fromkeys(questions):

@@ -50,6 +50,15 @@ def clock_queues(exchange: str) -> list[str]:
     return [lease_queue(exchange), status_queue(exchange), replicas_queue(exchange)]
 
 
+def simulation(exchange: str) -> str:
+    """The staging clock's lease, and the stem of its status and replicas queues."""
+    return f"{exchange}:simulation"
+
+
+def simulation_queues(exchange: str) -> list[str]:
+    return [stem := simulation(exchange), status_queue(stem), replicas_queue(stem)]
+
+
 def subscriber_queue(exchange: str, subscriber: str) -> str:
     return f"{exchange}.{subscriber}"
 
@@ -75,12 +84,12 @@ async def declare_exchange(connection: AbstractConnection, name: str) -> None:
 
 
 async def declare_clock_queues(
-    channel: AbstractChannel, exchange: str
+    channel: AbstractChannel, stem: str, lease: str | None = None
 ) -> tuple[AbstractQueue, AbstractQueue]:
     """Make and give the two that a replica consumes: the replicas queue and the lease."""
     return (
-        await channel.declare_queue(replicas_queue(exchange), durable=True, arguments=REPLICAS_ARGUMENTS),
-        await channel.declare_queue(lease_queue(exchange), durable=True, arguments=LEASE_ARGUMENTS),
+        await channel.declare_queue(replicas_queue(stem), durable=True, arguments=REPLICAS_ARGUMENTS),
+        await channel.declare_queue(lease or lease_queue(stem), durable=True, arguments=LEASE_ARGUMENTS),
     )
 
 
@@ -93,6 +102,21 @@ async def listen_to_all(connection: AbstractConnection, queue: AbstractQueue, ex
 
 async def declare_private(channel: AbstractChannel) -> AbstractQueue:
     return await channel.declare_queue(exclusive=True)
+
+
+async def refuse_real_exchange(connection: AbstractConnection, exchange: str) -> None:
+    if await count_consumers(connection, lease_queue(exchange)) is not None:
+        raise BrokerRefused(
+            f"exchange {exchange!r} belongs to a real clock, whose lease queue is there: "
+            "give simulated time an exchange of its own"
+        )
+
+
+async def count_simulators(connection: AbstractConnection, exchange: str) -> int | None:
+    """None when no staging clock has run there. A user with no rights to one is told the same."""
+    with suppress(ChannelAccessRefused):
+        return await count_consumers(connection, replicas_queue(simulation(exchange)))
+    return None
 
 
 async def count_consumers(connection: AbstractConnection, queue: str) -> int | None:

@@ -75,6 +75,8 @@ class BrokerTime:
     async def _listen(self, connection: AbstractConnection) -> None:
         while True:
             subscription = await Subscription.open(connection, self._broker.exchange, self._name)
+            if self._worker.simulated:
+                await subscription.introduce(Finished(subscriber=self._name, reached=None))
             log.info("%s is listening to exchange %r on %s", self._name, self._broker.exchange, self._broker)
             self._trouble = None
             self.attempted.set()

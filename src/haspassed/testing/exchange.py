@@ -30,7 +30,7 @@ def own_exchange(url: str) -> Iterator[OwnExchange]:
         channel = await connection.channel()
         kinds = topology.subscriber_queue, topology.events_queue
         queues = [kind(own.exchange, name) for name in SUBSCRIBERS | own.subscribers for kind in kinds]
-        for queue in [*queues, *topology.clock_queues(own.exchange)]:
+        for queue in *queues, *topology.clock_queues(own.exchange), *topology.simulation_queues(own.exchange):
             await channel.queue_delete(queue)
         for exchange in own.exchange, topology.events_exchange(own.exchange):
             await channel.exchange_delete(exchange)

@@ -22,6 +22,7 @@ _Result = TypeVar("_Result")
 
 # A subscriber that is still starting has no queue yet, so a question is repeated until it is answered.
 ASK_AGAIN = 0.25
+LONGEST_PAUSE = 5
 
 
 class RemoteLink:
@@ -30,13 +31,21 @@ class RemoteLink:
         self._broker = broker
         self._wait_for = wait_for
         self._timeout = timeout
+        self._loop = asyncio.get_running_loop()
         self._stack = AsyncExitStack()
         self._unsent: list[Encoded] = []
 
     async def open(self) -> dict[str, int]:
-        self._loop = asyncio.get_running_loop()
+        exchange = self._broker.exchange
         async with AsyncExitStack() as stack:  # so that the connection sees a refusal, and words it
-            await self._join(await stack.enter_async_context(self._broker.connect("fake clock")))
+            connection = await stack.enter_async_context(self._broker.connect("fake clock"))
+            await topology.refuse_real_exchange(connection, exchange)
+            if await topology.count_simulators(connection, exchange):
+                raise BrokerRefused(
+                    f"`haspassed simulate` or `advance` is moving the time of exchange {exchange!r}: "
+                    "stop that first, or give this clock an exchange of its own"
+                )
+            await self._join(connection)
             self._stack = stack.pop_all()
         found = await self._ask(TimeHasReached(end=None)) if self._wait_for else []
         return {answer.subscriber: to_seconds(answer.reached) for answer in found if answer.reached}
@@ -70,13 +79,7 @@ class RemoteLink:
         await self._on_own_loop(self._stack.aclose())
 
     async def _join(self, connection: AbstractConnection) -> None:
-        exchange = self._broker.exchange
-        if await topology.count_consumers(connection, topology.lease_queue(exchange)) is not None:
-            raise BrokerRefused(
-                f"exchange {exchange!r} belongs to a real clock, whose lease queue is there: "
-                "give the fake clock an exchange of its own"
-            )
-        await topology.declare_exchange(connection, exchange)
+        await topology.declare_exchange(connection, self._broker.exchange)
         channel = await connection.channel()
         answers = await topology.declare_private(channel)
         self._reply_to = answers.name
@@ -86,20 +89,14 @@ class RemoteLink:
     async def _ask(self, question: TimeHasReached) -> list[Finished]:
         message = encode_question(question, uuid4().hex)
         answers: dict[str, Finished] = {}
-        advice = "is it running there, with --simulated, and is the timeout long enough for its work?"
-        deadline = self._loop.time() + self._timeout
+        ignored = None
+        began = asked = self._loop.time()
         await self._publish(message)
-        while silent := [name for name in self._wait_for if name not in answers]:
-            if self._loop.time() > deadline:
-                raise TimeoutError(
-                    f"no answer in {self._timeout:g} s from {', '.join(silent)} on exchange "
-                    f"{self._broker.exchange!r}: {advice}"
-                )
-            try:
-                arrived = await self._inbox.take(ASK_AGAIN)
-            except ConnectionError as error:
-                raise ConnectionError(f"lost {self._broker}: {error}") from None
-            if not arrived:
+        while silent := [name for name in self._awaited() if name not in answers]:
+            await self._keep_waiting(silent, self._loop.time() - began, ignored)
+            arrived = await self._take(ASK_AGAIN)
+            if not arrived and self._loop.time() - asked > min((asked - began) / 10, LONGEST_PAUSE):
+                asked = self._loop.time()
                 await self._publish(message)
             for reply in arrived:
                 try:
@@ -107,8 +104,28 @@ class RemoteLink:
                         answer = _read_answer(reply, question)
                         answers.setdefault(answer.subscriber, answer)
                 except ValueError as error:
-                    advice = f"an answer came and did not count: {error}"
-        return [answers[name] for name in self._wait_for]
+                    ignored = f"an answer came and did not count: {error}"
+        return [answers[name] for name in self._awaited()]
+
+    def _awaited(self) -> Sequence[str]:
+        return self._wait_for
+
+    async def _keep_waiting(self, silent: list[str], seconds: float, ignored: str | None) -> None:
+        if seconds > self._timeout:
+            raise TimeoutError(self._no_answer(silent, self._timeout, ignored))
+
+    def _no_answer(self, silent: list[str], seconds: float, advice: str | None) -> str:
+        advice = (
+            advice or "is it running there, with --simulated, and is the timeout long enough for its work?"
+        )
+        names, exchange = ", ".join(silent), self._broker.exchange
+        return f"no answer in {seconds:g} s from {names} on exchange {exchange!r}: {advice}"
+
+    async def _take(self, seconds: float) -> list[AbstractIncomingMessage]:
+        try:
+            return await self._inbox.take(seconds)
+        except ConnectionError as error:
+            raise ConnectionError(f"lost {self._broker}: {error}") from None
 
     async def _publish(self, question: Encoded | None = None) -> None:
         ticks, self._unsent = self._unsent, []

@@ -1,0 +1,245 @@
+"""The staging clock. Whoever holds its lease moves time: at its speed, and by the jumps that are ordered."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+
+from aio_pika.abc import AbstractConnection
+
+from haspassed import host
+from haspassed.events.series import choose_series
+from haspassed.rabbitmq import topology
+from haspassed.rabbitmq.connection import LOST, Broker, BrokerRefused, plain_errors
+from haspassed.recurrence import LAST_INSTANT, format_instant
+from haspassed.staging.desk import SAVE_EVERY, Asked, Desk
+from haspassed.staging.link import Interrupted, StagingLink
+from haspassed.staging.messages import Jump, Order, State
+from haspassed.staging.speeds import format_speed
+from haspassed.testing.link import HandlerFailed
+from haspassed.testing.stepper import Stepper
+
+log = logging.getLogger("haspassed.clock")
+
+SHORTEST_STEP, LONGEST_STEP = 0.1, 1.0
+# Time that was spent waiting for a subscriber is not made up for in a rush.
+MOST_MADE_UP = 2.0
+AFTER_A_FAILURE = 5.0
+WAIT_FOR_ANYONE = 5.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    start: int | None = None
+    speed: float = 0
+    wait_for: Sequence[str] = ()
+    units: Sequence[str] = ("day",)
+    zones: Sequence[str] = ("UTC",)
+
+
+class StagingClock:
+    """With `only`, an order's id, it carries out that one and has no speed."""
+
+    def __init__(self, broker: Broker, settings: Settings, only: str | None = None) -> None:
+        self._broker = broker
+        self._settings = settings
+        self._only = only
+        self._leader: _Leader | None = None
+        self._disconnected: str | None = f"not connected to {broker} yet"
+
+    @property
+    def state(self) -> State | None:
+        """None on a standby."""
+        return self._leader.desk.state if self._leader else None
+
+    def not_ready(self) -> str | None:
+        return self._disconnected or (self.state.holding if self.state else None)
+
+    async def run(self) -> None:
+        await self._broker.stay_connected("staging clock", self.serve, self._lose)
+
+    async def serve(self, connection: AbstractConnection) -> None:
+        exchange = self._broker.exchange
+        await topology.refuse_real_exchange(connection, exchange)
+        self._disconnected = None
+        log.info("connected to %s, exchange %r; standing by", self._broker, exchange)
+        desk = await Desk.open(connection, exchange, self._only)
+        link = await StagingLink.join(self._broker, connection, desk, self._settings.wait_for)
+        self._leader = _Leader(desk, link, self._settings, paced=not self._only)
+        try:
+            await self._leader.lead()
+        except asyncio.CancelledError:
+            if desk.is_unsaved:
+                with suppress(*LOST), plain_errors():
+                    async with asyncio.timeout(2):
+                        await desk.save()
+            raise
+
+    def _lose(self, reason: str) -> None:
+        self._leader, self._disconnected = None, reason
+
+
+class _Leader:
+    def __init__(self, desk: Desk, link: StagingLink, settings: Settings, *, paced: bool) -> None:
+        self.desk = desk
+        self._link = link
+        self._settings = settings
+        self._paced = paced
+        self._has_called_the_roll = desk.state.begun
+        self._is_in_step = False
+
+    async def lead(self) -> None:
+        desk, flag = self.desk, self._settings.speed
+        series = choose_series(self._settings.units, self._settings.zones)
+        declarations = {each.key: each.recurrence.canonical for each in series}
+        desk.change(paced=self._paced, jumping=False, holding=None, declarations=declarations)
+        if self._paced and desk.state.speed_flag != flag:
+            desk.change(speed=flag, speed_flag=flag)
+        while True:
+            if desk.orders:
+                await self._obey(desk.orders.popleft())
+            elif self._paced:
+                with suppress(Interrupted):
+                    await self._keep_pace()
+            else:
+                await desk.attend(LONGEST_STEP)
+
+    async def _keep_pace(self) -> None:
+        """Until an order comes."""
+        desk, owed, counted = self.desk, 0.0, monotonic()
+        self._link.work_for(None)
+        if not self._is_in_step:
+            await self._begin()
+            counted = monotonic()
+        while not desk.orders:
+            speed, began = desk.state.speed, monotonic()
+            whole, owed = divmod(owed + speed * min(began - counted, MOST_MADE_UP), 1)
+            counted, pause = began, max(SHORTEST_STEP, LONGEST_STEP / max(speed, 1))
+            try:
+                await self._walk(min(desk.state.cursor + int(whole), LAST_INSTANT))
+                desk.change(holding=None)
+            except BrokerRefused:
+                raise
+            except (HandlerFailed, ValueError) as error:
+                if (why := first_and_last_line(error)) != desk.state.holding:
+                    log.error("time stands still: %s", why)
+                desk.change(holding=why)
+                await self._rest(monotonic() + AFTER_A_FAILURE)
+                owed, counted = 0, monotonic()
+            else:
+                await self._rest(began + pause)
+
+    async def _rest(self, until: float) -> None:
+        """A new subscriber ends it, as its time begins with the next step."""
+        desk = self.desk
+        before = desk.state.subscribers, desk.state.speed
+        await desk.attend()
+        while (left := until - monotonic()) > 0 and not desk.orders:
+            if (desk.state.subscribers, desk.state.speed) != before:
+                return
+            await desk.attend(min(left, SAVE_EVERY))
+
+    async def _begin(self) -> None:
+        desk, start = self.desk, self._settings.start
+        await self._call_the_roll(0)
+        if start is not None and not desk.state.begun:
+            desk.change(cursor=start, begun=True)
+        now = where_to_resume(desk.state.now, await self._link.where())
+        desk.change(cursor=int(host.now()) if now is None else now, begun=True)
+        self._is_in_step = True
+        log.info(
+            "time is at %s, at speed %s", format_instant(desk.state.cursor), format_speed(desk.state.speed)
+        )
+
+    async def _call_the_roll(self, patience: float) -> None:
+        if not self._has_called_the_roll:
+            await self._link.call_the_roll(patience)
+            self._has_called_the_roll = True
+
+    async def _obey(self, asked: Asked) -> None:
+        desk, outcome, why = self.desk, "done", ""
+        if not await desk.reply(asked.reply_to, "moving"):
+            return
+        self._link.work_for(asked)
+        try:
+            await (self._reset(asked.order.reset) if asked.order.reset else self._jump(asked.order))
+        except Interrupted:
+            log.info("the jump is called off, as its asker has gone")
+        except BrokerRefused:
+            raise
+        except ValueError as error:
+            outcome, why = "refused", str(error)
+        except TimeoutError as error:
+            outcome, why = "silent", str(error)
+        except HandlerFailed as error:
+            outcome, why = "failed", first_and_last_line(error)
+        desk.change(jumping=False, holding=None)
+        await desk.save()
+        await desk.reply(asked.reply_to, outcome, why)
+
+    async def _jump(self, order: Order) -> None:
+        desk = self.desk
+        await self._call_the_roll(min(order.timeout, WAIT_FOR_ANYONE) if order.start is None else 0)
+        reached = await self._link.where()
+        now, jump = where_to_resume(desk.state.now, reached), desk.state.jump
+        if jump is None or jump.id != order.id:
+            if self._paced and now is not None:
+                reached["the staging clock"] = now
+            if now is None and (self._paced or order.wait_for or desk.state.subscribers):
+                now = int(host.now()) if self._settings.start is None else self._settings.start
+            jump = plan_jump(order, now, reached)
+            now = jump.start
+        assert now is not None
+        desk.change(cursor=now, begun=True, jump=jump, jumping=True)
+        await desk.save()
+        log.info("jumping from %s to %s", format_instant(now), format_instant(jump.end))
+        await self._walk(max(now, jump.end), order.units, order.zones)
+
+    async def _walk(self, target: int, units: Sequence[str] = (), zones: Sequence[str] = ()) -> None:
+        series = choose_series([*self._settings.units, *units], [*self._settings.zones, *zones])
+        await Stepper(self._link, self.desk.state.cursor, series, None, None, ask_again=True).advance(target)
+
+    async def _reset(self, names: list[str]) -> None:
+        """Time cannot go back under a subscriber that is not reset."""
+        await self.desk.forget(names, for_good=False)
+        if not self.desk.state.subscribers:
+            self.desk.change(cursor=0, begun=False, jump=None)
+            self._has_called_the_roll = self._is_in_step = False
+        log.info("reset %s", ", ".join(names))
+
+
+def where_to_resume(stored: int | None, reached: dict[str, int]) -> int | None:
+    """After a crash or a replay all may be past the stored time. One that is alone there moves nobody."""
+    if stored is None:
+        return max(reached.values(), default=None)
+    return max(stored, min(reached.values(), default=stored))
+
+
+def plan_jump(order: Order, now: int | None, reached: dict[str, int]) -> Jump:
+    if (start := now if order.start is None else order.start) is None:
+        raise ValueError(
+            "time has not begun on this exchange, and no subscriber has answered: "
+            "give --start, or name one that is starting in --wait-for"
+        )
+    for name, instant in reached.items():
+        if order.start is not None and instant > start:
+            raise ValueError(
+                f"start {format_instant(start)} is in the past of {name}, which has reached "
+                f"{format_instant(instant)}: leave the start out to resume, or run `haspassed reset`"
+            )
+    end = start + (order.by or 0) if order.to is None else order.to
+    if end < start:
+        raise ValueError(
+            f"time never goes backwards: {format_instant(end)} is before {format_instant(start)}"
+        )
+    if end > LAST_INSTANT:
+        raise ValueError(f"that would take time past {format_instant(LAST_INSTANT)}, the limit")
+    return Jump(id=order.id, start=start, end=end)
+
+
+def first_and_last_line(failure: Exception) -> str:
+    """What failed, and why. The subscriber's log has the traceback in between."""
+    what, *traceback = str(failure).strip().splitlines()
+    return ": ".join([what, *traceback[-1:]])

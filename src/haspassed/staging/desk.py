@@ -1,0 +1,176 @@
+"""The leading staging clock's post: orders and introductions in, replies and checkpoints out."""
+
+import logging
+from collections import deque
+from contextlib import suppress
+from time import monotonic
+from typing import Any, NamedTuple, Self
+
+from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
+from aiormq.abc import AbstractChannel
+
+from haspassed.clock.rules import LONGEST_RENEWAL
+from haspassed.events.encoding import decode
+from haspassed.events.stepping import Finished
+from haspassed.names import check_name
+from haspassed.rabbitmq import topology
+from haspassed.rabbitmq.checkpoint import send_to_queue
+from haspassed.rabbitmq.cursor_copy import read_copy
+from haspassed.rabbitmq.lease import Lease
+from haspassed.staging.messages import ORDER, REPLY, Order, Reply, State
+from haspassed.staging.speeds import format_speed
+
+log = logging.getLogger("haspassed.clock")
+
+SAVE_EVERY = 0.25
+
+
+class Asked(NamedTuple):
+    order: Order
+    reply_to: str
+
+
+class Desk:
+    """With `only`, it is the clock of one `advance`. Other orders are left for their askers to repeat."""
+
+    def __init__(
+        self,
+        connection: AbstractConnection,
+        replies: AbstractChannel,
+        exchange: str,
+        lease: Lease,
+        letters: deque[AbstractIncomingMessage],
+        state: State,
+        only: str | None,
+    ) -> None:
+        self.state = self._saved = state
+        self.orders: deque[Asked] = deque()
+        self._connection = connection
+        self._replies = replies
+        self._exchange = exchange
+        self._lease = lease
+        self._letters = letters
+        self._only = only
+        self._taken: deque[str] = deque(maxlen=1000)
+        self._saved_at = self._renewed_at = monotonic()
+
+    @classmethod
+    async def open(cls, connection: AbstractConnection, exchange: str, only: str | None) -> Self:
+        """Return as the leader."""
+        letters = deque[AbstractIncomingMessage]()
+        lease = await Lease.join(connection, exchange, simulated=State, on_letter=letters.append)
+        await lease.acquire()
+        stored = lease.checkpoint or await read_copy(connection, topology.simulation(exchange), State)
+        replies = await (await connection.channel()).get_underlay_channel()
+        state = stored if isinstance(stored, State) else State()
+        return cls(connection, replies, exchange, lease, letters, state, only)
+
+    @property
+    def is_unsaved(self) -> bool:
+        return self.state != self._saved
+
+    def change(self, **fields: Any) -> None:
+        self.state = self.state.model_copy(update=fields)
+
+    def meet(self, body: bytes) -> None:
+        """Whoever has answered once, or has introduced itself, is waited for from then on."""
+        with suppress(ValueError):
+            name = answer.subscriber if isinstance(answer := decode(body), Finished) else ""
+            if name not in self.state.subscribers and name == check_name("subscriber", name):
+                self.change(subscribers=sorted([*self.state.subscribers, name]))
+                log.info("%s follows this clock", name)
+
+    async def attend(self, seconds: float = 0) -> None:
+        """Wait up to `seconds` for post and deal with it. Jumps and resets go into `orders`."""
+        await self._lease.listen(0 if self._letters else seconds)
+        while self._letters:
+            letter = self._letters.popleft()
+            if letter.type != ORDER:
+                self.meet(letter.body)
+            elif letter.reply_to:
+                await self._take(letter.body, letter.reply_to)
+        if monotonic() - self._renewed_at > LONGEST_RENEWAL:
+            self._renewed_at = monotonic()
+            await topology.refuse_real_exchange(self._connection, self._exchange)
+            await self.save()
+        elif self.is_unsaved and monotonic() - self._saved_at > SAVE_EVERY:
+            await self.save()
+
+    async def save(self) -> None:
+        self.change(serial=(await self._lease.save(self.state)).serial)
+        self._saved, self._saved_at = self.state, monotonic()
+
+    async def reply(self, to: str, outcome: Any, error: str = "") -> bool:
+        """Whether the asker is still there. Its queue goes with its connection."""
+        body = Reply(outcome=outcome, state=self.state, error=error).model_dump_json().encode()
+        try:
+            await send_to_queue(self._replies, to, REPLY, body)
+        except ConnectionError:
+            if self._replies.is_closed:
+                raise
+            return False
+        return True
+
+    async def is_running(self, name: str) -> bool:
+        return await is_running(self._connection, self._exchange, name)
+
+    async def forget(self, names: list[str], *, for_good: bool) -> None:
+        """A queue of events that is only emptied keeps its bindings, and so misses nothing from now on."""
+        await refuse_running(self._connection, self._exchange, names)
+        async with self._connection.channel() as channel:
+            underlay = await channel.get_underlay_channel()
+            for name in names:
+                await underlay.queue_delete(topology.subscriber_queue(self._exchange, name))
+                events = topology.events_queue(self._exchange, name)
+                if await topology.count_consumers(self._connection, events) is not None:
+                    await (underlay.queue_delete if for_good else underlay.queue_purge)(events)
+        self.change(subscribers=[name for name in self.state.subscribers if name not in names])
+
+    async def _take(self, body: bytes, reply_to: str) -> None:
+        try:
+            order = Order.model_validate_json(body)
+        except ValueError:
+            await self.reply(reply_to, "refused", "the staging clock cannot read the order: upgrade it")
+            return
+        if order.id in self._taken or self._only not in (None, order.id):
+            return
+        self._taken.append(order.id)
+        if not await self.reply(reply_to, "queued"):
+            return
+        try:
+            await self._apply_at_once(order)
+        except ValueError as error:
+            await self.reply(reply_to, "refused", str(error))
+            return
+        if order.jumps or order.reset:
+            self.orders.append(Asked(order, reply_to))
+        else:
+            await self.save()
+            await self.reply(reply_to, "done")
+
+    async def _apply_at_once(self, order: Order) -> None:
+        """These wait for no jump, which may itself be waiting for the subscriber that is to be dropped."""
+        if order.speed is not None and self._only:
+            raise ValueError(
+                f"no `haspassed simulate` is running on exchange {self._exchange!r}, so time has no speed: "
+                "start one, with --speed"
+            )
+        if unknown := [name for name in order.drop if name not in self.state.subscribers]:
+            known = ", ".join(self.state.subscribers) or "none"
+            raise ValueError(f"the clock knows no subscriber {unknown[0]!r}: it knows {known}")
+        if order.drop:
+            await self.forget(order.drop, for_good=True)
+            self.change(holding=None)
+            log.info("dropped %s", ", ".join(order.drop))
+        if order.speed is not None:
+            self.change(speed=order.speed)
+            log.info("the speed is now %s", format_speed(order.speed))
+
+
+async def is_running(connection: AbstractConnection, exchange: str, name: str) -> bool:
+    return bool(await topology.count_consumers(connection, topology.subscriber_queue(exchange, name)))
+
+
+async def refuse_running(connection: AbstractConnection, exchange: str, names: list[str]) -> None:
+    if running := [name for name in names if await is_running(connection, exchange, name)]:
+        raise ValueError(f"stop {', '.join(running)} first: it is running on exchange {exchange!r}")

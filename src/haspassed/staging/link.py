@@ -1,0 +1,130 @@
+"""The fake clock's link, for a clock that learns whom to wait for and has post to attend to meanwhile."""
+
+import logging
+import math
+from collections.abc import Sequence
+from time import monotonic
+from typing import Self
+from uuid import uuid4
+
+from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
+
+from haspassed.events.encoding import Encoded, encode_question
+from haspassed.events.stepping import Finished, TimeHasReached
+from haspassed.events.ticks import Tick
+from haspassed.rabbitmq.connection import Broker
+from haspassed.recurrence import to_seconds
+from haspassed.staging.desk import Asked, Desk
+from haspassed.testing.remote import RemoteLink
+
+log = logging.getLogger("haspassed.clock")
+
+ATTEND_EVERY = 0.05
+NAMED_AFTER = 2
+ROLL_CALL = 1.0
+
+
+class Interrupted(Exception):
+    """The move in hand is no longer wanted. Time stays where it has got to."""
+
+
+class StagingLink(RemoteLink):
+    """It keeps the desk's cursor at the latest instant that the broker has taken."""
+
+    def __init__(self, broker: Broker, desk: Desk, wait_for: Sequence[str]) -> None:
+        super().__init__(broker, wait_for, timeout=30)
+        self._desk = desk
+        self._asked: Asked | None = None
+        self._sent: int | None = None
+        self._attended = self._named = 0.0
+
+    @classmethod
+    async def join(
+        cls, broker: Broker, connection: AbstractConnection, desk: Desk, wait_for: Sequence[str]
+    ) -> Self:
+        """On the lease's connection, so that a clock which has lost the one has lost the other."""
+        link = cls(broker, desk, wait_for)
+        await link._join(connection)
+        return link
+
+    def work_for(self, asked: Asked | None) -> None:
+        """A jump lasts while its asker listens. With none, time runs at its speed until an order comes."""
+        self._asked, self._sent = asked, None
+
+    async def call_the_roll(self, patience: float) -> None:
+        """Learn of those that were running before this exchange had a staging clock to tell."""
+        began = monotonic()
+        await self._publish(encode_question(TimeHasReached(end=None), uuid4().hex))
+        while monotonic() - began < (ROLL_CALL if self._awaited() else max(ROLL_CALL, patience)):
+            await self._take(0.1)
+
+    async def where(self) -> dict[str, int]:
+        """The instant that each subscriber has reached, for those whose time has begun."""
+        answers = await self._ask(TimeHasReached(end=None))
+        return {each.subscriber: to_seconds(each.reached) for each in answers if each.reached}
+
+    async def send(self, tick: Tick) -> None:
+        if (end := to_seconds(tick.end)) != self._sent:  # the ticks of one instant stay together
+            await self._attend()
+        self._sent = end
+        await super().send(tick)
+
+    async def reach(self, instant: int, retry: bool) -> tuple[int | None, bool]:
+        self._sent = instant
+        return await super().reach(instant, retry)
+
+    async def _publish(self, question: Encoded | None = None) -> None:
+        await super()._publish(question)
+        if self._sent is not None:
+            self._desk.change(cursor=self._sent, begun=True)
+
+    async def _ask(self, question: TimeHasReached) -> list[Finished]:
+        answers = await super()._ask(question)
+        await self._take(0)
+        if self._named:
+            log.info("all have answered, and time goes on")
+            self._named = 0
+            self._desk.change(holding=None)
+        return answers
+
+    async def _take(self, seconds: float) -> list[AbstractIncomingMessage]:
+        replies = await super()._take(seconds)
+        for reply in replies:
+            self._desk.meet(reply.body)
+        return replies
+
+    def _awaited(self) -> Sequence[str]:
+        ordered = self._asked.order.wait_for if self._asked else []
+        return list(dict.fromkeys([*self._wait_for, *ordered, *self._desk.state.subscribers]))
+
+    async def _keep_waiting(self, silent: list[str], seconds: float, ignored: str | None) -> None:
+        patience = self._asked.order.timeout if self._asked else math.inf
+        if seconds > patience:
+            raise TimeoutError(
+                self._no_answer(silent, patience, ignored or await self._name_the_down(silent))
+            )
+        if seconds > NAMED_AFTER and monotonic() - self._named > 1:
+            self._named = monotonic()
+            why = ignored or await self._name_the_down(silent) or f"{', '.join(silent)} is still working"
+            if why != self._desk.state.holding:
+                log.log(logging.INFO if self._asked else logging.WARNING, "time stands still: %s", why)
+                self._desk.change(holding=why)
+        await self._attend()
+
+    async def _name_the_down(self, silent: list[str]) -> str | None:
+        if not (down := [name for name in silent if not await self._desk.is_running(name)]):
+            return None
+        known = ",".join(name for name in down if name in self._desk.state.subscribers)
+        retire = f", or if it is retired run `haspassed advance --drop {known}`" if known else ""
+        return f"{', '.join(down)} is down: start it, with --simulated{retire}"
+
+    async def _attend(self) -> None:
+        if monotonic() - self._attended < ATTEND_EVERY:
+            return
+        await self._desk.attend()
+        wanted = (
+            await self._desk.reply(self._asked.reply_to, "moving") if self._asked else not self._desk.orders
+        )
+        if not wanted:
+            raise Interrupted
+        self._attended = monotonic()
