@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime
 from decimal import Decimal
-from functools import partial
 
 import pytest
 from pydantic import BaseModel
@@ -10,7 +9,7 @@ from sqlalchemy import text
 from sqlalchemy.orm import Session
 
 from haspassed import DayHasPassed, Subscriber
-from haspassed.subscriber import operations
+from haspassed.operations import Operator
 from haspassed.subscriber.handlers import OUTBOX, SEEN
 from haspassed.testing import FakeClock, HandlerFailed
 
@@ -116,9 +115,7 @@ async def test_a_failed_event_holds_back_only_itself_and_can_be_skipped(policies
         bad.remove(2)
         with pytest.raises(HandlerFailed, match="cannot book 1"):
             await clock.advance(days=1)
-        await billing._access.store.write(
-            "billing", partial(operations.skip, billing._declared, "book", None)
-        )
+        await Operator(billing).skip("book")
         await clock.advance(days=1)
     with engine.connect() as connection:
         assert connection.scalars(text("SELECT line FROM books")).all() == ["0", "3", "2"]
@@ -166,9 +163,9 @@ async def test_its_rows_are_nobodys_keys_and_are_pruned(policies, billing, store
     async with FakeClock(policies, billing, start=START, store=store_url) as clock:
         await policies.publish("sold", data)
         await policies.publish("nobody-handles-this")
-        assert (await read(policies, partial(operations.overview, policies._declared)))["undeclared"] == []
+        assert (await Operator(policies).overview())["undeclared"] == []
         await clock.advance(days=30, seconds=-1)
-        assert (await read(billing, partial(operations.overview, billing._declared)))["undeclared"] == []
+        assert (await Operator(billing).overview())["undeclared"] == []
         assert OUTBOX not in await read(policies, lambda tx: tx.tally(0))
         assert list(await read(billing, lambda tx: tx.tally(0))) == [SEEN]
         await clock.advance(seconds=1)

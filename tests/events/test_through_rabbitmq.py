@@ -4,16 +4,15 @@ import asyncio
 import json
 import sqlite3
 from contextlib import AsyncExitStack, closing
-from functools import partial
 
 import aio_pika
 import pytest
 from sqlalchemy import create_engine, text
 
 from haspassed import DayHasPassed, Subscriber
+from haspassed.operations import Operator
 from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.event_queue import EventQueue
-from haspassed.subscriber import operations
 from haspassed.subscriber.handlers import OUTBOX, SET_ASIDE
 from haspassed.testing import FakeClock, HandlerFailed
 from tests.support.processes import HASPASSED, until
@@ -171,7 +170,7 @@ async def test_a_replica_with_no_handler_keeps_the_event_for_one_that_has(
     queue = await channel.get_queue(f"{haspassed_exchange.exchange}.billing:events")
     await queue.bind(f"{haspassed_exchange.exchange}:events", "refunded")
     await send({"id": "1"}, "refunded")
-    overview = partial(old._access.store.read, "billing", partial(operations.overview, old._declared))
+    overview = Operator(old).overview
 
     async def is_kept():
         return (await overview())["undeclared"] == ["unhandled:refunded"]

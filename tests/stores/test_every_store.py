@@ -6,7 +6,6 @@ import pytest
 
 from haspassed.stores import make_store
 from haspassed.stores.records import (
-    KEPT_RUNS,
     Claim,
     Conflict,
     Entry,
@@ -71,7 +70,10 @@ def test_the_kind_of_clock_is_kept_and_time_only_rises(rows):
     rows.follow(False)
     for instant in 5_000_000_000, 7, None:
         rows.reach(instant)
-    assert (rows.progress(), rows.take_turn()) == (Progress(True, 5_000_000_000), (5_000_000_000, False))
+    assert (rows.progress(), rows.take_turn()) == (
+        Progress(True, 5_000_000_000),
+        (5_000_000_000, False, None),
+    )
 
 
 async def test_only_one_of_two_moves_from_a_position_wins(store, rows):
@@ -155,21 +157,25 @@ def test_claims_are_overwritten_and_released_and_their_workers_counted(rows):
     rows.claim([first, tick])
     rows.claim([dead := first._replace(worker=None, deaths=1)])
     assert sorted(rows.claims()) == [tick, dead]
-    assert [rows.beat(8), rows.beat(7), rows.beat(8)] == [{7: 0, 8: 1}, {7: 1, 8: 1}, {7: 1, 8: 2}]
+    assert [rows.beat(each) or rows.workers() for each in (8, 7, 8)] == [
+        {7: 0, 8: 1},
+        {7: 1, 8: 1},
+        {7: 1, 8: 2},
+    ]
     rows.release([("n", "")])
     rows.remove_worker(7)
-    assert (rows.claims(), rows.beat(8)) == ([dead], {8: 3})
+    assert (rows.claims(), rows.workers()) == ([dead], {8: 2})
 
 
 def test_the_history_of_each_name_is_numbered_and_bounded(rows):
     def run(name, number):
         return RunRecord(name, number, None, 1, 60, 1, 1.5, "successful", 0.25)
 
-    rows.record("rare", [run("rare", 1)])
-    rows.record("busy", [run("busy", number) for number in range(1, 251)])
-    rows.record("rare", [run("rare", 1)])
+    rows.record("rare", [run("rare", 1)], 100)
+    rows.record("busy", [run("busy", number) for number in range(1, 251)], 100)
+    rows.record("rare", [run("rare", 1)], 100)
     assert rows.runs() == [
-        *(run("busy", n) for n in range(251 - KEPT_RUNS, 251)),
+        *(run("busy", n) for n in range(151, 251)),
         run("rare", 1),
         run("rare", 2),
     ]

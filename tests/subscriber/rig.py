@@ -1,11 +1,10 @@
 """A real subscriber with no broker, on a host whose time the test sets."""
 
 from datetime import datetime
-from functools import partial
 
 from sqlalchemy import text
 
-from haspassed.subscriber import operations
+from haspassed.operations import Operator
 from haspassed.subscriber.heartbeat import LEASE
 
 
@@ -39,6 +38,7 @@ class Replica:
     def __init__(self, subscriber, host_time):
         self.host_time = host_time
         self.name = subscriber.name
+        self.operator = Operator(subscriber)
         self.declared = subscriber._declared
         self.store = subscriber._access.store
         self.worker = subscriber._worker(simulated=subscriber._access.simulated)
@@ -77,10 +77,10 @@ class Replica:
             await self.worker.heartbeat.rescue()
 
     async def runs(self):
-        return await self.store.read(self.name, operations.list_runs)
+        return await self.operator.runs()
 
     async def overview(self):
-        return await self.store.read(self.name, partial(operations.overview, self.declared))
+        return await self.operator.overview()
 
     async def operate(self, verb, name, key=None):
-        return await self.worker.link.once(partial(getattr(operations, verb), self.declared, name, key))
+        return await getattr(self.operator, verb)(name, key)

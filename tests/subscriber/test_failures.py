@@ -7,7 +7,6 @@ from operator import methodcaller
 import pytest
 
 from haspassed import DayHasPassed, MinuteHasPassed
-from haspassed.stores.records import KEPT_RUNS
 from tests.subscriber.rig import rewriting
 from tests.support.processes import until
 
@@ -288,7 +287,7 @@ async def test_the_history_is_bounded(subscriber_on, replica, store_url):
     running = await replica(policies)
     await running.hear("2027-03-25T17:30:00Z")
     runs = await running.runs()
-    assert (len(runs), runs[-1]["number"], runs[-1]["instant"]) == (KEPT_RUNS, 150, "2027-03-25T17:30:00Z")
+    assert (len(runs), runs[-1]["number"], runs[-1]["instant"]) == (100, 150, "2027-03-25T17:30:00Z")
 
 
 async def test_an_operator_can_retry_and_skip(subscriber_on, replica, store_url):

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import Sequence
-from functools import partial
 
 import click
 
@@ -11,9 +10,7 @@ from haspassed.cli.loading import load_subscriber
 from haspassed.cli.logs import start_logging
 from haspassed.cli.options import json_option
 from haspassed.masking import printable
-from haspassed.stores.records import Conflict
-from haspassed.subscriber import operations
-from haspassed.subscriber.operations import Row
+from haspassed.operations import Operator, Row
 from haspassed.subscriber.subscriber import Subscriber
 
 RUNS_IN_A_TABLE = 20
@@ -58,31 +55,19 @@ def inspect(
 async def _inspect(
     subscriber: Subscriber, key: str | None, runs: bool, retry: str | None, skip: str | None
 ) -> Row:
-    name, declared, store = subscriber.name, subscriber._declared, subscriber._access.store
+    operator = Operator(subscriber)
     try:
-        if not await store.read(name, lambda tx: tx.progress() or tx.tally(0)):
-            raise ValueError(
-                f"the store holds nothing for {name!r}: has it run, and with this folder's store?"
-            )
+        await operator.check_store()
         if retry:
-            await store.write(name, partial(operations.retry, declared, retry, key))
+            await operator.retry(retry, key)
             return {"retrying": retry}
         if skip:
-            counts: list[int] = []
-            await store.write(name, lambda tx: counts.append(operations.skip(declared, skip, key, tx)))
-            return {"skipped": counts[-1]}
-        history = await store.read(name, operations.list_runs)
+            return {"skipped": await operator.skip(skip, key)}
         if key is not None:
-            found = await store.read(name, partial(operations.find_key, declared, key))
-            return {"keys": found, "runs": [run for run in history if run["key"] == key]}
-        return {
-            **({} if runs else await store.read(name, partial(operations.overview, declared))),
-            "runs": history,
-        }
-    except Conflict:
-        raise ValueError("that work has just been done or changed: look again") from None
+            return {"keys": await operator.key(key), "runs": await operator.runs(key=key)}
+        return {**({} if runs else await operator.overview()), "runs": await operator.runs()}
     finally:
-        await store.close()
+        await operator.close()
 
 
 def _show(report: Row, *, tracebacks: bool) -> None:

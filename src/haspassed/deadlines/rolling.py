@@ -2,15 +2,29 @@
 
 from collections.abc import Iterator
 from itertools import accumulate, takewhile
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 from haspassed.events.series import Series
 from haspassed.recurrence import LAST_INSTANT, Instants, find_zone
 
-from .calendars import Calendar, is_working_day, working_days
+from .calendars import Calendar, Calendars, find_calendar, is_working_day, working_days
 from .dates import LAST_DAY, day_at, instant_on, time_at
 
 Roll = Literal["previous", "next", "skip"]
+
+
+def find_rolling(
+    calendar: Calendar | str | None, roll: str | None, calendars: Calendars
+) -> tuple[Calendar | None, Roll]:
+    if calendar is None and roll is not None:
+        raise TypeError(f"roll={roll!r} needs calendar=, to say which dates are not worked")
+    return None if calendar is None else find_calendar(calendar, calendars), _checked(roll or "skip")
+
+
+def _checked(roll: str) -> Roll:
+    if (word := str(roll).strip().lower()) not in get_args(Roll):
+        raise ValueError(f'roll={roll!r} must be "previous", "next" or "skip"')
+    return cast(Roll, word)
 
 
 def rolled(series: Series, calendar: Calendar, roll: Roll, after: int) -> Iterator[tuple[int, int]]:
@@ -18,9 +32,7 @@ def rolled(series: Series, calendar: Calendar, roll: Roll, after: int) -> Iterat
 
     One that rolls keeps its time of day, but stops short where it would overtake another occurrence.
     """
-    if roll not in get_args(Roll):
-        raise ValueError(f'roll={roll!r} must be "previous", "next" or "skip"')
-    return _rolled(series.instants, calendar, roll, after)
+    return _rolled(series.instants, calendar, _checked(roll), after)
 
 
 def rolled_position(series: Series, calendar: Calendar, roll: Roll, now: int) -> int:

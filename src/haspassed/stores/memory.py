@@ -3,12 +3,13 @@
 import threading
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import islice
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from heapq import nsmallest
+from itertools import islice, takewhile
 from typing import NoReturn
 
 from haspassed.stores.records import (
-    KEPT_RUNS,
+    TICK,
     Claim,
     Conflict,
     Entry,
@@ -18,6 +19,7 @@ from haspassed.stores.records import (
     Progress,
     RunRecord,
     Tally,
+    Turn,
     Wait,
 )
 from haspassed.stores.store import Action, Db, Lock, Place, Result
@@ -66,6 +68,12 @@ class MemoryTransaction:
     def __init__(self, subscriber: str, all_of_them: "dict[str, MemoryTransaction] | None" = None) -> None:
         self._all = {} if all_of_them is None else all_of_them
         self._all[subscriber] = self
+        self.erase()
+
+    def erase(self) -> None:
+        self._controls: str | None = None
+        self._last_runs: dict[Named, RunRecord] = {}  # the oldest first
+        self._last_successes: dict[Named, RunRecord] = {}
         self._simulated: bool | None = None
         self._reached: int | None = None
         self._positions: dict[str, Position] = {}
@@ -89,8 +97,17 @@ class MemoryTransaction:
         if instant is not None and (self._reached is None or instant > self._reached):
             self._reached = instant
 
-    def take_turn(self) -> tuple[int | None, bool]:
-        return self._reached, False
+    def rewind(self, instant: int) -> None:
+        self._reached = instant
+
+    def take_turn(self) -> Turn:
+        return Turn(self._reached, False, self._controls)
+
+    def controls(self) -> str | None:
+        return self._controls
+
+    def set_controls(self, text: str) -> None:
+        self._controls = text
 
     def positions(self) -> dict[str, Position]:
         return self._positions.copy()
@@ -104,11 +121,21 @@ class MemoryTransaction:
         else:
             raise Conflict
 
+    def remove_position(self, name: str) -> None:
+        self._positions.pop(name, None)
+
     def entries(self, wanted: Sequence[Named], lock: Lock = None) -> dict[Named, Entry]:
         return {(name, key): entry for name, key in wanted if (entry := self._entries[name].get(key))}
 
-    def heads(self, names: tuple[str, ...], wait: Wait | None, limit: int) -> list[tuple[float, int]]:
+    def keys(self, name: str, after: str, limit: int) -> list[str]:
+        return nsmallest(limit, (key for key in self._entries[name] if key > after))
+
+    def heads(
+        self, names: tuple[str, ...], wait: Wait | None, limit: int, since: float | None = None
+    ) -> list[tuple[float, int]]:
         lines = self._lines[wait]
+        if since is not None:
+            lines = {name: first for name in lines if (first := self.line(name, wait, (since, ""), 1))}
         return sorted((lines[name][0][0], index) for index, name in enumerate(names) if name in lines)[:limit]
 
     def line(self, name: str, wait: Wait | None, after: Place | None, limit: int) -> list[Place]:
@@ -174,8 +201,10 @@ class MemoryTransaction:
         for each in named:
             self._claims.pop(each, None)
 
-    def beat(self, worker: int) -> dict[int, int]:
+    def beat(self, worker: int) -> None:
         self._beats[worker] = self._beats.get(worker, 0) + 1
+
+    def workers(self) -> dict[int, int]:
         return {claim.worker: 0 for claim in self._claims.values() if claim.worker} | self._beats
 
     def end_transactions(self, worker: int) -> None:
@@ -187,11 +216,22 @@ class MemoryTransaction:
     def runs(self) -> list[RunRecord]:
         return [run for name in sorted(self._runs) for run in self._runs[name]]
 
-    def record(self, name: str, runs: Sequence[RunRecord]) -> None:
-        kept = self._runs[name]
-        last = kept[-1].number if kept else 0
-        kept += [run._replace(number=last + run.number) for run in runs]
-        del kept[:-KEPT_RUNS]
+    def record(self, name: str, runs: Sequence[RunRecord], kept: int) -> None:
+        log = self._runs[name]
+        last = log[-1].number if log else 0
+        log += [run._replace(number=last + run.number) for run in runs]
+        del log[:-kept]
+
+    def last_runs(self, wanted: Sequence[Named]) -> dict[Named, RunRecord]:
+        found = ((each, self._last_runs.get(each) or self._last_successes.get(each)) for each in wanted)
+        return {named: run._replace(key=named[1] or None) for named, run in found if run}
+
+    def record_last(self, runs: Mapping[Named, RunRecord], forget_before: float) -> None:
+        for named, run in runs.items():
+            self._last_runs.pop(named, None)
+            (self._last_successes if named[1] == TICK else self._last_runs)[named] = run
+        for named, _ in list(takewhile(lambda each: each[1].began < forget_before, self._last_runs.items())):
+            del self._last_runs[named]
 
     def _remove(self, name: str, key: str) -> None:
         entry = self._entries[name].pop(key, None)

@@ -1,7 +1,7 @@
 """The verbs of a transaction, in SQL on one connection. Async engines run this same code."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -22,6 +22,7 @@ from haspassed.stores.records import (
     RunRecord,
     Sequel,
     Tally,
+    Turn,
     Wait,
 )
 from haspassed.stores.statements import NO_HEAD, POSITION_COLUMNS, Statements
@@ -66,9 +67,24 @@ class SqlTransaction:
             self._run(self._sql.reach, _instant=instant)
         self._run(self._sql.listen)
 
-    def take_turn(self) -> tuple[int | None, bool] | None:
-        turn, progress = self._run(self._sql.turn).first(), self.progress()
-        return (progress.reached, turn.reached != progress.reached) if turn and progress else None
+    def rewind(self, instant: int) -> None:
+        self._run(self._sql.rewind, _instant=instant)
+        self._run(self._sql.listen)
+
+    def take_turn(self) -> Turn | None:
+        if self._migrated and (turn := self._run(self._sql.turn).first()) and (progress := self.progress()):
+            return Turn(progress.reached, turn.reached != progress.reached, turn.controls)
+        return None
+
+    def controls(self) -> str | None:
+        return self._run(self._sql.controls).scalar() if self._migrated else None
+
+    def set_controls(self, text: str) -> None:
+        self._run(self._sql.set_controls, _controls=text)
+
+    def erase(self) -> None:
+        for statement in self._sql.erase:
+            self._run(statement)
 
     def positions(self) -> dict[str, Position]:
         rows = self._run(self._sql.positions)
@@ -83,6 +99,9 @@ class SqlTransaction:
         ).rowcount:
             raise Conflict
 
+    def remove_position(self, name: str) -> None:
+        self._run(self._sql.remove_position, _name=name)
+
     def entries(self, wanted: Sequence[Named], lock: Lock = None) -> dict[Named, Entry]:
         rows = self._with_rows(self._sql.entries[lock], wanted).all()
         found = {(row[0], row[1]): _entry(row[2:]) for row in rows}
@@ -92,9 +111,15 @@ class SqlTransaction:
             found |= self.entries(list(replaced), lock)
         return found
 
-    def heads(self, names: tuple[str, ...], wait: Wait | None, limit: int) -> list[tuple[float, int]]:
+    def keys(self, name: str, after: str, limit: int) -> list[str]:
+        return [key for (key,) in self._run(self._sql.keys, _name=name, _key=after, _limit=limit).all()]
+
+    def heads(
+        self, names: tuple[str, ...], wait: Wait | None, limit: int, since: float | None = None
+    ) -> list[tuple[float, int]]:
         band, values = _band(wait), {"_rows": _numbered(names), "_count": len(names), "_limit": limit}
-        rows = self._run(self._sql.heads[wait is None], **values, **_stretch(band, None)) if names else []
+        values |= _stretch(band, None if since is None else (since, ""))
+        rows = self._run(self._sql.heads[wait is None], **values) if names else []
         return [(head - band, index) for head, index in rows if head != NO_HEAD]
 
     def line(self, name: str, wait: Wait | None, after: Place | None, limit: int) -> list[Place]:
@@ -148,9 +173,11 @@ class SqlTransaction:
     def release(self, named: Sequence[Named]) -> None:
         self._with_rows(self._sql.release, named)
 
-    def beat(self, worker: int) -> dict[int, int]:
+    def beat(self, worker: int) -> None:
         self._execute(self._sql.beat, {"subscriber": self._subscriber, "worker": worker, "beats": 1})
-        return dict(sorted(map(tuple, self._run(self._sql.beats))))
+
+    def workers(self) -> dict[int, int]:
+        return dict(sorted(map(tuple, self._run(self._sql.beats)))) if self._migrated else {}
 
     def end_transactions(self, worker: int) -> None:
         if self._sql.on_postgresql:
@@ -162,10 +189,18 @@ class SqlTransaction:
     def runs(self) -> list[RunRecord]:
         return list(map(RunRecord._make, self._run(self._sql.runs)))
 
-    def record(self, name: str, runs: Sequence[RunRecord]) -> None:
+    def record(self, name: str, runs: Sequence[RunRecord], kept: int) -> None:
         last = self._run(self._sql.last_run, _name=name).scalar() or 0
         self._with_rows(self._sql.record, [run._replace(number=last + run.number) for run in runs])
-        self._run(self._sql.forget_runs, _name=name, _last=last + runs[-1].number)
+        self._run(self._sql.forget_runs, _name=name, _through=last + runs[-1].number - kept)
+
+    def last_runs(self, wanted: Sequence[Named]) -> dict[Named, RunRecord]:
+        rows = self._with_rows(self._sql.last_runs, wanted).all() if self._migrated and wanted else []
+        return {(name, key): RunRecord(name, 0, key or None, *rest) for name, key, *rest in rows}
+
+    def record_last(self, runs: Mapping[Named, RunRecord], forget_before: float) -> None:
+        self._with_rows(self._sql.record_last, [(*named, *run[3:]) for named, run in runs.items()])
+        self._run(self._sql.forget_last, _before=forget_before, _limit=len(runs) + KEYS_AT_ONCE)
 
     def _with_rows(self, statement: sa.Executable, rows: Sequence[Sequence[object]]) -> Any:
         return self._run(statement, _rows=json.dumps(rows, ensure_ascii=False), _count=len(rows))

@@ -6,7 +6,7 @@ Instants are whole epoch seconds on the subscriber's time line. `began` is the h
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
-KEPT_RUNS = 100
+LAST_RUNS_KEPT = 7 * 86400  # seconds
 LONGEST_BACKOFF = 3600
 TICK = ""  # in place of a key, for the work of a tick handler
 
@@ -14,6 +14,14 @@ TICK = ""  # in place of a key, for the work of a tick handler
 class Progress(NamedTuple):
     simulated: bool
     reached: int | None  # the latest instant heard
+
+
+class Turn(NamedTuple):
+    """What a worker sees once no other is claiming."""
+
+    reached: int | None
+    is_older_at_work: bool  # a replica of 0.1 stored that instant
+    controls: str | None  # see subscriber/controls.py
 
 
 class Wait(IntEnum):
@@ -107,7 +115,7 @@ class RunRecord(NamedTuple):
     instant: int
     attempt: int
     began: float
-    status: str  # pending, successful, failed or terminated
+    status: str  # pending, successful, failed or terminated; or what an operator did
     duration: float | None = None
     error: str | None = None
 

@@ -6,12 +6,13 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from haspassed.stores.migrations import VERSION
-from haspassed.stores.records import KEPT_RUNS, Claim, RunRecord, Wait
+from haspassed.stores.records import TICK, Claim, RunRecord, Wait
 from haspassed.stores.tables import BAND, Tables
 
 FAILURE_COLUMNS = ("failed_instant", "attempts", "retry_at", "error")
 ENTRY_COLUMNS = ("token", "started", "due", "terms", "payload", "group_name", *FAILURE_COLUMNS)
 POSITION_COLUMNS = ("through", "utc_offset", *FAILURE_COLUMNS)
+OUTCOME_COLUMNS = RunRecord._fields[3:]
 NO_HEAD = 10**18
 
 
@@ -31,7 +32,8 @@ class Statements:
         self._for_keys(tables.keys)
         self._for_lines(tables)
         self._for_workers(tables.workers, tables.claims)
-        self._for_runs(tables.runs)
+        self._for_runs(tables.runs, tables.last_runs)
+        self.erase = [each.delete().where(_ours(each)) for each in tables.of_subscribers]
 
     def _for_time(self, table: sa.Table, turns: sa.Table) -> None:
         c = table.c
@@ -40,14 +42,21 @@ class Statements:
         rises = sa.or_(c.reached.is_(None), c.reached < _given("instant"))
         self.reach = table.update().where(_ours(table), rises).values(reached=_given("instant"))
         heard = sa.select(c.subscriber, c.reached).where(_ours(table))
-        self.listen = _overwriting(self._insert(turns).from_select(["subscriber", "reached"], heard), turns)
+        listen = self._insert(turns).from_select(["subscriber", "reached"], heard)
+        self.listen = listen.on_conflict_do_update(
+            index_elements=["subscriber"], set_={"reached": listen.excluded.reached}
+        )
+        self.rewind = table.update().where(_ours(table)).values(reached=_given("instant"))
         self.add_turn = self._insert(turns).on_conflict_do_nothing()
-        self.turn = sa.select(turns.c.reached).where(_ours(turns)).with_for_update()
+        self.controls = sa.select(turns.c.controls, turns.c.reached).where(_ours(turns))
+        self.turn = self.controls.with_for_update()
+        self.set_controls = turns.update().where(_ours(turns)).values(controls=_given("controls"))
 
     def _for_positions(self, table: sa.Table) -> None:
         c = table.c
         self.positions = sa.select(c.name, *c[POSITION_COLUMNS]).where(_ours(table))
         self.add_position = self._insert(table).on_conflict_do_nothing()
+        self.remove_position = table.delete().where(_named(table))
         self.move = table.update().where(
             _named(table), c.through == _given("through"), c.utc_offset == _given("offset")
         )
@@ -60,6 +69,8 @@ class Statements:
             "wait": entries.with_for_update(of=table),
             "skip": entries.with_for_update(of=table, skip_locked=True),
         }
+        self.keys = sa.select(c.key).where(_named(table), c.key > _given("key")).order_by(c.key)
+        self.keys = self.keys.limit(_given("limit", sa.Integer))
         self.take = table.delete().where(self._among(table, "name", "key", "token"))
         if self.on_postgresql:
             same = (twin.c[column.name] == column for column in table.primary_key)
@@ -121,12 +132,21 @@ class Statements:
         self.beats = owners.union(sa.select(workers.c.worker, workers.c.beats).where(_ours(workers)))
         self.remove_worker = workers.delete().where(_ours(workers), workers.c.worker == _given("worker"))
 
-    def _for_runs(self, table: sa.Table) -> None:
+    def _for_runs(self, table: sa.Table, last: sa.Table) -> None:
         c = table.c
         self.runs = sa.select(*c[RunRecord._fields]).where(_ours(table)).order_by(c.name, c.number)
         self.last_run = sa.select(sa.func.max(c.number)).where(_named(table))
         self.record = _overwriting(self._insert_rows(table, *RunRecord._fields), table)
-        self.forget_runs = table.delete().where(_named(table), c.number <= _given("last") - KEPT_RUNS)
+        self.forget_runs = table.delete().where(_named(table), c.number <= _given("through"))
+        columns = "name", "key", *OUTCOME_COLUMNS
+        self.last_runs = sa.select(*last.c[columns]).where(self._among(last, "name", "key"))
+        self.record_last = _overwriting(self._insert_rows(last, *columns), last)
+        old = last.alias()
+        oldest = sa.select(*old.c["subscriber", "name", "key"]).order_by(old.c.began)
+        oldest = oldest.where(_ours(old), old.c.began < _given("before"), old.c.key != TICK)
+        self.forget_last = last.delete().where(
+            sa.tuple_(*last.primary_key).in_(oldest.limit(_given("limit", sa.Integer)))
+        )
 
     def _among(self, table: sa.Table, *columns: str) -> sa.ColumnElement[bool]:
         """The whole primary key comes from the list, so no plan can scan a countdown for a few keys."""
@@ -154,7 +174,7 @@ class Statements:
         return sa.select(*cast).where(sa.true()).limit(_given("count", sa.Integer))
 
 
-def _ours(table: sa.Table) -> sa.ColumnElement[bool]:
+def _ours(table: sa.FromClause) -> sa.ColumnElement[bool]:
     return table.c.subscriber == _given("subscriber", sa.Text)
 
 

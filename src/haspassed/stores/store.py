@@ -1,11 +1,22 @@
 """What the subscriber needs of a store."""
 
 import functools
-from collections.abc import Callable, Coroutine, Hashable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeAlias, TypeVar
 
-from haspassed.stores.records import Claim, Entry, Keyed, Named, Position, Progress, RunRecord, Tally, Wait
+from haspassed.stores.records import (
+    Claim,
+    Entry,
+    Keyed,
+    Named,
+    Position,
+    Progress,
+    RunRecord,
+    Tally,
+    Turn,
+    Wait,
+)
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -43,8 +54,20 @@ class Transaction(Protocol):
     def reach(self, instant: int | None) -> None:
         """Raise the latest instant heard, and record that a worker with claims is the one that listens."""
 
-    def take_turn(self) -> tuple[int | None, bool] | None:
-        """Wait until no other worker is claiming. Gives the latest instant, and whether 0.1 stored it."""
+    def rewind(self, instant: int) -> None:
+        """Lower the latest instant heard."""
+
+    def take_turn(self) -> Turn | None:
+        """Wait until no other worker is claiming. None if no worker with claims has run."""
+
+    def controls(self) -> str | None:
+        """As a turn gives them, with no wait."""
+
+    def set_controls(self, text: str) -> None:
+        """In a turn."""
+
+    def erase(self) -> None:
+        """Remove all of this subscriber's rows."""
 
     # Tick handlers
 
@@ -53,12 +76,19 @@ class Transaction(Protocol):
     def move(self, name: str, old: Position | None, new: Position) -> None:
         """Compare-and-set, or raise Conflict. With no `old`, add it unless there is one."""
 
+    def remove_position(self, name: str) -> None: ...
+
     # Keys
 
     def entries(self, wanted: Sequence[Named], lock: Lock = None) -> dict[Named, Entry]:
         """With "skip", those that another transaction holds are left out."""
 
-    def heads(self, names: tuple[str, ...], wait: Wait | None, limit: int) -> list[tuple[float, int]]:
+    def keys(self, name: str, after: str, limit: int) -> list[str]:
+        """In byte order, whatever they wait for."""
+
+    def heads(
+        self, names: tuple[str, ...], wait: Wait | None, limit: int, since: float | None = None
+    ) -> list[tuple[float, int]]:
         """Where each name's line begins, with the name's index, the earliest first."""
 
     def line(self, name: str, wait: Wait | None, after: Place | None, limit: int) -> list[Place]:
@@ -92,8 +122,10 @@ class Transaction(Protocol):
 
     def release(self, named: Sequence[Named]) -> None: ...
 
-    def beat(self, worker: int) -> dict[int, int]:
-        """Count one heartbeat. Gives the count of every worker that has beaten, or has claims."""
+    def beat(self, worker: int) -> None: ...
+
+    def workers(self) -> dict[int, int]:
+        """The count of heartbeats of every worker that has beaten, or has claims."""
 
     def end_transactions(self, worker: int) -> None:
         """Roll back all that a worker has open, where the database can."""
@@ -103,8 +135,13 @@ class Transaction(Protocol):
     def runs(self) -> list[RunRecord]:
         """By name, and then by number."""
 
-    def record(self, name: str, runs: Sequence[RunRecord]) -> None:
-        """Add runs, whose numbers count on from the name's last. The latest KEPT_RUNS stay."""
+    def record(self, name: str, runs: Sequence[RunRecord], kept: int) -> None:
+        """Add runs, whose numbers count on from the name's last. The latest `kept` stay."""
+
+    def last_runs(self, wanted: Sequence[Named]) -> dict[Named, RunRecord]: ...
+
+    def record_last(self, runs: Mapping[Named, RunRecord], forget_before: float) -> None:
+        """Overwrite them, and forget some of the keys' that began before a time."""
 
 
 Action = Callable[[Transaction], Result]

@@ -30,6 +30,17 @@ class Tables:
                 sa.Column("error", sa.Text),
             ]
 
+        def outcome() -> list[sa.schema.SchemaItem]:
+            return [
+                whole("size"),
+                whole("instant"),
+                whole("attempt"),
+                sa.Column("began", sa.Double, nullable=False),
+                sa.Column("status", sa.Text, nullable=False),
+                sa.Column("duration", sa.Double),
+                sa.Column("error", sa.Text),
+            ]
+
         self.version = sa.Table(
             f"{prefix}version", metadata, sa.Column("version", sa.Integer, nullable=False)
         )
@@ -70,19 +81,29 @@ class Tables:
             key("name"),
             sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
             sa.Column("key", text),
-            whole("size"),
-            whole("instant"),
-            whole("attempt"),
-            sa.Column("began", sa.Double, nullable=False),
-            sa.Column("status", sa.Text, nullable=False),
-            sa.Column("duration", sa.Double),
-            sa.Column("error", sa.Text),
+            *outcome(),
         )
         self.revision = sa.Table(
             f"{prefix}revision", metadata, sa.Column("revision", sa.Integer, nullable=False)
         )
         # `reached` as a worker with claims last stored it. Workers lock this row to take turns at claiming.
-        self.turns = sa.Table(f"{prefix}turns", metadata, key("subscriber"), whole("reached", nullable=True))
+        self.turns = sa.Table(
+            f"{prefix}turns",
+            metadata,
+            key("subscriber"),
+            whole("reached", nullable=True),
+            sa.Column("controls", sa.Text),
+        )
+        # Each key's latest run, and with no key each handler's latest success.
+        self.last_runs = sa.Table(
+            f"{prefix}last_runs",
+            metadata,
+            key("subscriber"),
+            key("name"),
+            key("key"),
+            *outcome(),
+            sa.Index(f"{prefix}last_runs_began", "subscriber", "began"),
+        )
         self.workers = sa.Table(
             f"{prefix}workers",
             metadata,
@@ -104,6 +125,7 @@ class Tables:
             sa.Column("began", sa.Double, nullable=False),
             whole("deaths"),
         )
+        self.of_subscribers = [table for table in metadata.tables.values() if "subscriber" in table.c]
         self.is_waiting = sa.and_(keys.c.due.is_not(None), keys.c.retry_at.is_(None))
         self.is_failing = keys.c.retry_at.is_not(None)
         for name, columns, where in (

@@ -1,16 +1,16 @@
 """Which work a worker may start now. Workers take turns at this, so each sees the others' claims."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from haspassed.deadlines import Calendars
-from haspassed.stores.records import TICK, Claim, Keyed, Named, Position, Wait
+from haspassed.stores.records import TICK, Claim, Keyed, Named, Wait
 from haspassed.stores.store import Place, Transaction
 from haspassed.subscriber.handlers import CountdownHandler, Handler, Handlers, TickHandler
 from haspassed.subscriber.line import Head, Line
 from haspassed.subscriber.retries import BatchSize
-from haspassed.subscriber.work import KeyWork, OwedTicks, TickWork, Work, is_for_then
+from haspassed.subscriber.work import KeyWork, TickWork, Work, is_for_then
 
 # Of one countdown, so many keys that wait for other work are looked past. Those behind them wait too.
 FURTHEST_LOOK = 1000
@@ -22,6 +22,11 @@ class Slots(NamedTuple):
     free: Callable[[Handler, Sequence[Work]], int]  # how many more pieces, besides those chosen
     sizes: Mapping[str, BatchSize]
     only_one: bool  # under the fake clock, concurrent work is ordered too
+    paused: Container[str] = ()
+
+
+# The line that a tick stands in, its place there, and the work.
+TickOffer = tuple[Wait | None, Head, TickWork]
 
 
 class Choice:
@@ -48,28 +53,16 @@ class Choice:
         self._patient = patient
         self._busy = {key for _, key in in_hand}  # keys whose next work must not start
         self._ordered_is_taken = any(claim.lane == "ordered" for claim in in_hand.values())
-        self._ticks: dict[str, TickWork] = {}
+        self._ticks: dict[Head, TickWork] = {}
         self._unread: list[tuple[int, str]] = []  # countdowns with earlier keys that were not looked at
 
-    def choose(
-        self,
-        positions: Mapping[str, Position],
-        owed: Mapping[TickHandler, OwedTicks],
-        reached: int,
-        actual: float,
-        retry_through: float,
-    ) -> None:
+    def choose(self, owed: Iterable[TickOffer], reached: int, actual: float, retry_through: float) -> None:
         """Work that has failed gets only the slots that are left, so it cannot starve the rest."""
         self._reached = reached
         ticks: defaultdict[Wait | None, list[Head]] = defaultdict(list)
-        for rank, handler in enumerate(self._handlers.ticks):
-            position = positions[handler.name]
-            if period := owed[handler].at(position, reached):
-                if period[0] <= reached:
-                    self._ticks[handler.name] = TickWork(handler, position, period)
-                failure = position.failure if period[0] <= reached else None
-                wait = failure.wait if failure else None
-                ticks[wait].append((failure.retry_at if failure and wait is not None else period[0], rank))
+        for wait, head, work in owed:
+            ticks[wait].append(head)
+            self._ticks[head] = work
         for wait, through in (None, reached), (Wait.LADDER, actual), (Wait.BACKOFF, retry_through):
             if self._ordered_is_taken and (self._slots.only_one or not self._handlers.any_concurrent):
                 return
@@ -82,10 +75,13 @@ class Choice:
         self._unread = []
         while head := line.first():
             at, rank = head
+            handler = self._handlers.all[rank]
+            if handler.name in self._slots.paused and isinstance(handler, CountdownHandler):
+                line.drop()
+                continue
             if at > through:
                 self.next[wait] = at
                 break
-            handler = self._handlers.all[rank]
             ordered = self._slots.only_one or not handler.concurrency
             size = self._slots.sizes[handler.name].wanted() if handler.batch else 1
             wanted = self._slots.free(handler, self.works) * size - len(found.get(handler, ()))
@@ -110,7 +106,7 @@ class Choice:
             if ordered and self._ordered_is_taken:
                 break  # what comes after it waits
             if isinstance(handler, TickHandler):
-                self.works.append(self._ticks[handler.name])
+                self.works.append(self._ticks[head])
             elif keyed := self._lock(handler, free, wait, wanted, ordered):
                 found[handler] += keyed
             elif not (ordered and self._patient and wait is None):

@@ -76,7 +76,11 @@ class EventChoice:
                 keyed += take(OUTBOX, None, SENT_AT_ONCE) if OUTBOX in fresh else []
                 works += [Outgoing(_SENDER, keyed)] if keyed else []
         if not is_behind and (fresh or retried):
-            free = {each.name: each for each in handlers.events if slots.free(each, chosen) > 0}
+            free = {
+                each.name: each
+                for each in handlers.events
+                if each.name not in slots.paused and slots.free(each, chosen) > 0
+            }
             found = next(
                 ((name, first) for name in fresh if name in free for first in take(name, None, 1)), None
             ) or min(

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any, Literal
 from weakref import WeakSet
@@ -11,11 +11,10 @@ from pydantic import TypeAdapter
 
 from haspassed.deadlines import Calendar, check_count
 from haspassed.events.domain import check_event_type
-from haspassed.events.series import Series
 from haspassed.names import check_text
-from haspassed.stores.records import Position
 from haspassed.subscriber.payloads import Payloads
 from haspassed.subscriber.retries import Ladder, Retry
+from haspassed.subscriber.schedules import Schedule
 
 Missed = Literal["all", "latest"]
 Timeout = float | timedelta | None
@@ -23,11 +22,13 @@ Timeout = float | timedelta | None
 LARGEST_EVERY = 1_000_000
 LARGEST_BATCH = 10_000
 LARGEST_CONCURRENCY = 1000
+LONGEST_LOG = 100_000
 
 # Names under which haspassed keeps keys of its own: see event_rows.py.
 OUTBOX, SEEN, SENT, SET_ASIDE = RESERVED = [
     f"haspassed:{each}" for each in ("outbox", "seen", "sent", "set-aside")
 ]
+EXTRA = "haspassed:extra:"  # and a handler's name: the position of its extra runs
 
 # Only the names of parameters are wanted, and their annotations may name what was never imported.
 _UNEVALUATED: dict[str, Any] = {}
@@ -89,8 +90,7 @@ class TickHandler(Handler):
         timeout: Timeout,
         concurrency: int | None,
         *,
-        series: Series,
-        every: int,
+        schedule: Schedule,
         missed: Missed,
     ) -> None:
         super().__init__(name, call, timeout, concurrency, missed)
@@ -99,11 +99,10 @@ class TickHandler(Handler):
                 f"concurrency={concurrency} of {name!r} must be 1: a handler's ticks run in order. "
                 "To share its work out, have it start countdowns"
             )
-        self.series = series
-        self.every = check_count("every", every, LARGEST_EVERY)
-
-    def position_at(self, instant: int) -> Position:
-        return Position(instant, self.series.zone.offset(instant))
+        self.schedule = schedule
+        self.series = schedule.series
+        self.zone = schedule.series.zone.name
+        self.every = check_count("every", schedule.every, LARGEST_EVERY)
 
 
 class CountdownHandler(Handler):
@@ -118,8 +117,10 @@ class CountdownHandler(Handler):
         retry: Retry | None,
         missed: Missed = "all",
         payload_type: Any = None,
+        zone: str = "UTC",
     ) -> None:
         super().__init__(name, call, timeout, concurrency, missed)
+        self.zone = zone
         self.payloads = Payloads(payload_type)
         self.batch = None if batch is None else check_count("batch", batch, LARGEST_BATCH)
         if retry is not None:
@@ -141,8 +142,10 @@ class EventHandler(CountdownHandler):
 class Declared:
     """All that one subscriber has declared. A running worker sees what is added later."""
 
-    def __init__(self, subscriber: str) -> None:
+    def __init__(self, subscriber: str, zone: str, kept_runs: int) -> None:
         self.subscriber = subscriber
+        self.zone = zone
+        self.kept_runs = check_count("kept_runs", kept_runs, LONGEST_LOG)
         self.calendars: dict[str, Calendar] = {}
         self.counters: list[str] = []
         self.handlers = Handlers((), ())
@@ -152,9 +155,16 @@ class Declared:
     def names(self) -> list[str]:
         return [*self.handlers.by_name, *self.counters]
 
+    def zone_of(self, name: str) -> str:
+        handler = self.handlers.by_name.get(name)
+        return handler.zone if handler and not isinstance(handler, EventHandler) else self.zone
+
+    def without_a_handler(self, stored: Iterable[str]) -> list[str]:
+        return sorted(name for name in {*stored} - {*self.names, *RESERVED} if not name.startswith(EXTRA))
+
     def add(self, item: TickHandler | CountdownHandler | str) -> None:
         name = check_text("a name", item if isinstance(item, str) else item.name)
-        if name in RESERVED:
+        if name in RESERVED or name.startswith(EXTRA):
             raise ValueError(f"the name {name!r} is haspassed's own: choose another")
         if name in self.names:
             raise ValueError(

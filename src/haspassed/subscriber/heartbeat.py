@@ -10,6 +10,7 @@ from operator import methodcaller
 from haspassed import host
 from haspassed.stores.records import TICK, Claim, Entry
 from haspassed.stores.store import Transaction
+from haspassed.subscriber.handlers import EXTRA
 from haspassed.subscriber.pending_calls import FAILED
 from haspassed.subscriber.retries import DEATH, after_death
 from haspassed.subscriber.run_log import UnwrittenRuns, runs_in_hand
@@ -29,7 +30,8 @@ class Heartbeat:
     No clocks are compared, and a database that is down for all of them makes nobody dead.
     """
 
-    def __init__(self, link: StoreLink, cut_off: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, link: StoreLink, cut_off: Callable[[], Awaitable[None]], kept_runs: int) -> None:
+        self._kept_runs = kept_runs
         self._link = link
         self._cut_off = cut_off
         self._others: dict[int, tuple[int, int]] = {}  # their beats, and ours since those last changed
@@ -50,7 +52,7 @@ class Heartbeat:
             await self._cut_off()
             await link.once(methodcaller("end_transactions", link.worker))
             link.was_silent = False
-        counts = await link.once(methodcaller("beat", link.worker))
+        counts = await link.once(partial(_beat, link.worker))
         for worker, beats in counts.items():
             if worker != link.worker:
                 seen, missed = earlier.get(worker, (None, 0))
@@ -62,20 +64,25 @@ class Heartbeat:
             if missed >= LEASE - 1:
                 await self._link.once(methodcaller("end_transactions", worker))
             if missed >= LEASE:
-                for run in await self._link.once(partial(_rescue, worker)):
+                for run in await self._link.once(partial(_rescue, worker, self._kept_runs)):
                     log.warning("the worker that had %s died, so it is free to run again", run)
 
 
-def _rescue(worker: int, tx: Transaction) -> list[str]:
+def _beat(worker: int, tx: Transaction) -> dict[int, int]:
+    tx.beat(worker)
+    return tx.workers()
+
+
+def _rescue(worker: int, kept_runs: int, tx: Transaction) -> list[str]:
     tx.take_turn()
-    now, claims, deaths = host.now(), tx.claims(), UnwrittenRuns()
+    now, claims, deaths = host.now(), tx.claims(), UnwrittenRuns(kept_runs)
     theirs = [claim for claim in claims if claim.worker == worker]
     unfinished = _count_deaths(tx, theirs, now)
     forgotten = [claim for claim in claims if not claim.worker and abs(now - claim.began) > DEATHS_REMEMBERED]
     tx.release([claim[:2] for claim in theirs + forgotten])
     tx.claim([claim._replace(worker=None, deaths=claim.deaths + 1) for claim in unfinished])
     for run in (runs := runs_in_hand(unfinished)):
-        deaths.add(run._replace(status=FAILED, error=DEATH))
+        deaths.add(run._replace(status=FAILED, error=DEATH), [run.key or TICK])
     deaths.write(tx)
     tx.remove_worker(worker)
     return [repr(run.name) + (f" for key {run.key!r}" if run.key else "") for run in runs]
@@ -87,7 +94,9 @@ def _count_deaths(tx: Transaction, claims: list[Claim], now: float) -> list[Clai
     positions = tx.positions()
     entries = tx.entries([claim[:2] for claim in claims if claim.key != TICK], "skip")
     for claim in claims:
-        row = positions.get(claim.name) if claim.key == TICK else entries.get(claim[:2])
+        extra = positions.get(EXTRA + claim.name)
+        name = EXTRA + claim.name if extra and extra.through == claim.token else claim.name
+        row = positions.get(name) if claim.key == TICK else entries.get(claim[:2])
         token = row.firing if isinstance(row, Entry) else row and row.through
         if row is None or token != claim.token or attempt_after(row.failure) > claim.attempt:
             continue
@@ -97,7 +106,7 @@ def _count_deaths(tx: Transaction, claims: list[Claim], now: float) -> list[Clai
         if isinstance(row, Entry):
             failed[claim.name].append((claim.key, row._replace(failure=failure)))
         else:
-            tx.move(claim.name, row, row._replace(failure=failure))
+            tx.move(name, row, row._replace(failure=failure))
     for name, keyed in failed.items():
         tx.put(name, keyed)
     return unfinished

@@ -5,13 +5,16 @@ from time import monotonic
 from typing import NamedTuple
 
 from haspassed import host
-from haspassed.stores.records import Claim, Lane, Named, Position, Wait
+from haspassed.stores.records import Claim, Lane, Named, Wait
 from haspassed.stores.store import LOCK_PATIENCE, Transaction
 from haspassed.subscriber.claiming import Choice, Slots
+from haspassed.subscriber.deploys import Deploys, rows_are_gone
 from haspassed.subscriber.event_claiming import EventChoice
-from haspassed.subscriber.handlers import Declared, Handlers, TickHandler
+from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.retries import DEATHS_BEFORE_ALONE
-from haspassed.subscriber.work import KeyWork, OwedTicks, Work, attempt_after
+from haspassed.subscriber.tick_offers import extra_ticks, owed_ticks
+from haspassed.subscriber.work import KeyWork, Work, attempt_after
+from haspassed.subscriber.wrong_time import Recovery
 
 Claims = dict[Named, Claim]
 
@@ -44,42 +47,46 @@ class Rounds:
         self._declared = declared
         self._worker = worker
         self._simulated = simulated
-        self._owed: dict[TickHandler, OwedTicks] = {}
         self._held_since: float | None = None
-
-    def positions(self, tx: Transaction, handlers: Handlers, reached: int | None) -> dict[str, Position]:
-        """A handler that has none begins now."""
-        positions = tx.positions() if handlers.ticks else {}
-        new = [handler for handler in handlers.ticks if handler.name not in positions]
-        if not new or (start := reached if self._simulated else int(host.now())) is None:
-            return positions
-        if any(handler in self._owed for handler in new):
-            raise self._gone()
-        for handler in new:
-            tx.move(handler.name, None, handler.position_at(start))
-        return tx.positions()
+        self._recovery = Recovery()
+        self.deploys = Deploys(declared, worker)
 
     def make(self, tx: Transaction, slots: Slots | None, mine: Claims, retry_through: float) -> Round:
         """`mine` is what this worker still has in hand. With no `slots` it claims nothing."""
         if (turn := tx.take_turn()) is None:
-            raise self._gone()
-        reached, is_older_at_work = turn
+            raise rows_are_gone(self._declared)
+        reached, deploys = turn.reached, self.deploys
         in_hand, dead = self._give_back(tx, mine)
         lanes = {claim.lane for claim in in_hand.values()}
-        if slots is None or (reached is None and self._simulated) or is_older_at_work:
+        if slots is None or (reached is None and self._simulated) or turn.is_older_at_work:
             return Round(reached, [], lanes <= {"aside"}, False, [], {})
         handlers, now = self._declared.handlers, host.now()
-        positions = self.positions(tx, handlers, reached)
-        if len(self._owed) < len(handlers.ticks):
-            self._owed = {handler: OwedTicks(handler) for handler in handlers.ticks} | self._owed
+        through = BEFORE_TIME if reached is None else reached
+        actual = through if self._simulated else now
+        positions = deploys.meet(tx, handlers, turn.controls, int(actual))
+        if not self._simulated:
+            if self._recovery.mend(tx, handlers, deploys, now, through):
+                positions = deploys.meet(tx, handlers, tx.controls(), int(actual))
+            through = self._recovery.trusted(through, now)
+        if deploys.paused:
+            slots = slots._replace(paused=deploys.paused)
+        ticks = [*owed_ticks(handlers, deploys, positions, through)]
+        if deploys.has_extras or len(positions) > len(handlers.ticks):
+            ticks += extra_ticks(tx, handlers, deploys, positions, in_hand, retry_through)
         patient = self._held_since is None or monotonic() - self._held_since < LOCK_PATIENCE
         choice = Choice(tx, handlers, self._declared.calendars, slots, in_hand, patient=patient)
-        through = BEFORE_TIME if reached is None else reached
-        choice.choose(positions, self._owed, through, through if self._simulated else now, retry_through)
+        choice.choose(ticks, through, actual, retry_through)
         self._held_since = (self._held_since or monotonic()) if choice.held else None
         locked = bool(choice.held and patient)
         events = self._events.choose(
-            tx, handlers, slots, in_hand, choice.works, reached, retry_through, waits_for_a_lock=locked
+            tx,
+            handlers,
+            slots,
+            in_hand,
+            choice.works,
+            reached and through,
+            retry_through,
+            waits_for_a_lock=locked,
         )
         if events.retry_at is not None:
             choice.next[Wait.BACKOFF] = min(events.retry_at, choice.next.get(Wait.BACKOFF, events.retry_at))
@@ -122,10 +129,6 @@ class Rounds:
         if aside:
             tx.claim(aside)
         return in_hand | mine, dead
-
-    def _gone(self) -> LookupError:
-        name = self._declared.subscriber
-        return LookupError(f"the rows of {name!r} are gone: restore them, or restart to begin anew")
 
 
 def _deaths(work: Work, key: str, dead: Claims) -> int:

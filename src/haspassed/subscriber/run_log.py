@@ -5,12 +5,14 @@ from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
+from haspassed import host
 from haspassed.masking import printable
-from haspassed.stores.records import KEPT_RUNS, Claim, RunRecord
+from haspassed.stores.records import LAST_RUNS_KEPT, TICK, Claim, Named, RunRecord
 from haspassed.stores.store import Transaction
-from haspassed.subscriber.pending_calls import PENDING
+from haspassed.subscriber.pending_calls import PENDING, SUCCESSFUL
 
 LONGEST_ERROR = 8000
+LONGEST_LINE = 200
 DURATIONS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
 
 
@@ -30,22 +32,34 @@ class Totals:
 
 
 class UnwrittenRuns:
-    def __init__(self) -> None:
-        self._runs: defaultdict[str, deque[RunRecord]] = defaultdict(lambda: deque(maxlen=KEPT_RUNS))
+    def __init__(self, kept: int) -> None:
+        self._kept = kept
+        self._runs: defaultdict[str, deque[RunRecord]] = defaultdict(lambda: deque(maxlen=kept))
+        self._last: dict[Named, RunRecord] = {}
         self._counts: Counter[str] = Counter()
 
     def __bool__(self) -> bool:
         return bool(self._runs)
 
-    def add(self, run: RunRecord) -> None:
+    def add(self, run: RunRecord, keys: Iterable[str] = ()) -> None:
+        """`keys` have it as their latest run, which a busy handler's other runs do not push out."""
         self._runs[run.name].append(run)
         self._counts[run.name] += 1
+        brief = run._replace(error=run.error.splitlines()[-1][:LONGEST_LINE]) if run.error else run
+        for key in keys:
+            if key != TICK:
+                self._last[run.name, key] = brief
+        if run.status == SUCCESSFUL:
+            self._last[run.name, TICK] = run
 
     def write(self, tx: Transaction) -> None:
         """In the worker's turn, so that no other numbers its runs at the same time."""
         for name, runs in self._runs.items():
             first = self._counts[name] - len(runs) + 1
-            tx.record(name, [run._replace(number=number) for number, run in enumerate(runs, first)])
+            numbered = [run._replace(number=number) for number, run in enumerate(runs, first)]
+            tx.record(name, numbered, self._kept)
+        if self._last:
+            tx.record_last(self._last, host.now() - LAST_RUNS_KEPT)
 
 
 def runs_in_hand(claims: Iterable[Claim]) -> list[RunRecord]:

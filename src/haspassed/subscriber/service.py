@@ -41,7 +41,12 @@ class Service:
     async def run(self) -> None:
         try:
             if gone := await self._worker.link.persist(self._worker.open, fatal=ValueError):
-                log.warning("state is kept for names that are no longer declared: %s", gone)
+                log.warning(
+                    "state is kept for names that are no longer declared, and nothing runs for it: %s. "
+                    "Declare the handler with its old name=, or use `haspassed manage APP` "
+                    "to `rename` its keys or `forget` it",
+                    gone,
+                )
             await self._listen_and_work()
         finally:
             await self._worker.link.store.close()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 from weakref import WeakSet
 from zoneinfo import ZoneInfo
 
-from haspassed.deadlines import Calendar, Hours
+from haspassed.deadlines import Calendar, Hours, Roll, find_rolling
 from haspassed.events.domain import Event, check_event_type
 from haspassed.events.series import Series, unit_series
 from haspassed.events.ticks import MODELS, Tick, unit_of_event
@@ -39,6 +39,7 @@ from haspassed.subscriber.pending import Pending, make_query, page
 from haspassed.subscriber.pending_calls import Call, tag_log_records
 from haspassed.subscriber.retries import Retry
 from haspassed.subscriber.run_log import Totals
+from haspassed.subscriber.schedules import Schedule
 from haspassed.subscriber.service import Service, make_service
 from haspassed.subscriber.store_access import StoreAccess
 from haspassed.subscriber.store_link import StoreLink
@@ -73,7 +74,7 @@ class Subscriber:
 
     `zone` is where its days end. `store` is a SQLAlchemy URL or engine (SQLite, PostgreSQL) or
     "memory://". `simulated`, by default the variable HASPASSED_SIMULATED, makes it follow a fake clock.
-    `grace` is the seconds that work in hand has at a stop.
+    `grace` is the seconds that work in hand has at a stop. The run log holds `kept_runs` of each handler.
 
     Every decorator takes an async or a plain function; a plain one runs in a thread. One with a `db`
     parameter gets a session whose writes commit with its progress. State is kept under `name`, by default
@@ -90,9 +91,9 @@ class Subscriber:
         simulated: bool | None = None,
         table_prefix: str = "haspassed_",
         grace: float | timedelta = 5,
+        kept_runs: int = 100,
     ) -> None:
-        self._declared = Declared(check_subscriber(name))
-        self._zone = find_zone(zone).name
+        self._declared = Declared(check_subscriber(name), find_zone(zone).name, kept_runs)
         self._access = StoreAccess(self.name, store, table_prefix, simulated)
         self._grace = check_seconds("grace", grace)
         self._totals: defaultdict[str, Totals] = defaultdict(Totals)
@@ -108,7 +109,7 @@ class Subscriber:
     @property
     def zone(self) -> str:
         """The IANA zone of every handler and countdown that names no other."""
-        return self._zone
+        return self._declared.zone
 
     def on(
         self,
@@ -150,11 +151,16 @@ class Subscriber:
         name: str | None = None,
         concurrency: int | None = None,
         dialect: str | None = None,
+        calendar: Calendar | str | None = None,
+        roll: Roll | None = None,
     ) -> _TickDecorator[Tick]:
         """Call a function at each instant of a recurrence. The clock need not publish it.
 
-        `dialect` names the tool for which a cron expression was written: "quartz" or "spring".
+        `dialect` names the tool for which a cron expression was written: "quartz" or "spring". With a
+        `calendar`, an instant on a date that is not worked is passed over, or with `roll` moves to the
+        "previous" or "next" working date.
         """
+        days, roll = find_rolling(calendar, roll, self._declared.calendars)
         if dialect is not None and isinstance(declaration, Recurrence):
             raise TypeError("a Recurrence has been read already: give dialect= to Recurrence.parse")
         if zone is not None:
@@ -162,10 +168,10 @@ class Subscriber:
         elif isinstance(declaration, Recurrence):
             recurrence = declaration
         else:
-            recurrence = parse_with_default(declaration, self._zone, dialect)
+            recurrence = parse_with_default(declaration, days.zone if days else self.zone, dialect)
         if warning := ambiguity_of(recurrence):
             log.warning("%s: %s", self.name, warning)
-        return self._tick_decorator(recurrence, 1, missed, timeout, name, concurrency)
+        return self._tick_decorator(recurrence, 1, missed, timeout, name, concurrency, days, roll)
 
     @overload
     def countdown(
@@ -226,6 +232,7 @@ class Subscriber:
                 retry=retry,
                 missed=missed,
                 payload_type=payload_type,
+                zone=its_zone,
             )
             self._declared.add(handler)
             return Countdown(self._access, handler, its_zone, self._declared.calendars)
@@ -341,7 +348,7 @@ class Subscriber:
 
     def metrics(self) -> "Collector":
         """Lag, overdue countdowns, failures and durations, for a Prometheus registry's `register`."""
-        from haspassed.subscriber.metrics import SubscriberMetrics
+        from haspassed.operations.metrics import SubscriberMetrics
 
         return SubscriberMetrics(self)
 
@@ -350,7 +357,7 @@ class Subscriber:
             worker.expect_events()
 
     def _zone_or(self, zone: str | ZoneInfo | None) -> str:
-        return self._zone if zone is None else find_zone(zone).name
+        return self.zone if zone is None else find_zone(zone).name
 
     def _tick_decorator(
         self,
@@ -360,6 +367,8 @@ class Subscriber:
         timeout: Timeout,
         name: str | None,
         concurrency: int | None,
+        calendar: Calendar | None = None,
+        roll: Roll = "skip",
     ) -> _TickDecorator[Any]:
         def declare(function: Callable[..., _Result]) -> Callable[..., _Result]:
             known_as = getattr(function, "__name__", "<lambda>") if name is None else name
@@ -370,11 +379,9 @@ class Subscriber:
                 raise ValueError(
                     f"a schedule named {known_as!r} would pass for that unit: give another name="
                 )
-            series = Series(unit or known_as, recurrence)
+            schedule = Schedule(Series(unit or known_as, recurrence), every, calendar, roll)
             self._declared.add(
-                TickHandler(
-                    known_as, function, timeout, concurrency, series=series, every=every, missed=missed
-                )
+                TickHandler(known_as, function, timeout, concurrency, schedule=schedule, missed=missed)
             )
             return function
 

@@ -1,19 +1,18 @@
 """One piece of work, a tick or some keys: what its handler is given, and what success and failure write."""
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property, partial
-from itertools import islice
 from typing import Any
 
 from haspassed.deadlines import Calendars, Deadline, corrected, following, latest_missed, paused_since
-from haspassed.events.series import Period
-from haspassed.recurrence import format_instant, has_fixed_times, same_reading, to_datetime
+from haspassed.recurrence import format_instant, to_datetime
 from haspassed.stores.records import TICK, Entry, Failure, Keyed, Position
 from haspassed.stores.store import Transaction
-from haspassed.subscriber.handlers import CountdownHandler, TickHandler
+from haspassed.subscriber.handlers import EXTRA, CountdownHandler, TickHandler
+from haspassed.subscriber.schedules import Owed
 
 Verdict = Callable[[Failure | None, int], Failure]  # from the earlier failure, and the instant
 
@@ -33,58 +32,31 @@ class Due:
     """For a Retry's `then`: the last expected error."""
 
 
-class OwedTicks:
-    """The tick that a handler is owed at a position. From one position to the next it costs one step."""
-
-    def __init__(self, handler: TickHandler) -> None:
-        self._handler = handler
-        self._after: tuple[int, int] | None = None
-        self._periods: Iterator[Period] = iter(())
-        self._owed: Period | None = None
-        self._following: Period | None = None
-
-    def at(self, position: Position, reached: int | None = None) -> Period | None:
-        if position[:2] != self._after:
-            if self._owed and position[:2] == self._handler.position_at(self._owed[0])[:2]:
-                self._step()
-            else:
-                self._restart(position)
-            self._after = position[:2]
-        while self._handler.only_latest and self._following and reached and self._following[0] <= reached:
-            self._step()
-        return self._owed
-
-    def _restart(self, position: Position) -> None:
-        series, every, after = self._handler.series, self._handler.every, position.through
-        if position.offset != series.zone.offset(after) and has_fixed_times(series.recurrence):
-            # The zone or its rules have changed: go on from the same reading of the wall clock.
-            after = same_reading(after, position.offset, series.zone)
-        self._periods = islice(series.periods(after), every - 1, None, every)
-        self._owed, self._following = next(self._periods, None), next(self._periods, None)
-
-    def _step(self) -> None:
-        self._owed, self._following = self._following, next(self._periods, None)
-
-
 class TickWork:
-    def __init__(self, handler: TickHandler, position: Position, period: Period) -> None:
+    """With `extra`, it is a run that an operator asked for, and `position` is that of such runs."""
+
+    def __init__(self, handler: TickHandler, position: Position, owed: Owed, *, extra: bool = False) -> None:
+        self.instant, self._period, self._schedule = owed
         self.handler = handler
         self.function = handler.function
         self.tokens = {TICK: position.through}
-        self.instant = self.now = period[0]
+        self.now = self.instant
         self.attempt = attempt_after(position.failure)
-        self._position = position
-        self._period = period
+        self.position = position
+        self._extra = extra
+        self._row = EXTRA + handler.name if extra else handler.name
 
     def argument(self, subscriber: str, simulated: bool) -> Any:
-        return self.handler.series.tick(self._period, simulated)
+        return self._schedule.series.tick(self._period, simulated)
 
     def complete(self, tx: Transaction) -> None:
-        tx.move(self.handler.name, self._position, self.handler.position_at(self.instant))
+        end = self._period[0]
+        new = Position(end, self.position.offset) if self._extra else self._schedule.position_at(end)
+        tx.move(self._row, self.position, new)
 
     def fail(self, tx: Transaction, verdict: Verdict) -> None:
-        failure = verdict(self._position.failure, self.instant)
-        tx.move(self.handler.name, self._position, self._position._replace(failure=failure))
+        failure = verdict(self.position.failure, self.instant)
+        tx.move(self._row, self.position, self.position._replace(failure=failure))
 
 
 class KeyWork:

@@ -10,14 +10,15 @@ from operator import methodcaller
 from time import monotonic
 
 from haspassed import host
-from haspassed.stores.records import Named, Progress, Wait
+from haspassed.leaps import LEAP
+from haspassed.stores.records import Named, Progress, Turn, Wait
 from haspassed.stores.store import Transaction
-from haspassed.subscriber import operations
+from haspassed.subscriber import failed_work
 from haspassed.subscriber.attempt import Attempt
 from haspassed.subscriber.carriers import Carrier
 from haspassed.subscriber.event_claiming import EventChoice
 from haspassed.subscriber.event_work import Outgoing
-from haspassed.subscriber.handlers import RESERVED, Declared
+from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.heartbeat import Heartbeat
 from haspassed.subscriber.outbox import Sending
 from haspassed.subscriber.pending_calls import FAILED
@@ -56,7 +57,7 @@ class Worker:
         self.reached: int | None = None
         self.busy_rounds = 0
         self._in_hand = InHand(link.store, only_one=only_one)
-        self.heartbeat = Heartbeat(link, self._in_hand.cut_off)
+        self.heartbeat = Heartbeat(link, self._in_hand.cut_off, declared.kept_runs)
         self._totals = totals
         self._only_one = only_one
         self._on_failure = on_failure
@@ -65,7 +66,7 @@ class Worker:
         self._rounds = Rounds(declared, link.worker, self.events, simulated=simulated)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._looks: list[asyncio.TimerHandle] = []
-        self._unwritten = UnwrittenRuns()
+        self._unwritten = UnwrittenRuns(declared.kept_runs)
         self._written = self._yielded = monotonic()
         self._held: list[Named] = []
         self._reported: set[Named] = set()
@@ -80,27 +81,32 @@ class Worker:
         store, name = self.link.store, self.declared.subscriber
         await store.migrate()
 
-        def look(tx: Transaction) -> tuple[Progress | None, bool, set[str]]:
-            return tx.progress(), bool(tx.take_turn()), set(tx.positions())
+        deploys = self._rounds.deploys
+
+        def look(tx: Transaction) -> tuple[Progress | None, Turn | None, set[str]]:
+            return tx.progress(), tx.take_turn(), set(tx.positions())
 
         def begin(tx: Transaction) -> None:
             tx.follow(self.simulated)
-            self._rounds.positions(tx, self.declared.handlers, self.reached)
+            if not self.simulated and (turn := tx.take_turn()):
+                deploys.meet(tx, self.declared.handlers, turn.controls, int(host.now()))
+            elif self.reached is not None:  # a fake clock has yet to say when this deploy is
+                deploys.begin(tx, self.declared.handlers, self.reached)
 
-        progress, has_turns, positions = await store.read(name, look)
+        progress, turn, positions = await store.read(name, look)
         if progress and progress.simulated != self.simulated:
             fix = "set simulated=True, or use" if progress.simulated else "leave simulated off, or use"
             kind = "a fake" if progress.simulated else "the real"
             raise ValueError(f"the store of {name!r} follows {kind} clock, for good: {fix} another store")
         self.reached = progress.reached if progress else None
         # Nothing is written that need not be: on SQLite it would wait for the handler of a replica at work.
-        if not (progress and has_turns and positions >= {each.name for each in self.declared.handlers.ticks}):
+        if not (progress and turn and deploys.is_stored(turn.controls, positions)):
             await self.link.once(begin)
+            deploys.committed()
         if progress is None:  # another kind of replica may have come first
             return await self.open()
-        return sorted(
-            {*positions, *await store.read(name, methodcaller("tally", 0))}
-            - {*self.declared.names, *RESERVED}
+        return self.declared.without_a_handler(
+            [*positions, *await store.read(name, methodcaller("tally", 0))]
         )
 
     async def hear(self, instant: int | None) -> None:
@@ -108,8 +114,12 @@ class Worker:
 
         def reach(tx: Transaction) -> None:
             tx.reach(instant)
-            if self.reached is None:
-                self._rounds.positions(tx, self.declared.handlers, instant)
+            if instant is None:
+                return
+            if self.simulated and self.reached is None:
+                self._rounds.deploys.begin(tx, self.declared.handlers, instant)
+            elif not self.simulated and instant <= host.now() + LEAP < (self.reached or 0):
+                tx.rewind(instant)  # ticks went out early, and the clock has been put right
 
         await self.link.once(reach)
         if instant is not None and (self.reached is None or instant > self.reached):
@@ -132,12 +142,12 @@ class Worker:
                 self._loop.call_soon_threadsafe(look, self._loop)
 
     async def retry_now(self) -> None:
-        await self.link.work(partial(operations.retry_all, self.declared))
+        await self.link.work(partial(failed_work.retry_all, self.declared))
 
     async def failure(self, last: Round) -> str | None:
         """The first work that has failed and is still owed, with its traceback."""
         return (
-            await self.link.work(partial(operations.first_failure, self.declared)) if last.failing else None
+            await self.link.work(partial(failed_work.first_failure, self.declared)) if last.failing else None
         )
 
     async def drain(self) -> Round:
@@ -222,6 +232,7 @@ class Worker:
             return made
 
         last = await self.link.work(make)
+        self._rounds.deploys.committed()
         self.reached, self._held = last.reached, last.held
         self.busy_rounds += not last.settled
         if last.held or self._reported:
@@ -253,7 +264,7 @@ class Worker:
             self._broken = error  # raised where the worker was called
         finally:
             if record:
-                self._unwritten.add(record)
+                self._unwritten.add(record, attempt.work.tokens)
                 self._totals[record.name].add(record)
             if attempt.error is not None:
                 self._on_failure(attempt)
@@ -263,7 +274,11 @@ class Worker:
             self.wake()
 
     def _take_runs(self) -> UnwrittenRuns:
-        runs, self._unwritten, self._written = self._unwritten, UnwrittenRuns(), monotonic()
+        runs, self._unwritten, self._written = (
+            self._unwritten,
+            UnwrittenRuns(self.declared.kept_runs),
+            monotonic(),
+        )
         return runs
 
     def _report_held(self) -> None:

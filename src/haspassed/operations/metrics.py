@@ -4,14 +4,14 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import accumulate
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from haspassed.operations.operator import Operator
+from haspassed.recurrence import parse_instant
 from haspassed.stores.store import blocking
-from haspassed.subscriber.operations import overview
 from haspassed.subscriber.pending_calls import FAILED, TERMINATED
 from haspassed.subscriber.run_log import DURATIONS, Totals
 from haspassed.subscriber.store_link import describe_trouble
@@ -84,23 +84,38 @@ class SubscriberMetrics(Collector):
         yield self._gauge("longest_run_seconds", "The age of the oldest run in hand.", ["handler"], longest)
 
     def _of_the_store(self) -> Iterator[Metric]:
-        read = blocking(self._subscriber._access.store.read)
-        state = read(self._declared.subscriber, partial(overview, self._declared))
-        handlers, countdowns = state["handlers"], state["countdowns"]
+        state = blocking(Operator(self._subscriber).overview)()
+        countdowns, everyone = state["countdowns"], state["handlers"] + state["countdowns"] + state["events"]
         heard: list[tuple[list[str], float]] = (
             [] if state["lag_seconds"] is None else [([], state["lag_seconds"])]
         )
         yield self._gauge("heard_lag_seconds", "The age of the latest instant heard.", [], heard)
-        lags = [([row["name"]], row["lag_seconds"]) for row in handlers + countdowns]
-        yield self._gauge("lag_seconds", "How long the oldest owed work has waited.", ["handler"], lags)
-        overdue = [([row["name"]], row["overdue"]) for row in countdowns]
-        yield self._gauge("overdue_countdowns", "Keys that are due and not done.", ["handler"], overdue)
-        failing = [
-            ([row["name"]], row.get("failing", bool(row.get("failure")))) for row in handlers + countdowns
+        failing = [row | {"failing": row.get("failing", bool(row.get("failure")))} for row in everyone]
+        paused = [row | {"paused": row["paused_since"] is not None} for row in everyone]
+        succeeded = [
+            row | {"at": parse_instant(row["last_success"]).timestamp()}
+            for row in everyone
+            if row["last_success"]
         ]
-        yield self._gauge("failing_work", "Ticks and keys that wait for a retry.", ["handler"], failing)
-        given_up = [([row["name"]], row["given_up"]) for row in countdowns]
-        yield self._gauge("given_up_keys", "Keys that wait to be fired or skipped.", ["handler"], given_up)
+        undeclared = [
+            row | {"rows": row["keys"] + bool(row["position"])} for row in state["undeclared_state"]
+        ]
+        for name, meaning, rows, field in (
+            ("lag_seconds", "How long the oldest owed work has waited.", everyone, "lag_seconds"),
+            ("overdue_countdowns", "Keys that are due and not done.", countdowns, "overdue"),
+            ("failing_work", "Ticks, keys and events that wait for a retry.", failing, "failing"),
+            ("given_up_keys", "Keys that wait to be fired or skipped.", countdowns, "given_up"),
+            ("paused", "1 while an operator has the handler paused.", paused, "paused"),
+            ("last_success_timestamp_seconds", "When its latest successful run ended.", succeeded, "at"),
+            (
+                "position_ahead_seconds",
+                "How far into the future it has run.",
+                state["handlers"],
+                "ahead_seconds",
+            ),
+            ("undeclared_state", "Keys and positions whose handler is gone.", undeclared, "rows"),
+        ):
+            yield self._gauge(name, meaning, ["handler"], [([row["name"]], row[field]) for row in rows])
 
     def _gauge(
         self, name: str, meaning: str, labels: list[str], samples: list[tuple[list[str], float]]

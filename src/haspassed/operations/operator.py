@@ -1,0 +1,224 @@
+"""One subscriber's store, in an operator's hands. It needs no broker, and replicas may be running."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from haspassed.names import check_text, suggest
+from haspassed.operations import bulk, changes, history
+from haspassed.operations.overview import extra_runs, overview
+from haspassed.operations.rows import Row, instant
+from haspassed.operations.view import View
+from haspassed.recurrence import to_seconds
+from haspassed.stores.records import Conflict, Keyed, Tally
+from haspassed.stores.store import Result
+from haspassed.subscriber import failed_work
+from haspassed.subscriber.countdowns import Countdown
+from haspassed.subscriber.handlers import RESERVED, CountdownHandler, EventHandler, TickHandler
+from haspassed.subscriber.subscriber import Subscriber
+
+Progress = Callable[[int], object]  # told how many more keys have been looked at
+
+
+def _quiet(count: int) -> None:
+    pass
+
+
+class Operator:
+    """A mistake raises ValueError. With `really=False` a call only says what it would do.
+
+    `blocking`, from stores/store.py, makes any of these a plain call.
+    """
+
+    def __init__(self, subscriber: Subscriber) -> None:
+        self.declared = subscriber._declared
+        self._access = subscriber._access
+
+    async def read(self, query: Callable[[View], Result]) -> Result:
+        name = self.declared.subscriber
+        return await self._access.store.read(name, lambda tx: query(View(self.declared, tx)))
+
+    async def check_store(self) -> None:
+        if not await self.read(lambda view: view.simulated is not None or view.tx.tally(0)):
+            name = self.declared.subscriber
+            raise ValueError(
+                f"the store holds nothing for {name!r}: has it run, and with this folder's store?"
+            )
+
+    async def close(self) -> None:
+        await self._access.store.close()
+
+    async def now(self) -> int:
+        return await self.read(lambda view: view.now)
+
+    async def overview(self) -> Row:
+        return await self.read(overview)
+
+    async def key(self, key: str) -> list[Row]:
+        return await self.read(partial(history.find_key, check_text("key", key)))
+
+    async def runs(
+        self, name: str | None = None, *, key: str | None = None, since: float | None = None
+    ) -> list[Row]:
+        if name is not None and name not in self.declared.names:
+            _known(
+                name,
+                [*self.declared.names, *await self.read(lambda view: [run.name for run in view.tx.runs()])],
+            )
+        return await self.read(partial(history.list_runs, name, key and check_text("key", key), since))
+
+    async def upcoming(self, within: float, *, group: str | None = None, limit: int = 1000) -> list[Row]:
+        return await self.read(partial(history.upcoming, within, group and check_text("group", group), limit))
+
+    async def extra_runs(self, name: str) -> int:
+        """How many ticks of triggers and reruns are left."""
+        handler = self._tick_handler(name)
+        return await self.read(lambda view: extra_runs(view, handler, changes.LONGEST_RERUN))
+
+    async def retry(self, name: str, key: str | None = None) -> int:
+        handler = self._handler(name)
+        return await self._recorded(
+            name, key, "retried", lambda view: failed_work.retry(handler, key, view.tx)
+        )
+
+    async def skip(self, name: str, key: str | None = None) -> int:
+        skip = partial(failed_work.skip, self.declared, self._handler(name), key)
+        return await self._recorded(name, key, "skipped", lambda view: skip(view.tx))
+
+    async def pause(self, name: str) -> Row:
+        """A name that only has state can be paused too, before its handler is put back."""
+        await self._check_pausable(name)
+        return await self._change(partial(changes.pause, name))
+
+    async def resume(self, name: str) -> Row:
+        await self._check_pausable(name)
+        return await self._change(partial(changes.resume, name))
+
+    async def skip_missed(self, name: str, *, really: bool = True, progress: Progress = _quiet) -> Row:
+        """Pass over all that a paused handler is owed. It stays paused."""
+        handler = self._handler(name)
+        if isinstance(handler, EventHandler):
+            raise ValueError(f"{name!r} handles events, which are never missed: resume it without skipping")
+        if await self.read(lambda view: view.control(name).paused is None):
+            raise ValueError(f"{name!r} is not paused, so it runs all that it has missed: pause it first")
+        if isinstance(handler, TickHandler):
+            skip = partial(changes.skip_missed_ticks, handler, really)
+            return {"name": name, **await (self._change(skip) if really else self.read(skip))}
+        now = await self.now()
+        if not really:
+            return {"name": name, "count": (await self._tally(name, now)).overdue}
+        count, _ = await self._each_key(name, partial(bulk.skip_missed, name, now), progress)
+        await self._change(lambda view: changes.record(view, name, "skipped", count))
+        return {"name": name, "count": count}
+
+    async def trigger(self, name: str, key: str | None = None) -> Row:
+        handler = self._handler(name)
+        if isinstance(handler, TickHandler):
+            if key is not None:
+                raise ValueError(f"{name!r} is a tick handler, which has no keys")
+            return await self._change(partial(changes.trigger, handler))
+        if key is None or isinstance(handler, EventHandler):
+            needs = "has no run to trigger" if isinstance(handler, EventHandler) else "needs the key to fire"
+            raise ValueError(f"{name!r} {needs}")
+        if await self.read(lambda view: view.control(name).paused is not None):
+            raise ValueError(f"{name!r} is paused, and fires no key: resume it first")
+        pending = await Countdown(self._access, handler, handler.zone, self.declared.calendars).fire(key)
+        if pending is None or pending.state == "running":
+            raise ValueError(f"key {key!r} of {name!r} is {'running now' if pending else 'not there'}")
+        await self.record(name, "fired", key)
+        return {"name": name, "key": key, "at": instant(to_seconds(pending.at))}
+
+    async def rerun(self, name: str, start: int, end: int, *, really: bool = True) -> Row:
+        rerun = partial(changes.rerun, self._tick_handler(name), start, end, really)
+        return await (self._change(rerun) if really else self.read(rerun))
+
+    async def rename(self, old: str, new: str, *, progress: Progress = _quiet) -> Row:
+        """`left` counts the keys that were running or locked, or that the new name has already."""
+        if await self.read(lambda view: old in view.positions):
+            raise ValueError(f"{old!r} is a tick handler: to keep its position, declare it with name={old!r}")
+        _known(
+            new, [*self.declared.handlers.countdown_names, *self.declared.counters], "countdown or counter"
+        )
+        _known(
+            old,
+            {*await self.read(lambda view: view.tx.tally(0))} - {new} - {*RESERVED},
+            "other countdown or counter with keys",
+        )
+        moved, left = await self._each_key(old, partial(bulk.move, old, new), progress)
+        for name, status in (old, "moved out"), (new, "moved in"):
+            await self._change(partial(changes.record, name=name, status=status, size=moved))
+        return {"old": old, "new": new, "moved": moved, "left": left}
+
+    async def forget(self, name: str, *, really: bool = True, progress: Progress = _quiet) -> Row:
+        if name in self.declared.names:
+            raise ValueError(
+                f"{name!r} is declared, and only the state of a handler that is gone can be forgotten: "
+                "to pass over what it has missed, pause it and resume it with --skip-missed"
+            )
+        _known(name, await self._undeclared(), "state without a handler")
+        position = await self.read(lambda view: view.positions.get(name))
+        keys, left = (await self._tally(name, 0)).live, 0
+        if really:
+            keys, left = await self._each_key(name, partial(bulk.remove, name), progress)
+            await self._change(partial(changes.forget, name, keys))
+        return {"name": name, "keys": keys, "left": left, "position": instant(position and position.through)}
+
+    async def record(self, name: str, status: str, key: str | None = None) -> None:
+        """Put in the run log what an operator has done to a key through the countdown's own calls."""
+        await self._change(lambda view: changes.record(view, name, status, key=key))
+
+    async def _change(self, change: Callable[[View], Result], *, migrate: bool = True) -> Result:
+        await self.check_store()
+        store, results = self._access.store, list[Result]()
+        if migrate:
+            await store.migrate()
+        try:
+            await store.write(
+                self.declared.subscriber, lambda tx: results.append(change(View(self.declared, tx)))
+            )
+        except Conflict:
+            raise ValueError("that work has just been done or changed: look again") from None
+        return results[-1]
+
+    async def _recorded(self, name: str, key: str | None, status: str, change: Callable[[View], int]) -> int:
+        def both(view: View) -> int:
+            changes.record(view, name, status, count := change(view), key)
+            return count
+
+        return await self._change(both, migrate=False)
+
+    async def _each_key(
+        self, name: str, change: Callable[[View, list[Keyed]], int], progress: Progress
+    ) -> tuple[int, int]:
+        done = bulk.Step(0, 0, "")
+        while done.last is not None:
+            step = await self._change(partial(bulk.step, name, change, done.last))
+            progress(step.changed + step.left)
+            done = bulk.Step(done.changed + step.changed, done.left + step.left, step.last)
+        return done.changed, done.left
+
+    async def _tally(self, name: str, through: int) -> Tally:
+        return (await self.read(lambda view: view.tx.tally(through))).get(name, Tally())
+
+    async def _undeclared(self) -> list[str]:
+        stored = await self.read(lambda view: [*view.positions, *view.controls, *view.tx.tally(0)])
+        return self.declared.without_a_handler(stored)
+
+    async def _check_pausable(self, name: str) -> None:
+        if name not in self.declared.handlers.by_name:
+            _known(name, [*self.declared.handlers.by_name, *await self._undeclared()])
+
+    def _handler(self, name: str) -> TickHandler | CountdownHandler:
+        return self.declared.handlers.by_name[_known(name, self.declared.handlers.by_name)]
+
+    def _tick_handler(self, name: str) -> TickHandler:
+        if not isinstance(handler := self._handler(name), TickHandler):
+            raise ValueError(f"{name!r} is not a tick handler, and so has no ticks to run again")
+        return handler
+
+
+def _known(name: str, names: Iterable[str], what: str = "handler") -> str:
+    if name not in (known := sorted({*names})):
+        hint = suggest(name, known)
+        others = f" The names are {', '.join(known)}" if known[1:] and hint.endswith("?") else ""
+        raise ValueError(f"no {what} is named {name[:300]!r}: {hint}{others}")
+    return name
