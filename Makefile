@@ -35,8 +35,8 @@ lint: environment ## Check style, types, imports, the Dockerfile and compose.yam
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/hadolint Dockerfile
-	@if command -v docker-compose >/dev/null; then set -x; docker-compose --profile examples config --quiet; \
-	elif docker compose version >/dev/null 2>&1; then set -x; docker compose --profile examples config --quiet; \
+	@if command -v docker-compose >/dev/null; then set -x; docker-compose --profile examples --profile staging config --quiet; \
+	elif docker compose version >/dev/null 2>&1; then set -x; docker compose --profile examples --profile staging config --quiet; \
 	else echo "compose.yaml was not checked: that needs Docker Compose"; test -z "$$CI"; fi
 
 bench: .venv/.bench servers ## Run the benchmarks

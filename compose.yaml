@@ -1,6 +1,7 @@
 # docker compose up                            RabbitMQ and the clock
 # docker compose exec clock haspassed tail     the ticks
 # docker compose --profile examples up         the two services of examples/insurance as well
+# docker compose --profile staging up          those two on simulated time, with a clock of their own
 
 # RabbitMQ's guest user only works on loopback, so the services have a user of their own.
 x-broker: &broker
@@ -19,6 +20,14 @@ x-example: &example
   <<: *service
   profiles: [examples]
   build: { context: ., target: examples }
+
+x-staging: &staging
+  <<: *service
+  profiles: [staging]
+  environment:
+    <<: *broker
+    HASPASSED_EXCHANGE: staging
+    HASPASSED_SIMULATED: "true"
 
 services:
   rabbitmq:
@@ -44,6 +53,25 @@ services:
 
   billing:
     <<: *example
+    command: [haspassed, subscribe, "billing:billing"]
+
+  # docker compose exec staging-clock haspassed advance 30d
+  staging-clock:
+    <<: *staging
+    build: .
+    read_only: true
+    command: [simulate, --wait-for, "policies,billing"]
+    ports: ["127.0.0.1:8081:8080"]
+
+  staging-policies:
+    <<: *staging
+    build: { context: ., target: examples }
+    command: [uvicorn, "policies:app", --host, 0.0.0.0, --port, "8000"]
+    ports: ["127.0.0.1:8001:8000"]
+
+  staging-billing:
+    <<: *staging
+    build: { context: ., target: examples }
     command: [haspassed, subscribe, "billing:billing"]
 
 volumes:

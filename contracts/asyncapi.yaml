@@ -49,6 +49,20 @@ channels:
         is: queue
         queue:
           exclusive: true
+  introductions:
+    address: "haspassed:simulation"
+    description: >-
+      The staging clock's queue, named after the exchange, if one has run there. A simulated subscriber may
+      publish to it through the default exchange as it starts, and is waited for from then on. Only `subscriber`
+      is read, and `correlation_id` may be any text.
+    messages:
+      subscriberHasFinished:
+        $ref: "#/components/messages/subscriberHasFinished"
+    bindings:
+      amqp:
+        is: queue
+        queue:
+          durable: true
   events:
     address: "{type}"
     description: Between services. Whoever publishes or handles events declares the exchange; the clock does not.
@@ -95,6 +109,11 @@ operations:
         location: $message.header#/reply_to
       channel:
         $ref: "#/channels/answers"
+  meetSubscribers:
+    action: receive
+    description: The staging clock learns of a subscriber before it has asked that one anything.
+    channel:
+      $ref: "#/channels/introductions"
   publishEvent:
     action: send
     description: >-

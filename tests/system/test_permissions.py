@@ -16,6 +16,9 @@ from haspassed import Subscriber
 from haspassed.clock.status import read_status
 from haspassed.rabbitmq.connection import Broker
 from haspassed.rabbitmq.topology import LEASE_ARGUMENTS, STATUS_ARGUMENTS
+from haspassed.staging import control
+from haspassed.staging.messages import Order
+from haspassed.staging.reset import reset
 from tests.support.clocks import command, running_clock
 from tests.support.listener import open_channel
 from tests.support.processes import HASPASSED, until
@@ -34,7 +37,8 @@ async def show(tick):
 
 @pytest.fixture(scope="session")
 def users(private_node):
-    found, pages = {}, PAGE.read_text("utf-8") + PAGE.with_name("events.md").read_text("utf-8")
+    found = {}
+    pages = "".join(PAGE.with_stem(name).read_text("utf-8") for name in ("operating", "events", "staging"))
     for line in re.findall(r"^rabbitmqctl (set_permissions .*)", pages, re.MULTILINE):
         arguments = shlex.split(line)
         name = arguments[1]
@@ -100,6 +104,19 @@ async def test_events_need_their_own_permissions_which_forge_no_tick(users, capl
             async with open_channel(users.billing.url) as channel:
                 with pytest.raises(ChannelAccessRefused):
                     await attempt(await channel.get_underlay_channel())
+
+
+async def test_staging_can_be_moved_read_and_reset(users):
+    shop, heard = Subscriber("shop", zone="UTC", store="memory://", simulated=True), []
+    shop.on_event("sold", name="book")(heard.append)
+    broker = Broker(users.staging.url, "staging")
+    await control.ask(broker, Order(start=0, by=0))
+    async with shop.lifespan(users.shop.url, exchange="staging"):
+        await control.ask(broker, Order(by=60, wait_for=["shop"]))
+        await shop.publish("sold")
+        await control.ask(broker, Order(by=60))
+    assert (len(heard), (await control.read(broker)).now) == (1, 120)
+    assert (await reset(broker, [shop])).now is None
 
 
 async def test_an_operator_may_configure_what_status_counts_and_cannot_touch_the_lease(users):

@@ -117,7 +117,7 @@ class BrokerEvents:
                     with suppress(TimeoutError):
                         async with asyncio.timeout(LOOK_FOR_MARKER):
                             return await passed.wait()
-                    if await self._link.work(partial(event_rows.has_marker, marker)):
+                    if await self._link.work(partial(event_rows.take_marker, marker)):
                         return True  # another replica has the queue
             return False
         finally:

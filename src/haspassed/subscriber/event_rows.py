@@ -82,8 +82,11 @@ def note_marker(marker: str, now: int, tx: Transaction) -> None:
     tx.put(SEEN, [(marker, _remembered(now))])
 
 
-def has_marker(marker: str, tx: Transaction) -> bool:
-    return bool(tx.entries([(SEEN, marker)]))
+def take_marker(marker: str, tx: Transaction) -> bool:
+    """A staging clock asks every second, for months, so the row goes as soon as it is seen."""
+    found = [(key, entry) for (_, key), entry in tx.entries([(SEEN, marker)], "skip").items()]
+    tx.take(SEEN, found)
+    return bool(found)
 
 
 def adopt(handlers: Handlers, event_type: str, tx: Transaction) -> None:
