@@ -12,7 +12,7 @@ NODE_MODULES := $(NPM_PROJECTS:package.json=node_modules/.installed)
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.tools/rabbitmq/bin:$(CURDIR)/.tools/postgresql/bin
 
-.PHONY: help run demo test test-lowest lint bench chaos sweep contracts pins environment node-modules servers
+.PHONY: help run demo dashboard test test-lowest lint bench chaos sweep contracts pins environment node-modules servers
 
 help:
 	@awk -F ':.*## ' 'NF == 2 { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -22,6 +22,9 @@ run: .venv/.run ## Start a RabbitMQ and the clock, and show the ticks
 
 demo: .venv/.run ## Take a five-day policy through its life on the fake clock
 	@$(BIN)/python examples/five_days.py
+
+dashboard: .venv/.run ## Open the dashboard on an example with a fake year behind it
+	@exec $(BIN)/python -m scripts.dashboard $(ARGS)
 
 test: environment node-modules servers ## Run the tests; ARGS="-k lease" goes to pytest
 	$(BIN)/python -m scripts.with_broker $(BIN)/python $(PYTEST)

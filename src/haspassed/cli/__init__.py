@@ -6,6 +6,7 @@ import sys
 import click
 
 from haspassed.cli.advance import advance
+from haspassed.cli.dashboard import dashboard
 from haspassed.cli.inspect import inspect
 from haspassed.cli.output import OutputFailed, ReaderLeft
 from haspassed.cli.preview import preview
@@ -43,6 +44,7 @@ def haspassed() -> None:
 
 for command in (run, tail, preview, subscribe, simulate, advance, reset, replay, status, rewind, inspect):
     haspassed.add_command(command)
+haspassed.add_command(dashboard)
 add_settings(haspassed)
 
 

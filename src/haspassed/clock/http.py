@@ -26,6 +26,13 @@ async def serve_http(
 
     app = web.Application()
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
+    async with listen(app, host, port):
+        yield
+
+
+@asynccontextmanager
+async def listen(app: web.Application, host: str, port: int) -> AsyncIterator[int]:
+    """Gives the port, which the system chooses in place of 0."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -33,6 +40,6 @@ async def serve_http(
             await web.TCPSite(runner, host, port).start()
         except OSError as error:
             raise ValueError(f"--http cannot listen on {host}:{port}: {error.strerror}") from None
-        yield
+        yield runner.addresses[0][1]
     finally:
         await runner.cleanup()

@@ -46,4 +46,5 @@ def failure_row(failure: Failure | None) -> Row | None:
         "retry_at": None if given_up else instant(failure.retry_at or host.now()),
         "error": failure.error,
         "given_up": given_up,
+        "expected": failure.wait in (Wait.LADDER, Wait.GIVEN_UP),
     }

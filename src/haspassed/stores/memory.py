@@ -22,7 +22,7 @@ from haspassed.stores.records import (
     Turn,
     Wait,
 )
-from haspassed.stores.store import Action, Db, Lock, Place, Result
+from haspassed.stores.store import Action, Db, Lock, Place, Result, Span
 
 
 class MemoryStore:
@@ -155,6 +155,13 @@ class MemoryTransaction:
             islice(((key, entries[key]) for key in keys if group in (None, entries[key].group)), limit)
         )
 
+    def count(self, name: str, wait: Wait | None, spans: Sequence[Span], most: int) -> list[int]:
+        line = self._lines[wait].get(name, [])
+        return [min(most, bisect_left(line, (b, "")) - bisect_left(line, (a, ""))) for a, b in spans]
+
+    def names(self) -> list[str]:
+        return sorted(name for name, entries in self._entries.items() if entries)
+
     def last(self, name: str) -> int:
         return int(self._lines[None].get(name, [(0, "")])[-1][0])
 
@@ -215,6 +222,9 @@ class MemoryTransaction:
 
     def runs(self) -> list[RunRecord]:
         return [run for name in sorted(self._runs) for run in self._runs[name]]
+
+    def runs_of(self, name: str, span: Span, limit: int) -> list[RunRecord]:
+        return [run for run in reversed(self._runs[name]) if span[0] <= run.instant < span[1]][:limit]
 
     def record(self, name: str, runs: Sequence[RunRecord], kept: int) -> None:
         log = self._runs[name]

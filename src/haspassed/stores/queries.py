@@ -26,7 +26,7 @@ from haspassed.stores.records import (
     Wait,
 )
 from haspassed.stores.statements import NO_HEAD, POSITION_COLUMNS, Statements
-from haspassed.stores.store import Lock, Place
+from haspassed.stores.store import Lock, Place, Span
 from haspassed.stores.tables import BAND
 
 KEYS_AT_ONCE = 1000
@@ -136,6 +136,19 @@ class SqlTransaction:
         rows = self._run(statement, _name=name, _after=due, _key=key, _limit=limit, **values)
         return [(row[0], _entry(row[1:])) for row in rows.all()]
 
+    def count(self, name: str, wait: Wait | None, spans: Sequence[Span], most: int) -> list[int]:
+        band = _band(wait)
+        rows = json.dumps([(index, band + int(a), band + int(b)) for index, (a, b) in enumerate(spans)])
+        statement = self._sql.count[wait is None]
+        counts = self._run(statement, _name=name, _rows=rows, _count=len(spans), _limit=most).all()
+        return [count for _, count in sorted(map(tuple, counts))]
+
+    def names(self) -> list[str]:
+        names = [""]
+        while (name := self._run(self._sql.next_name, _name=names[-1]).scalar()) is not None:
+            names.append(name)
+        return names[1:]
+
     def last(self, name: str) -> int:
         return self._run(self._sql.last, _name=name).scalar() or 0
 
@@ -188,6 +201,10 @@ class SqlTransaction:
 
     def runs(self) -> list[RunRecord]:
         return list(map(RunRecord._make, self._run(self._sql.runs)))
+
+    def runs_of(self, name: str, span: Span, limit: int) -> list[RunRecord]:
+        rows = self._run(self._sql.runs_of, _name=name, _low=int(span[0]), _high=int(span[1]), _limit=limit)
+        return list(map(RunRecord._make, rows.all()))
 
     def record(self, name: str, runs: Sequence[RunRecord], kept: int) -> None:
         last = self._run(self._sql.last_run, _name=name).scalar() or 0

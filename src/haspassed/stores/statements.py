@@ -71,6 +71,9 @@ class Statements:
         }
         self.keys = sa.select(c.key).where(_named(table), c.key > _given("key")).order_by(c.key)
         self.keys = self.keys.limit(_given("limit", sa.Integer))
+        self.next_name = (
+            sa.select(c.name).where(_ours(table), c.name > _given("name")).order_by(c.name).limit(1)
+        )
         self.take = table.delete().where(self._among(table, "name", "key", "token"))
         if self.on_postgresql:
             same = (twin.c[column.name] == column for column in table.primary_key)
@@ -98,7 +101,9 @@ class Statements:
         c, limit = tables.keys.c, _given("limit", sa.Integer)
         names = self._rows(sa.Text, sa.Integer).subquery()
         subscriber, name, index = names.c
-        self.heads, self.line, self.page = {}, {}, {}
+        spans = self._rows(sa.Integer, sa.BigInteger, sa.BigInteger).subquery()
+        _, number, low, high = spans.c
+        self.heads, self.line, self.page, self.count = {}, {}, {}, {}
         later = sa.tuple_(c.due, c.key) > sa.tuple_(_given("after", c.due.type), _given("key", sa.Text))
         page = sa.select(c.key, *c[ENTRY_COLUMNS]).where(_named(tables.keys), later).order_by(c.due, c.key)
         waits = tables.is_failing & c.retry_at.between(_given("low"), _given("high"))
@@ -112,6 +117,9 @@ class Statements:
             (True, c.due, tables.is_waiting),
             (False, c.retry_at, tables.is_failing),
         ):
+            within = sa.select(at).where(_named(tables.keys), standing, at >= low, at < high).correlate(spans)
+            counted = sa.select(sa.func.count()).select_from(within.order_by(at).limit(limit).subquery())
+            self.count[in_order] = sa.select(number, counted.scalar_subquery())
             after = sa.tuple_(at, c.key) > sa.tuple_(_given("after", at.type), _given("key", sa.Text))
             standing = sa.and_(standing, after, at < _given("before", at.type))
             self.line[in_order] = (
@@ -135,6 +143,9 @@ class Statements:
     def _for_runs(self, table: sa.Table, last: sa.Table) -> None:
         c = table.c
         self.runs = sa.select(*c[RunRecord._fields]).where(_ours(table)).order_by(c.name, c.number)
+        within = _named(table), c.instant >= _given("low"), c.instant < _given("high")
+        latest = sa.select(*c[RunRecord._fields]).where(*within).order_by(c.number.desc())
+        self.runs_of = latest.limit(_given("limit", sa.Integer))
         self.last_run = sa.select(sa.func.max(c.number)).where(_named(table))
         self.record = _overwriting(self._insert_rows(table, *RunRecord._fields), table)
         self.forget_runs = table.delete().where(_named(table), c.number <= _given("through"))

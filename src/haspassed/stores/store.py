@@ -28,6 +28,7 @@ Db: TypeAlias = (
 )
 Lock = Literal["wait", "skip"] | None
 Place = tuple[float, str]  # in one line of a countdown: an instant, and a key
+Span = tuple[float, float]  # from one instant until just before another
 Result = TypeVar("Result")
 _Arguments = ParamSpec("_Arguments")
 
@@ -99,6 +100,12 @@ class Transaction(Protocol):
     ) -> list[Keyed]:
         """By due instant: the keys in the order, or those with one of a range of waits."""
 
+    def count(self, name: str, wait: Wait | None, spans: Sequence[Span], most: int) -> list[int]:
+        """How many of a line's keys stand in each span. It stops at `most` in each, and costs no more."""
+
+    def names(self) -> list[str]:
+        """Those with keys, in byte order. It costs the same however many keys they have."""
+
     def last(self, name: str) -> int:
         """The latest `due` of the keys in the order, or 0."""
 
@@ -134,6 +141,9 @@ class Transaction(Protocol):
 
     def runs(self) -> list[RunRecord]:
         """By name, and then by number."""
+
+    def runs_of(self, name: str, span: Span, limit: int) -> list[RunRecord]:
+        """Those whose instant is in a span, the last to run first."""
 
     def record(self, name: str, runs: Sequence[RunRecord], kept: int) -> None:
         """Add runs, whose numbers count on from the name's last. The latest `kept` stay."""

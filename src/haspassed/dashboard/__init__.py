@@ -1,0 +1,1 @@
+"""One page that shows subscribers on a time line. It reads their stores, and writes to none."""

@@ -1,0 +1,44 @@
+"""A subscriber's store, read so that one which is down or slow holds up neither the page nor the others."""
+
+import asyncio
+import os
+from collections.abc import Callable
+
+from haspassed.operations import Operator
+from haspassed.operations.view import View
+from haspassed.stores.store import Result, blocking
+from haspassed.subscriber.store_link import describe_trouble
+from haspassed.subscriber.subscriber import Subscriber
+from haspassed.threads import Threads
+
+PATIENCE = 4  # seconds
+
+
+class Unreadable(Exception):
+    """Its text is fit to show."""
+
+
+class Source:
+    def __init__(self, app: str, subscriber: Subscriber) -> None:
+        self.app = app
+        self.name = subscriber.name
+        self.zone = subscriber.zone
+        self._store = subscriber._access.store
+        self._operator = Operator(subscriber)
+        # However many pages are open, the store gets one reader.
+        self._thread = Threads("haspassed dashboard", limit=1)
+
+    async def read(self, query: Callable[[View], Result]) -> Result:
+        match self._store.place:
+            case (("sqlite", str(path)), *_) if not os.path.exists(path):  # connecting would make the file
+                raise Unreadable(f"there is no file {path}: has the subscriber run, and in this folder?")
+        reading = self._thread.run(lambda: blocking(self._operator.read)(query))
+        try:
+            return await asyncio.wait_for(reading, PATIENCE)
+        except TimeoutError:
+            raise Unreadable(f"the store did not answer in {PATIENCE} s") from None
+        except Exception as error:
+            raise Unreadable(describe_trouble(error)) from error
+
+    async def close(self) -> None:
+        await self._operator.close()
