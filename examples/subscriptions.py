@@ -9,7 +9,7 @@ billing = Subscriber("billing", zone="Europe/London", kept_runs=2000)
 accounts = Subscriber("accounts", zone="Europe/London", kept_runs=2000)
 office = billing.calendar("office", weekend=["sat", "sun"])
 
-BAD_CARDS = {"customer-17": "card expired", "customer-92": "insufficient funds"}
+BAD_CARDS = {"customer-17": "card expired", "customer-25": "insufficient funds"}
 chance = random.Random(7)
 done = Counter()
 
@@ -30,7 +30,7 @@ async def reconcile(tick: Tick) -> None:
 
 @billing.countdown("charge", retry=Retry(after=["1d", "3d", "7d"], on=Declined))
 async def charge(due) -> None:
-    if due.key in BAD_CARDS and done["months"] >= 11:
+    if due.key in BAD_CARDS and done["months"] >= 12:
         raise Declined(f"the bank declined the charge: {BAD_CARDS[due.key]}")
     done["charges"] += 1
 

@@ -5,6 +5,7 @@ python -m scripts.dashboard --picture        remake docs/dashboard.png, with Chr
 """
 
 import asyncio
+import logging
 import shutil
 import sys
 import webbrowser
@@ -53,5 +54,6 @@ async def take_picture():
 
 
 if __name__ == "__main__":
+    logging.getLogger("haspassed").setLevel(logging.CRITICAL)  # the example's cards are meant to be declined
     argument = sys.argv[1] if sys.argv[1:] else "127.0.0.1:8080"
     run_until_signal(take_picture() if argument == "--picture" else serve(argument))

@@ -11,6 +11,7 @@ from haspassed.dashboard.sources import Source, Unreadable
 from haspassed.dashboard.window import Window, window_around
 from haspassed.operations import Row, timeline
 from haspassed.operations.view import View
+from haspassed.recurrence import UNITS
 from haspassed.subscriber.handlers import EventHandler, Handler, TickHandler
 
 # Seconds. A clock that publishes minutes leaves work waiting for up to one, and a deploy for a little more.
@@ -124,7 +125,7 @@ def _look(
     summary, tracks = timeline.summary(view), timeline.tracks(view, window.edges)
     states = {row["name"]: row for kind in ("handlers", "countdowns", "events") for row in summary[kind]}
     lines = [
-        Line(service, *_describe(handler, states[handler.name]), states[handler.name], tracks[handler.name])
+        Line(service, *_describe(view, handler, choices.zone), states[handler.name], tracks[handler.name])
         for handler in view.declared.handlers.all
     ]
     for line in lines:
@@ -136,8 +137,14 @@ def _look(
     return summary, lines, found
 
 
-def _describe(handler: Handler, state: Row) -> tuple[str, str]:
-    if isinstance(handler, TickHandler):
-        every = f"every {state['every']} of " if state["every"] > 1 else ""
-        return "ticks", every + state["declaration"]
-    return ("events", handler.type) if isinstance(handler, EventHandler) else ("keys", "")
+def _describe(view: View, handler: Handler, zone: str) -> tuple[str, str]:
+    if isinstance(handler, EventHandler):
+        return "events", f"on {handler.type}"
+    if not isinstance(handler, TickHandler):
+        return "keys", ""
+    declared = (view.timetable(handler).current or handler.schedule).declaration
+    text = declared.in_no_zone().recurrence
+    if text in UNITS:
+        text = f"every {text}" if declared.every == 1 else f"every {declared.every} {text}s"
+    text += f" on calendar {declared.calendar}" if declared.calendar else ""
+    return "ticks", text if declared.zone == zone else f"{text}, {declared.zone}"

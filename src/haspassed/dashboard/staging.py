@@ -38,7 +38,8 @@ class Staging:
     async def take(self, form: Mapping[str, str], zone: str) -> None:
         """Carry out what a button says, or raise ValueError. A long jump goes on after this returns."""
         if "stop" in form:
-            return await self._stop_orders()
+            await self._stop_orders()
+            return
         order = _read_order(form, zone)
         await self.look()
         if self.trouble or self.seen is None:
