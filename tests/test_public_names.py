@@ -31,17 +31,19 @@ MEMBERS = {
         "fields": None,
     },
     haspassed.Subscriber: {
-        "__init__": "name * zone store simulated table_prefix grace",
+        "__init__": "name * zone store simulated table_prefix grace kept_runs",
         "name": None,
         "zone": None,
         "on": f"event {TICK}",
         "every": f"n event {TICK}",
-        "schedule": f"declaration {TICK} dialect",
+        "schedule": f"declaration {TICK} dialect calendar roll",
         "countdown": "name * zone timeout batch concurrency retry missed payload_type",
         "calendar": "name * zone weekend hours holidays",
         "pending+": "* countdown group state before limit after db",
         "cancel+": "* group db",
         "counter": "name * zone",
+        "on_event": "type * data timeout name",
+        "publish+": "type data * db",
         "now+": "* actual",
         "run+": "broker * exchange",
         "lifespan": "broker * exchange",
@@ -62,10 +64,12 @@ MEMBERS = {
         "cancel+": "key * group db",
     },
     haspassed.testing.FakeClock: {
-        "__init__": "subscribers * start store broker exchange wait_for zone units settle faults timeout",
+        "__init__": "subscribers * start store broker exchange wait_for zone units settle faults timeout "
+        "patch_time",
         "now": None,
         "store": None,
         "failures": None,
+        "published": None,
         "tick+": "event times * zone",
         "advance+": ELAPSED,
         "advance_to+": "instant",
@@ -98,7 +102,7 @@ def arguments(function):
 
 def test_exports():
     others = ["Countdown", "Counter", "Due", "Recurrence", "RecurrenceError", "Retry", "Subscriber", "Tick"]
-    others += ["Calendar", "Pending", "Start"]
+    others += ["Calendar", "Event", "Pending", "Start"]
     assert sorted(haspassed.__all__) == sorted([*others, *(f"{unit}HasPassed" for unit in UNITS)])
     assert haspassed.testing.__all__ == [
         "FakeClock",

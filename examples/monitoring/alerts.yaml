@@ -58,6 +58,27 @@ groups:
         annotations:
           summary: "{{ $labels.subscriber }}/{{ $labels.handler }} waits for a transaction that is left open."
 
+      # During a rolling deploy the old replicas report a new handler's state, so this one waits.
+      - alert: HaspassedStateHasNoHandler
+        expr: max by (subscriber, handler) (haspassed_undeclared_state) > 0
+        for: 30m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.subscriber }}/{{ $labels.handler }} is not declared, so its work never runs."
+
+      - alert: HaspassedHandlerIsPaused
+        expr: max by (subscriber, handler) (haspassed_paused) > 0
+        for: 12h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.subscriber }}/{{ $labels.handler }} is still paused."
+
+      - alert: HaspassedHandlerRanEarly
+        expr: min by (subscriber, handler) (haspassed_position_ahead_seconds) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.subscriber }}/{{ $labels.handler }} has run ticks that are still to come."
+
       # The rules above need the store, and are silent without it.
       - alert: HaspassedStoreIsDown
         expr: max by (subscriber) (haspassed_store_up) == 0

@@ -101,6 +101,32 @@ tests:
           - exp_labels: { severity: warning, subscriber: billing, handler: charge }
             exp_annotations: { summary: billing/charge waits for a transaction that is left open. }
 
+  - name: a handler is gone, another is left paused, and a third has run ahead
+    interval: 5m
+    input_series:
+      - { series: 'haspassed_undeclared_state{subscriber="billing", handler="old"}', values: "7x9" }
+      - { series: 'haspassed_paused{subscriber="billing", handler="charge"}', values: "1x160" }
+      - { series: 'haspassed_position_ahead_seconds{subscriber="billing", handler="close"}', values: "0 9000x3" }
+    alert_rule_test:
+      - { alertname: HaspassedStateHasNoHandler, eval_time: 20m }
+      - { alertname: HaspassedHandlerIsPaused, eval_time: 11h }
+      - { alertname: HaspassedHandlerRanEarly, eval_time: 0m }
+      - alertname: HaspassedStateHasNoHandler
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: { severity: critical, subscriber: billing, handler: old }
+            exp_annotations: { summary: "billing/old is not declared, so its work never runs." }
+      - alertname: HaspassedHandlerIsPaused
+        eval_time: 13h
+        exp_alerts:
+          - exp_labels: { severity: warning, subscriber: billing, handler: charge }
+            exp_annotations: { summary: billing/charge is still paused. }
+      - alertname: HaspassedHandlerRanEarly
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, subscriber: billing, handler: close }
+            exp_annotations: { summary: billing/close has run ticks that are still to come. }
+
   - name: the database goes away
     interval: 1m
     input_series:

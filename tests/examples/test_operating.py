@@ -11,6 +11,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from haspassed import Subscriber
 from haspassed.cli import haspassed as command_line
 from haspassed.testing.node import free_port
 from tests.support.needs import need
@@ -60,6 +61,9 @@ async def test_the_rules_name_metrics_and_labels_that_are_exported(haspassed_exc
     clock, subscriber = free_port(), free_port()
     spawn(*HASPASSED, "run", "--units", "second", *flags, clock)
     settings = {"DATABASE_URL": f"sqlite:///{tmp_path}/billing.db"}
+    earlier = Subscriber("billing", zone="UTC", store=settings["DATABASE_URL"])
+    await earlier.countdown("gone")(print).start("key", days=1)
+    await earlier._access.store.close()
     spawn(
         *HASPASSED,
         "subscribe",

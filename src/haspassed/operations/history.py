@@ -7,9 +7,10 @@ from itertools import islice, takewhile
 from haspassed.operations.rows import Row, instant, key_row, run_row
 from haspassed.operations.view import View
 from haspassed.recurrence import to_seconds
-from haspassed.stores.records import Wait
+from haspassed.stores.records import RunRecord, Wait
 from haspassed.subscriber.handlers import TickHandler
 from haspassed.subscriber.pending import Query, as_pending, page
+from haspassed.subscriber.pending_calls import PENDING
 from haspassed.subscriber.run_log import runs_in_hand
 
 
@@ -33,15 +34,27 @@ def list_runs(name: str | None, key: str | None, since: float | None, view: View
         runs.append(run._replace(number=numbers[run.name]))
     if key is not None:
         latest = view.tx.last_runs([(each, key) for each in {*numbers, *view.declared.names}])
-        batches = {(run.name, run.began): run for run in latest.values()}
-        runs = [run._replace(key=key) for run in runs if run.key == key or (run.name, run.began) in batches]
-        runs += [batches[each] for each in batches.keys() - {(run.name, run.began) for run in runs}]
+        in_hand = {(claim.name, claim.began) for claim in claims if claim.key == key}
+        unlogged = {_identity(run): run for run in latest.values()}
+        runs = [
+            run._replace(key=key)
+            for run in runs
+            if unlogged.pop(_identity(run), None)
+            or run.key == key
+            or (run.status == PENDING and (run.name, run.began) in in_hand)
+        ]
+        runs += unlogged.values()
     return [
         run_row(run)
         for run in sorted(runs, key=lambda run: run.began)
         if name in (None, run.name)
         and (since is None or (run.instant if view.simulated else run.began) >= since)
     ]
+
+
+def _identity(run: RunRecord) -> object:
+    """A batch is logged under its first key alone."""
+    return run.name, run.began, run.duration
 
 
 def upcoming(within: float, group: str | None, limit: int, view: View) -> list[Row]:

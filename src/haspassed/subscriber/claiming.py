@@ -53,7 +53,7 @@ class Choice:
         self._patient = patient
         self._busy = {key for _, key in in_hand}  # keys whose next work must not start
         self._ordered_is_taken = any(claim.lane == "ordered" for claim in in_hand.values())
-        self._ticks: dict[Head, TickWork] = {}
+        self._ticks: dict[tuple[Wait | None, Head], TickWork] = {}
         self._unread: list[tuple[int, str]] = []  # countdowns with earlier keys that were not looked at
 
     def choose(self, owed: Iterable[TickOffer], reached: int, actual: float, retry_through: float) -> None:
@@ -62,7 +62,7 @@ class Choice:
         ticks: defaultdict[Wait | None, list[Head]] = defaultdict(list)
         for wait, head, work in owed:
             ticks[wait].append(head)
-            self._ticks[head] = work
+            self._ticks[wait, head] = work
         for wait, through in (None, reached), (Wait.LADDER, actual), (Wait.BACKOFF, retry_through):
             if self._ordered_is_taken and (self._slots.only_one or not self._handlers.any_concurrent):
                 return
@@ -106,7 +106,7 @@ class Choice:
             if ordered and self._ordered_is_taken:
                 break  # what comes after it waits
             if isinstance(handler, TickHandler):
-                self.works.append(self._ticks[head])
+                self.works.append(self._ticks[wait, head])
             elif keyed := self._lock(handler, free, wait, wanted, ordered):
                 found[handler] += keyed
             elif not (ordered and self._patient and wait is None):

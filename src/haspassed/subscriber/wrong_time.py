@@ -27,7 +27,7 @@ AT_ONCE = 5000
 class Recovery:
     def __init__(self) -> None:
         self._distrusted: int | None = None
-        self._latest = 0.0
+        self._seen = 0.0, 0
         self._next_look = 0.0
         self._reported: set[str] = set()
 
@@ -43,10 +43,10 @@ class Recovery:
 
     def mend(self, tx: Transaction, handlers: Handlers, deploys: Deploys, now: float, reached: int) -> bool:
         """In a turn. It looks each minute, and when time has gone back. True if it has changed anything."""
-        earlier, self._latest = self._latest, max(now, reached)
-        if self._latest > earlier - LEAP and monotonic() < self._next_look:
+        (then, reached_then), self._seen = self._seen, (now, reached)
+        if now > then - LEAP and reached >= reached_then and monotonic() < self._next_look:
             return False
-        latest, positions = int(self._latest), tx.positions()
+        latest, positions = max(int(now), reached), tx.positions()
         changed = _mend_handlers(tx, deploys, positions, latest) | _mend_retries(tx, handlers, latest)
         self._next_look = 0 if changed else monotonic() + LOOK_EVERY
         if not changed:
