@@ -6,24 +6,28 @@ from pathlib import Path
 
 import pytest
 
-from haspassed.deadlines import Calendar, Start, plan
+from haspassed import Subscriber
+from haspassed.testing import FakeClock
 from tests.deadlines.helpers import instant
 
 CASES = Path(__file__).resolve().parents[3] / "shared" / "cases" / "calendars.jsonl"
 
 
 @pytest.mark.skipif(not CASES.is_file(), reason="the outside cases are not beside this checkout")
-def test_every_outside_case_holds():
+async def test_every_outside_case_fires_when_it_should():
     lines = CASES.read_text().splitlines()
     assert lines
     for line in lines:
-        case = json.loads(line)
-        zone, terms = case["zone"], case["amount"]
-        holidays = set(map(date.fromisoformat, case["holidays"]))
-        calendar = Calendar(
-            "c", zone=zone, weekend=case["weekend"], hours=case.get("hours"), holidays=holidays
-        )
+        case, fired = json.loads(line), []
+        terms, wanted = case["amount"], instant(case["want"], case["zone"])
+        billing = Subscriber("billing", zone=case["zone"])
+        overdue = billing.countdown("overdue")(fired.append)
         if terms.keys() & {"business_days", "working_hours"}:
-            terms["calendar"] = calendar
-        deadline = plan(Start("key", **terms), instant(case["start"]), zone, {"c": calendar})
-        assert deadline.due == instant(case["want"], zone), line
+            holidays = set(map(date.fromisoformat, case["holidays"]))
+            terms["calendar"] = billing.calendar(
+                "c", weekend=case["weekend"], hours=case.get("hours"), holidays=holidays
+            )
+        async with FakeClock(billing, start=case["start"]) as clock:
+            due = await overdue.start("key", **terms)
+            await clock.advance_to(due)
+        assert (due.timestamp(), [each.at for each in fired]) == (wanted, [due]), line

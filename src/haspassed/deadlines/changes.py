@@ -87,22 +87,27 @@ def paused_since(deadline: Deadline) -> int | None:
     return read_terms(deadline.terms).paused
 
 
-def pause(deadline: Deadline, now: int, calendars: Calendars) -> Deadline:
+def pause(deadline: Deadline, now: int, calendars: Calendars, *, tried: bool = False) -> Deadline:
     """The deadline with what is left of it noted in its terms. `resume` needs its `due` as well."""
-    timer = _corrected(Timer.read(deadline, calendars))
+    timer = Timer.read(deadline, calendars)
     if timer.terms.paused is not None:
         return deadline
+    timer = timer if tried else _corrected(timer)
     return timer._replace(terms=timer.terms._replace(paused=now)).write()
 
 
-def resume(deadline: Deadline, now: int, calendars: Calendars) -> Deadline | None:
-    """What was left, counted from `now`. None if a key's schedule ended during the pause."""
+def resume(deadline: Deadline, now: int, calendars: Calendars, *, tried: bool = False) -> Deadline | None:
+    """What was left, counted from `now`. None if a key's schedule ended during the pause.
+
+    A firing that has been `tried` never moves, even if it was fired ahead of its time.
+    """
     timer = Timer.read(deadline, calendars)
     paused, left = timer.terms.paused, timer.terms.left or 0
     if paused is None:
         return deadline
-    timer = _corrected(timer._replace(terms=timer.terms._replace(paused=None, left=None, resumed=now)))
-    if deadline.due <= paused:
+    timer = timer._replace(terms=timer.terms._replace(paused=None, left=None, resumed=now))
+    timer = timer if tried else _corrected(timer)
+    if tried or deadline.due <= paused:
         return timer.write()  # It was owed already, and its id comes from its due instant.
     scale = timer.pause_scale
     origin = scale.point_at(now)

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from operator import attrgetter
@@ -27,6 +28,7 @@ from .timer import Timer, schedule_series
 _FIRST_KINDS = ("minutes", "hours", "days", "at")
 _KINDS = (*_FIRST_KINDS, "weeks", "months", "years", "business_days", "working_hours", "schedule")
 _kinds_of = attrgetter(*_KINDS)
+_DATE = re.compile(r"\W*(\d{4}-\d\d-\d\d|\d{8})\W*")
 _LIMIT = f"past {format_instant(LAST_INSTANT)}, the limit"
 
 
@@ -180,8 +182,9 @@ def _canonical(text: str, zone: str, zone_was_given: bool) -> str:
 
 def _since(since: dt.datetime | dt.date | str, zone: Zone) -> float:
     if isinstance(since, dt.date) and not isinstance(since, dt.datetime):
-        return parse_instant(dt.datetime.combine(since, dt.time()), zone.name).timestamp()
-    return parse_instant(since).timestamp()
+        since = since.isoformat()
+    is_date = isinstance(since, str) and _DATE.fullmatch(since)
+    return parse_instant(since, zone.name if is_date else None).timestamp()
 
 
 def _repeat(repeat: int | dt.timedelta | None, unit: str | None) -> tuple[int, int]:

@@ -166,6 +166,9 @@ class MemoryTransaction:
     def claims(self) -> list[Claim]:
         return list(self._claims.values())
 
+    def check_snapshot(self, named: Named) -> None:
+        pass
+
     def claim(self, claims: Sequence[Claim]) -> None:
         for claim in claims:
             self._claims[claim[:2]] = claim

@@ -142,6 +142,12 @@ class SqlTransaction:
     def claims(self) -> list[Claim]:
         return list(map(Claim._make, self._run(self._sql.claims).all())) if self._migrated else []
 
+    def check_snapshot(self, named: Named) -> None:
+        # An insert that meets a row outside its snapshot is a serialization failure, and it locks no claim.
+        probe = [Claim(*named, 0, None, "aside", 0, 0, 0, 0)]
+        if self._sql.on_postgresql and self._migrated and self._with_rows(self._sql.probe, probe).first():
+            self.release([named])
+
     def claim(self, claims: Sequence[Claim]) -> None:
         self._with_rows(self._sql.claim, claims)
 

@@ -113,6 +113,10 @@ class Statements:
     def _for_workers(self, workers: sa.Table, claims: sa.Table) -> None:
         self.claims = sa.select(*claims.c[Claim._fields]).where(_ours(claims))
         self.claim = _overwriting(self._insert_rows(claims, *Claim._fields), claims)
+        has_snapshot = sa.func.current_setting("transaction_isolation") != "read committed"
+        probe = self._rows(*(column.type for column in claims.c[Claim._fields])).where(has_snapshot)
+        insert = self._insert(claims).from_select(["subscriber", *Claim._fields], probe)
+        self.probe = insert.on_conflict_do_nothing().returning(claims.c.key)
         self.release = claims.delete().where(self._among(claims, "name", "key"))
         self.beat = self._insert(workers).on_conflict_do_update(
             index_elements=list(workers.primary_key), set_={"beats": workers.c.beats + 1}

@@ -87,6 +87,9 @@ class Transaction(Protocol):
 
     def claims(self) -> list[Claim]: ...
 
+    def check_snapshot(self, named: Named) -> None:
+        """For a key that is locked: fail if it has a claim which this transaction is too old to see."""
+
     def claim(self, claims: Sequence[Claim]) -> None:
         """Add them, or overwrite them."""
 

@@ -45,7 +45,7 @@ class Attempt:
 
     async def make(self, simulated: bool) -> RunRecord | None:
         """Gives nothing when the handler was not called after all."""
-        work, text = self.work, None
+        work, text, was_called = self.work, None, False
         try:
             argument = work.argument(self.run.subscriber, simulated)
             moved = None
@@ -57,6 +57,7 @@ class Attempt:
             if moved:
                 await self._write(self._move)
                 return None
+            was_called = True
             try:
                 error = await self._link.persist(partial(self._call, argument), fatal=Conflict)
             except Conflict:
@@ -64,7 +65,7 @@ class Attempt:
         duration, status = monotonic() - self.since, SUCCESSFUL
         if error is not None:
             status, text = TERMINATED if isinstance(error, Overran) else FAILED, describe_error(error)
-            await self._fail(error, text, simulated)
+            await self._fail(error, text, simulated, was_called)
         elif not work.function.takes_db and not await self._commit():
             status, text = FAILED, _LOST
             log.warning("%s: %s", self.run, text)
@@ -130,10 +131,10 @@ class Attempt:
         if left := self.work.unchanged(tx):
             tx.put(self.work.handler.name, self.work.only(left).moved())
 
-    async def _fail(self, error: BaseException, text: str, simulated: bool) -> None:
+    async def _fail(self, error: BaseException, text: str, simulated: bool, was_called: bool) -> None:
         work, now, timed_out = self.work, host.now(), isinstance(error, Overran)
         ladder = work.handler.ladder if work.function is work.handler.function and not timed_out else None
-        ladder = ladder if ladder and isinstance(error, ladder.expected) else None
+        ladder = ladder if ladder and was_called and isinstance(error, ladder.expected) else None
         if self._sizes and not timed_out and self._sizes.halves(len(work.tokens), now, expected=bool(ladder)):
             log.warning("%s failed (%s); halving the batch to find the key", self.run, printable(repr(error)))
             return

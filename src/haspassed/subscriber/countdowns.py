@@ -1,5 +1,6 @@
 """Countdowns, as domain code uses them."""
 
+import asyncio
 import dataclasses
 import datetime as dt
 from collections.abc import Callable, Iterable
@@ -13,7 +14,7 @@ from haspassed.events.ticks import Tick, unit_of_event
 from haspassed.names import check_text
 from haspassed.recurrence import Recurrence, to_datetime, to_seconds
 from haspassed.stores.records import Entry
-from haspassed.stores.store import Db, Transaction, blocking
+from haspassed.stores.store import BLOCKING, Db, Transaction, blocking
 from haspassed.subscriber.handlers import CountdownHandler
 from haspassed.subscriber.key_changes import KeyChange
 from haspassed.subscriber.keys import Keys, optional_text, several
@@ -22,6 +23,7 @@ from haspassed.subscriber.pending_calls import Call
 from haspassed.subscriber.store_access import StoreAccess
 from haspassed.subscriber.work import deadline_of, new_token
 
+_PLANNED_AT_ONCE = 1000
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Start) if field.kw_only}
 
 
@@ -105,7 +107,9 @@ class Countdown(Keys):
         """Start all of the keys, or none. A `Start` has terms of its own, to which these add. See `start`."""
         terms, entries, shared = _given(locals()), dict[str, Entry](), None
         now = await self._access.now(db)
-        for each in several(keys):
+        for number, each in enumerate(several(keys), 1):
+            if number % _PLANNED_AT_ONCE == 0 and not BLOCKING.get():
+                await asyncio.sleep(0)  # a worker on this loop would miss its heartbeats
             if isinstance(each, Start):
                 start = Start(each.key, **terms | _given(each)) if terms else each
                 try:
@@ -122,7 +126,7 @@ class Countdown(Keys):
     async def remaining(
         self, key: str, event: type[Tick] | None = None, *, db: "Db | None" = None
     ) -> int | None:
-        """How many ticks are left: 0 when it is overdue, and None when there is no such key.
+        """How many ticks are left: 0 when it is overdue or fired, and None when there is no such key.
 
         They are ticks of `event`, or else of the unit that it was started in: days, for `at`.
         """
@@ -130,7 +134,7 @@ class Countdown(Keys):
         if entry is None or entry.due is None:
             return None
         now, unit = to_seconds(await self._access.now(db)), unit_of_event(event) if event else None
-        return deadlines.remaining(deadline_of(entry), now, self._calendars, unit)
+        return 0 if entry.failure else deadlines.remaining(deadline_of(entry), now, self._calendars, unit)
 
     async def get(self, key: str, *, db: "Db | None" = None) -> Pending | None:
         """A live key. Its own handler sees it as it will be once that run has committed."""
@@ -176,7 +180,7 @@ class Countdown(Keys):
             or is_running(self._name, key, entry, seen.claims())
         ):
             return self._shown(key, entry, seen)
-        return await self._change(key, db, lambda change, tx: change.fire(entry.firing, tx))
+        return await self._change(key, db, lambda change, tx: change.fire(entry.due, tx))
 
     async def skip(self, key: str, *, db: "Db | None" = None) -> Pending | None:
         """Pass over the next or failed firing."""

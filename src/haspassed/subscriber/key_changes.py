@@ -20,14 +20,24 @@ class KeyChange(NamedTuple):
     calendars: Calendars
 
     def extend(self, by: Callable[[Deadline], Deadline], tx: Transaction) -> Entry | None:
-        return self._apply(tx, lambda entry: with_deadline(entry, by(deadline_of(entry))))
+        def extend(entry: Entry) -> Entry:
+            later = with_deadline(entry, by(deadline_of(entry)))
+            if entry.sequel is None:
+                return later
+            following = successor_of(entry, self.calendars)
+            return _followed_by(later, following and extend(following))
+
+        return self._apply(tx, extend)
 
     def skip(self, tx: Transaction) -> Entry | None:
         return self._apply(tx, lambda entry: successor_of(entry, self.calendars))
 
     def pause(self, tx: Transaction) -> Entry | None:
         def pause(entry: Entry) -> Entry:
-            paused = with_deadline(entry, deadlines.pause(deadline_of(entry), self.now, self.calendars))
+            deadline = deadlines.pause(
+                deadline_of(entry), self.now, self.calendars, tried=bool(entry.failure)
+            )
+            paused = with_deadline(entry, deadline)
             return paused._replace(failure=entry.failure, sequel=_kept(entry, paused))
 
         return self._apply(tx, pause)
@@ -35,10 +45,10 @@ class KeyChange(NamedTuple):
     def resume(self, tx: Transaction) -> Entry | None:
         return self._apply(tx, self._resumed)
 
-    def fire(self, firing: int | None, tx: Transaction) -> Entry | None:
-        """`firing` is the one that the caller saw. If it has run in the meantime, the next is left alone."""
+    def fire(self, due: int | None, tx: Transaction) -> Entry | None:
+        """`due` names the firing that the caller saw. If that has since run, the next is left alone."""
         entry = self._lock(tx)
-        if entry and entry.firing == firing and not is_running(self.name, self.key, entry, tx.claims()):
+        if entry and entry.due == due and not is_running(self.name, self.key, entry, tx.claims()):
             entry = self._due_now(entry)
             tx.put(self.name, [(self.key, entry)])
         return entry
@@ -49,12 +59,14 @@ class KeyChange(NamedTuple):
         since = deadlines.paused_since(deadline_of(entry))
         if since is None:
             return entry
-        if (deadline := deadlines.resume(deadline_of(entry), self.now, self.calendars)) is None:
+        failure = entry.failure
+        deadline = deadlines.resume(deadline_of(entry), self.now, self.calendars, tried=bool(failure))
+        if deadline is None:
             return None
-        resumed, failure = with_deadline(entry, deadline), entry.failure
-        if deadline.due != entry.due or (deadline.due > self.now and not failure):
-            return resumed
+        resumed = with_deadline(entry, deadline)
         resumed = resumed._replace(failure=failure, sequel=_kept(entry, resumed))
+        if not failure and (deadline.due != entry.due or deadline.due > self.now):
+            return resumed
         if failure and failure.wait == Wait.LADDER:
             return resumed._replace(failure=failure._replace(retry_at=failure.retry_at + self.now - since))
         return resumed if failure and failure.wait == Wait.GIVEN_UP else self._due_now(resumed)
@@ -72,7 +84,7 @@ class KeyChange(NamedTuple):
         if is_running(self.name, self.key, entry, tx.claims()):
             following = successor_of(entry, self.calendars)
             changed = following and rule(following)
-            if following:
+            if changed != following:
                 tx.put(self.name, [(self.key, _followed_by(entry, changed))])
         elif (changed := rule(entry)) is None:
             tx.take(self.name, [(self.key, entry)])
@@ -81,7 +93,10 @@ class KeyChange(NamedTuple):
         return changed
 
     def _lock(self, tx: Transaction) -> Entry | None:
-        return tx.entries([(self.name, self.key)], "wait").get((self.name, self.key))
+        named = self.name, self.key
+        if entry := tx.entries([named], "wait").get(named):
+            tx.check_snapshot(named)
+        return entry
 
 
 def _followed_by(entry: Entry, following: Entry | None) -> Entry:

@@ -62,7 +62,9 @@ def overview(declared: Declared, tx: Transaction) -> Row:
             if wait in (Wait.BACKOFF, Wait.LADDER):  # a ladder's delay is no lag
                 dues.append((at if wait == Wait.LADDER else entry.due) or 0)
         countdowns.append({"name": name, **tally._asdict(), **timing(min(dues, default=None))})
-        failed_keys += [_key(name, key, entry) for key, entry in failed]
+        failed_keys += [
+            _key(name, key, entry) for key, entry in failed if entry.failure and entry.failure.attempts
+        ]
     return {
         "subscriber": declared.subscriber,
         "simulated": simulated,
@@ -196,6 +198,9 @@ def _key(name: str, key: str, entry: Entry) -> Row:
     with suppress(Exception):  # a row that cannot be read is still shown, as its failure says why
         why += "" if entry.terms is None else f" to fire {describe(entry.terms)}"
         payload = payload and json.loads(payload)
+    failure = entry.failure
+    if failure and not failure.attempts:
+        why, failure = f"{why}; fired at {format_instant(failure.instant)}", None
     return {
         "name": name,
         "key": key,
@@ -203,7 +208,7 @@ def _key(name: str, key: str, entry: Entry) -> Row:
         "why": why,
         "group": entry.group,
         "payload": payload,
-        "failure": _failure(entry.failure),
+        "failure": _failure(failure),
     }
 
 

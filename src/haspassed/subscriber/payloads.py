@@ -1,12 +1,14 @@
 """A countdown's payloads, to JSON and back."""
 
 import json
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 LARGEST_PAYLOAD = 64 * 1024
 DEEPEST_PAYLOAD = 200
+_NOT_BACK = "payload would not come back from JSON as it is: give each field an exact type, and no secret"
 
 
 class Payloads:
@@ -59,11 +61,22 @@ def _typed(adapter: TypeAdapter[Any], payload: object) -> str:
         back = adapter.validate_json(text)
     except ValidationError as error:
         raise ValueError(f"payload does not fit the countdown's payload_type: {_problems(error)}") from None
-    if adapter.dump_python(back, warnings=False) != adapter.dump_python(value, warnings=False):
-        raise ValueError(
-            "payload would not come back from JSON as it is: give each field an exact type, and no secret"
-        )
+    except ValueError as error:
+        raise ValueError(f"{_NOT_BACK} ({error})") from None
+    before, after = (adapter.dump_python(each, warnings=False) for each in (value, back))
+    if before != after and _in_utc(before) != _in_utc(after):
+        raise ValueError(_NOT_BACK)
     return text.decode()
+
+
+def _in_utc(value: object) -> object:
+    """A time that a clock change repeats or skips is equal to none with another tzinfo."""
+    if isinstance(value, dict):
+        return {_in_utc(key): _in_utc(each) for key, each in value.items()}
+    for kind in list, tuple, set, frozenset:
+        if isinstance(value, kind):
+            return kind(map(_in_utc, value))
+    return value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value
 
 
 def _problems(error: ValidationError) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice, takewhile
+from itertools import groupby, islice, takewhile
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple, get_args
 
 from haspassed.deadlines import check_count
@@ -20,6 +21,7 @@ from haspassed.subscriber.work import attempt_after
 State = Literal["waiting", "running", "paused", "failing", "given_up"]
 STATES = get_args(State)
 LONGEST_PAGE = 100_000
+_place = itemgetter(0, 1, 2)
 
 # Where the keys of a state stand: in the order, or from one kind of wait to another.
 _Lines = list[tuple[Wait, Wait] | None]
@@ -103,7 +105,7 @@ def as_pending(handler: CountdownHandler, key: str, entry: Entry, claims: Iterab
     elif wait is not None and failure and failure.attempts:
         state = "failing"
     payload = entry.payload
-    with suppress(ValueError, RecursionError):  # one that no longer fits is shown as its text
+    with suppress(Exception):  # one that no longer fits is shown as its text
         payload = handler.payloads.read(payload)
     attempts, error = (failure.attempts, failure.error or None) if failure else (0, None)
     return Pending(
@@ -134,7 +136,9 @@ def page(query: Query, run: Run | None, subscriber: str, tx: Transaction) -> lis
         (each.due or 0, *named, each) for named, each in found.items() if query.group in (None, each.group)
     ]
     lines = [line(name, waits) for name in by_name for waits in _LINES[query.state]]
-    rows = heapq.merge(sorted(row for row in few if not query.after or row[:3] > query.after), *lines)
+    first = sorted(row for row in few if not query.after or row[:3] > query.after)
+    # A key that changes its line between two reads is found in both.
+    rows = (next(same) for _, same in groupby(heapq.merge(first, *lines, key=_place), _place))
     wanted = takewhile(lambda row: query.before is None or row[0] < query.before, rows)
     pending = (shown(row[1:3], row[3]) for row in wanted)
     return list(islice((each for each in pending if query.state in (None, each.state)), query.limit))

@@ -1,0 +1,205 @@
+"""Changes that follow one another, or that meet a firing on PostgreSQL."""
+
+import asyncio
+from collections import Counter
+from datetime import UTC, datetime
+
+import pytest
+from sqlalchemy import event, text
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
+
+from haspassed import DayHasPassed, Retry
+from haspassed.testing import FakeClock
+from tests.support.processes import until
+
+MIDNIGHT = "2027-03-26T00:00:00Z"
+VERBS = ["extend", "pause", "skip", "fire"]
+
+on_postgresql = pytest.mark.parametrize("sql_url", ["postgresql"], indirect=True)
+
+
+def day(number, month=3):
+    return datetime(2027, month, number, tzinfo=UTC)
+
+
+def change(countdown, verb, key, **more):
+    return getattr(countdown, verb)(key, **({"days": 1} if verb == "extend" else {}), **more)
+
+
+@on_postgresql
+@pytest.mark.parametrize("isolation", ["REPEATABLE READ", "SERIALIZABLE"])
+async def test_a_snapshot_from_before_the_run_cannot_make_it_happen_again(
+    subscriber_on, replica, engine, isolation
+):
+    billing, calls, go = subscriber_on(engine, zone="UTC"), [], asyncio.Event()
+
+    @billing.countdown("charge", concurrency=4)
+    async def charge(due):
+        calls.append(due.key)
+        await go.wait()
+
+    await charge.start_many(VERBS, days=1)
+    await charge.start("idle", days=9)
+    running = await replica(billing)
+    sessions = {verb: Session(engine.execution_options(isolation_level=isolation)) for verb in VERBS}
+    for db in sessions.values():
+        db.execute(text("SELECT 1"))
+    working = asyncio.ensure_future(running.hear(MIDNIGHT))
+    await until(lambda: len(calls) == 4)
+    try:
+        for verb, db in sessions.items():
+            with pytest.raises(OperationalError, match="could not serialize"):
+                await change(charge, verb, verb, db=db)
+            db.rollback()
+            again = await change(charge, verb, verb, db=db)
+            assert (again and again.state) == ("running" if verb == "fire" else None)
+            await charge.extend("idle", days=1, db=db)
+            db.commit()
+    finally:
+        for db in sessions.values():
+            db.close()
+        go.set()
+        await working
+    await running.hear("2027-03-30T00:00:00Z")
+    assert sorted(calls) == sorted(VERBS)
+    assert [(each.key, each.at) for each in await billing.pending()] == [("idle", day(7, 4))]
+    assert await running.store.read(billing.name, lambda tx: tx.claims()) == []
+
+
+@on_postgresql
+async def test_a_key_that_falls_due_during_a_change_waits_for_its_outcome(
+    subscriber_on, replica, engine, caplog
+):
+    billing, fired = subscriber_on(engine, zone="UTC"), []
+    charge = billing.countdown("charge")(lambda due: fired.append(due.key))
+    await charge.start_many([*VERBS, "resume", "undone"], days=1)
+    await charge.pause("resume")
+    running = await replica(billing)
+    with Session(engine) as db, Session(engine) as other:
+        for verb in *VERBS, "resume":
+            await change(charge, verb, verb, db=db)
+        await charge.skip("undone", db=other)
+        working = asyncio.ensure_future(running.hear(MIDNIGHT))
+        await until(lambda: "waits for a lock" in caplog.text)
+        assert fired == []
+        db.commit()
+    await working
+    assert sorted(fired) == ["fire", "resume", "undone"]
+    left = [(each.key, each.at, each.state) for each in await billing.pending()]
+    assert left == [("pause", day(26), "paused"), ("extend", day(27), "waiting")]
+
+
+@pytest.mark.parametrize("takes_db", [False, True])
+async def test_no_change_makes_a_firing_happen_twice(subscriber_on, replica, postgresql_url, takes_db):
+    billing, calls = subscriber_on(postgresql_url, zone="UTC"), Counter()
+
+    async def count(due):
+        calls[due.key] += 1
+        await asyncio.sleep(0)
+
+    async def count_with_db(due, db):
+        await count(due)
+
+    charge = billing.countdown("charge", concurrency=4)(count_with_db if takes_db else count)
+    keys = {f"{number:02}": VERBS[number % 4] for number in range(24)}
+    await charge.start_many(keys, days=1)
+    running = await replica(billing)
+    await running.store_time(MIDNIGHT)
+    await asyncio.gather(running.wait(0), *(change(charge, verb, key) for key, verb in keys.items()))
+    for key in keys:
+        await charge.resume(key)
+    await running.hear("2027-04-30T00:00:00Z")
+    assert (set(calls.values()), await billing.pending()) == ({1}, [])
+    assert calls.keys() >= {key for key, verb in keys.items() if verb != "skip"}
+
+
+@on_postgresql
+async def test_a_key_that_changes_state_while_a_page_is_read_is_in_it_once(subscriber_on, engine):
+    billing, looks = subscriber_on(engine), []
+    charge = billing.countdown("charge")(print)
+    await charge.start("k", days=1)
+    with engine.connect() as db:
+
+        @event.listens_for(db, "after_cursor_execute")
+        def fire_between_two_reads(connection, cursor, statement, *_):
+            if "ORDER BY" in statement:
+                looks.append(looks or charge.fire_sync("k"))
+
+        assert [each.key for each in await billing.pending(db=db)] == ["k"]
+    assert len(looks) == 2
+
+
+@pytest.mark.parametrize("takes_db", [False, True])
+async def test_a_handler_can_change_another_key_and_then_fire_it(subscriber_on, sql_url, takes_db):
+    billing, fired = subscriber_on(None, zone="UTC"), []
+    renew = billing.countdown("renew")(lambda due: fired.append((due.key, due.at)))
+
+    async def close(tick, db=None):
+        for verb in "extend", "resume", "skip":
+            await change(renew, verb, verb, db=db)
+            await renew.fire(verb, db=db)
+
+    billing.on(DayHasPassed, name="close")(close if takes_db else lambda tick: close(tick))
+    async with FakeClock(billing, start=day(1), store=sql_url) as clock:
+        await renew.start_many(["extend", "resume", "skip"], days=10, repeat=10)
+        await renew.pause("resume")
+        await clock.advance(days=1)
+    assert fired == [("extend", day(12)), ("resume", day(12)), ("skip", day(21))]
+
+
+async def test_a_firing_that_has_been_tried_keeps_its_id_through_a_pause(subscriber_on, store_url):
+    billing, tries = subscriber_on(None, zone="UTC"), []
+
+    @billing.countdown("charge", retry=Retry(after=["3d"], on=KeyError))
+    async def charge(due):
+        tries.append((await billing.now(actual=True), due.at, due.attempt))
+        raise KeyError
+
+    async with FakeClock(billing, start=day(1), store=store_url) as clock:
+        await charge.start("k", days=20)
+        await charge.fire("k")
+        assert await charge.remaining("k") == 0
+        await clock.advance(days=1)
+        await charge.pause("k")
+        await clock.advance(days=5)
+        await charge.resume("k")
+        await clock.advance(days=30)
+    assert tries == [(day(1), day(21), 1), (day(9), day(21), 2)]
+
+
+async def test_a_paused_key_that_is_fired_stays_paused(subscriber_on, store_url):
+    billing, fired = subscriber_on(None, zone="UTC"), []
+    renew = billing.countdown("renew")(lambda due: fired.append(due.at))
+    async with FakeClock(billing, start=day(1), store=store_url) as clock:
+        await renew.start("k", days=5, repeat=5)
+        await renew.pause("k")
+        await renew.fire("k")
+        await clock.advance(days=20)
+        assert (fired, (await renew.get("k")).state) == ([day(6)], "paused")
+        assert (await renew.resume("k")).at == day(31)
+
+
+async def test_a_pause_made_during_a_run_outlasts_its_failure_and_an_extension(
+    subscriber_on, replica, store_url
+):
+    billing, calls, go = subscriber_on(store_url, zone="UTC"), [], asyncio.Event()
+
+    @billing.countdown("renew", retry=Retry(after=["3d"], on=KeyError))
+    async def renew(due):
+        calls.append(due.at)
+        await go.wait()
+        if len(calls) == 1:
+            raise KeyError
+
+    await renew.start("k", days=1, repeat=10)
+    running = await replica(billing)
+    working = asyncio.ensure_future(running.hear(MIDNIGHT))
+    await until(lambda: calls)
+    await renew.pause("k")
+    go.set()
+    await working
+    await renew.extend("k", days=2)
+    await running.hear("2027-05-01T00:00:00Z")
+    left = await renew.get("k")
+    assert (calls, left.at, left.state) == ([day(26), day(28)], day(7, 4), "paused")
