@@ -1,5 +1,6 @@
 import ast
 import importlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,19 +18,27 @@ def test_the_five_day_policy_prints_the_time_line_in_the_readme():
     assert f"$ python examples/five_days.py\n{printed}```" in (EXAMPLES / "README.md").read_text()
 
 
-@pytest.mark.parametrize(
-    ("files", "passed"), [(["test_policies.py", "test_billing.py"], 8), (["test_a_year.py"], 2)]
-)
-def test_the_insurance_example_passes_its_own_tests(haspassed_broker, tmp_path, files, passed):
+def count_passed(folder, tmp_path, *files, **environment):
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/run", *files],
-        cwd=EXAMPLES / "insurance",
-        env=clean_environment(HASPASSED_TEST_BROKER=haspassed_broker),
+        cwd=EXAMPLES / folder,
+        env=clean_environment(**environment),
         capture_output=True,
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert f" {passed} passed" in result.stdout
+    return int(re.search(r"(\d+) passed", result.stdout)[1])
+
+
+def test_the_billing_example_passes_its_own_tests(tmp_path):
+    assert count_passed("billing", tmp_path) == 4
+
+
+@pytest.mark.parametrize(
+    ("files", "passed"), [(["test_policies.py", "test_billing.py"], 8), (["test_a_year.py"], 2)]
+)
+def test_the_insurance_example_passes_its_own_tests(haspassed_broker, tmp_path, files, passed):
+    assert count_passed("insurance", tmp_path, *files, HASPASSED_TEST_BROKER=haspassed_broker) == passed
 
 
 def test_the_examples_use_only_public_names():

@@ -1,0 +1,146 @@
+"""Subscription billing: `haspassed subscribe subscriptions:billing`."""
+
+import os
+from decimal import Decimal
+
+import holidays
+from pydantic import BaseModel
+from sqlalchemy import create_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+
+from haspassed import Due, Retry, Subscriber
+
+engine = create_engine(os.environ.get("DATABASE_URL", "sqlite:///subscriptions.db"))
+billing = Subscriber("subscriptions", zone="Europe/London", store=engine)
+uk = billing.calendar("uk", holidays=holidays.country_holidays("GB", subdiv="ENG"))
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Letter(Base):
+    """What a customer has been told."""
+
+    __tablename__ = "letters"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    customer: Mapped[str]
+    sent: Mapped[str]
+    text: Mapped[str]
+
+
+Base.metadata.create_all(engine)
+
+
+class Plan(BaseModel):
+    customer: str
+    zone: str
+    price: Decimal
+    by_invoice: bool = False
+
+
+class Declined(Exception):
+    pass
+
+
+class Cards:
+    """Stands in for a payment provider, which takes an idempotency key."""
+
+    def __init__(self) -> None:
+        self.expired: set[str] = set()
+        self.charged: dict[str, Decimal] = {}
+
+    def charge(self, customer: str, amount: Decimal, idempotency_key: str) -> None:
+        if customer in self.expired:
+            raise Declined("the card has expired")
+        self.charged[idempotency_key] = amount
+
+
+cards = Cards()
+
+
+def tell(db: Session, customer: str, text: str) -> None:
+    db.add(Letter(customer=customer, sent=billing.now_sync(actual=True).isoformat(), text=text))
+
+
+# What happens when a time comes. Every key is in its customer's group.
+
+
+@billing.countdown("reminder")
+def remind(due: Due, db: Session) -> None:
+    tell(db, due.key, f"your trial ends in {trial.remaining_sync(due.key)} days")
+
+
+@billing.countdown("trial", payload_type=Plan)
+def trial(due: Due, db: Session) -> None:
+    plan = due.payload
+    renew.start_sync(due.key, months=1, repeat=1, zone=plan.zone, payload=plan, group=due.key)
+    bill(due, db)
+
+
+@billing.countdown("renewal", payload_type=Plan)
+def renew(due: Due, db: Session) -> None:
+    bill(due, db)
+
+
+def bill(due: Due, db: Session) -> None:
+    """Each bill is a key of its own, so one that is unpaid does not hold the next renewal back."""
+    plan = due.payload
+    if plan.by_invoice:
+        overdue.start_sync(due.id, business_days=10, calendar=uk, time="17:00", payload=plan, group=due.key)
+        tell(db, due.key, f"please pay {plan.price} within 10 business days")
+    else:
+        charge.start_sync(due.id, at=due.at, payload=plan, group=due.key)
+
+
+def close_unpaid(due: Due, db: Session) -> None:
+    billing.cancel_sync(group=due.payload.customer)
+    tell(db, due.payload.customer, "your account is closed, as we could not charge your card")
+
+
+DUNNING = Retry(after=["1d", "3d", "7d"], on=Declined, then=close_unpaid)
+
+
+@billing.countdown("charge", payload_type=Plan, retry=DUNNING, concurrency=10)
+def charge(due: Due, db: Session) -> None:
+    plan = due.payload
+    cards.charge(plan.customer, plan.price, idempotency_key=due.id)
+    tell(db, plan.customer, f"we have charged {plan.price}")
+
+
+@billing.countdown("overdue", payload_type=Plan)
+def overdue(due: Due, db: Session) -> None:
+    tell(db, due.payload.customer, "your invoice is overdue")
+
+
+# What the web application and support call. Each commits or rolls back with the caller's session.
+
+
+def sign_up(db: Session, plan: Plan) -> None:
+    key = plan.customer
+    remind.start_sync(key, days=11, time="09:00", zone=plan.zone, group=key, db=db)
+    trial.start_sync(key, days=14, zone=plan.zone, payload=plan, group=key, db=db)
+
+
+def extend_trial(db: Session, customer: str, days: int) -> None:
+    remind.extend_sync(customer, days=days, db=db)
+    trial.extend_sync(customer, days=days, db=db)
+
+
+def pause_plan(db: Session, customer: str) -> None:
+    renew.pause_sync(customer, db=db)
+
+
+def resume_plan(db: Session, customer: str) -> None:
+    renew.resume_sync(customer, db=db)
+
+
+def retry_card(db: Session, customer: str) -> None:
+    for unpaid in billing.pending_sync(countdown=charge, group=customer, state="failing", db=db):
+        charge.fire_sync(unpaid.key, db=db)
+
+
+def record_payment(db: Session, customer: str) -> None:
+    """It settles every invoice that is open."""
+    overdue.cancel_sync(group=customer, db=db)
