@@ -91,7 +91,7 @@ def bill(due: Due, db: Session) -> None:
         overdue.start_sync(due.id, business_days=10, calendar=uk, time="17:00", payload=plan, group=due.key)
         tell(db, due.key, f"please pay {plan.price} within 10 business days")
     else:
-        charge.start_sync(due.id, at=due.at, payload=plan, group=due.key)
+        charge.start_sync(due.id, at=billing.now_sync(), payload=plan, group=due.key)
 
 
 def close_unpaid(due: Due, db: Session) -> None:

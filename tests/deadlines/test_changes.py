@@ -92,6 +92,13 @@ def test_a_firing_that_was_owed_at_the_pause_keeps_its_instant_and_nothing_piles
     assert firings(resume(waiting, instant("2027-06-10"), {}), 2) == in_2027("02-28 00:00, 06-30 00:00")
 
 
+@pytest.mark.parametrize(("day", "terms"), [(18, {"business_days": 1}), (19, {"working_hours": 2})])
+def test_a_brief_pause_leaves_a_key_on_the_closed_date_that_it_was_extended_to(day, terms):
+    saturday = extend(start(f"2027-03-{day}T15:00", calendar=UK, **terms), CALENDARS, days=1)
+    now = instant("2027-03-19T18:00")
+    assert resume(pause(saturday, now, CALENDARS), now + 60, CALENDARS).due == saturday.due
+
+
 def test_a_paused_key_can_be_extended_and_skipped():
     waiting, later = pause(start(NOW, days=3, repeat=10), instant(NOW), {}), instant("2027-06-01 12:00")
     assert shown(resume(extend(waiting, {}, days=2), later, {})) == "2027-06-06 00:00"

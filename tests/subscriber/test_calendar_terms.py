@@ -62,10 +62,9 @@ async def test_every_kind_is_stored_counted_explained_and_fired(
     billing = subscriber_on(sql_url)
     billing.calendar("uk", hours="09:00-17:00", holidays=EASTER)
     renew = billing.countdown("renew")(fired.append)
-    monkeypatch.setattr(inspect.getmodule(haspassed.commands["inspect"].callback), "start_logging", list)
-    monkeypatch.setattr(
-        inspect.getmodule(haspassed.commands["inspect"].callback), "load_subscriber", lambda _: billing
-    )
+    command_module = inspect.getmodule(haspassed.commands["inspect"].callback)
+    monkeypatch.setattr(command_module, "start_logging", lambda: None)
+    monkeypatch.setattr(command_module, "load_subscriber", lambda _: billing)
 
     async def explain(*arguments):
         command = ["inspect", "app:billing", "--key", *arguments]

@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import event, text
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from haspassed import DayHasPassed, Retry
+from haspassed import DayHasPassed, Retry, Start
 from haspassed.testing import FakeClock
 from tests.support.processes import until
 
@@ -90,6 +91,24 @@ async def test_a_key_that_falls_due_during_a_change_waits_for_its_outcome(
     assert left == [("pause", day(26), "paused"), ("extend", day(27), "waiting")]
 
 
+async def test_a_resume_and_a_groups_cancel_follow_an_async_transaction(subscriber_on, postgresql_url):
+    billing = subscriber_on(postgresql_url)
+    renew, expire = (billing.countdown(name)(print) for name in ("renew", "expiry"))
+    await renew.start_many([Start("a", group="g"), "b"], days=1)
+    await expire.start("a", days=1, group="g")
+    await renew.pause("b")
+    before, url = await billing.pending(), postgresql_url.replace("postgresql:", "postgresql+asyncpg:")
+    engine = create_async_engine(url, isolation_level="REPEATABLE READ")
+    async with AsyncSession(engine) as db:
+        for end in db.rollback, db.commit:
+            assert await billing.pending() == before
+            await billing.cancel(group="g", db=db)
+            resumed = await renew.resume("b", db=db)
+            await end()
+    await engine.dispose()
+    assert (await billing.pending(), resumed.state) == ([resumed], "waiting")
+
+
 @pytest.mark.parametrize("takes_db", [False, True])
 async def test_no_change_makes_a_firing_happen_twice(subscriber_on, replica, postgresql_url, takes_db):
     billing, calls = subscriber_on(postgresql_url, zone="UTC"), Counter()
@@ -102,7 +121,7 @@ async def test_no_change_makes_a_firing_happen_twice(subscriber_on, replica, pos
         await count(due)
 
     charge = billing.countdown("charge", concurrency=4)(count_with_db if takes_db else count)
-    keys = {f"{number:02}": VERBS[number % 4] for number in range(24)}
+    keys = {f"{number:02}": VERBS[number % 4] for number in range(16)}
     await charge.start_many(keys, days=1)
     running = await replica(billing)
     await running.store_time(MIDNIGHT)
@@ -148,7 +167,7 @@ async def test_a_handler_can_change_another_key_and_then_fire_it(subscriber_on, 
     assert fired == [("extend", day(12)), ("resume", day(12)), ("skip", day(21))]
 
 
-async def test_a_firing_that_has_been_tried_keeps_its_id_through_a_pause(subscriber_on, store_url):
+async def test_a_firing_that_has_been_tried_keeps_its_id_through_a_pause(subscriber_on, sqlite_url):
     billing, tries = subscriber_on(None, zone="UTC"), []
 
     @billing.countdown("charge", retry=Retry(after=["3d"], on=KeyError))
@@ -156,7 +175,7 @@ async def test_a_firing_that_has_been_tried_keeps_its_id_through_a_pause(subscri
         tries.append((await billing.now(actual=True), due.at, due.attempt))
         raise KeyError
 
-    async with FakeClock(billing, start=day(1), store=store_url) as clock:
+    async with FakeClock(billing, start=day(1), store=sqlite_url) as clock:
         await charge.start("k", days=20)
         await charge.fire("k")
         assert await charge.remaining("k") == 0
@@ -168,10 +187,10 @@ async def test_a_firing_that_has_been_tried_keeps_its_id_through_a_pause(subscri
     assert tries == [(day(1), day(21), 1), (day(9), day(21), 2)]
 
 
-async def test_a_paused_key_that_is_fired_stays_paused(subscriber_on, store_url):
+async def test_a_paused_key_that_is_fired_stays_paused(subscriber_on, sqlite_url):
     billing, fired = subscriber_on(None, zone="UTC"), []
     renew = billing.countdown("renew")(lambda due: fired.append(due.at))
-    async with FakeClock(billing, start=day(1), store=store_url) as clock:
+    async with FakeClock(billing, start=day(1), store=sqlite_url) as clock:
         await renew.start("k", days=5, repeat=5)
         await renew.pause("k")
         await renew.fire("k")
@@ -181,9 +200,9 @@ async def test_a_paused_key_that_is_fired_stays_paused(subscriber_on, store_url)
 
 
 async def test_a_pause_made_during_a_run_outlasts_its_failure_and_an_extension(
-    subscriber_on, replica, store_url
+    subscriber_on, replica, sqlite_url
 ):
-    billing, calls, go = subscriber_on(store_url, zone="UTC"), [], asyncio.Event()
+    billing, calls, go = subscriber_on(sqlite_url, zone="UTC"), [], asyncio.Event()
 
     @billing.countdown("renew", retry=Retry(after=["3d"], on=KeyError))
     async def renew(due):

@@ -113,7 +113,11 @@ def resume(deadline: Deadline, now: int, calendars: Calendars, *, tried: bool = 
     origin = scale.point_at(now)
     if timer.terms.schedule:
         left = 1
-    elif not left and (scale.instant(origin) <= now or not scale.count(origin - 1, origin)):
+    elif (
+        not left
+        and timer.due <= now
+        and (scale.instant(origin) <= now or not scale.count(origin - 1, origin))
+    ):
         left = 1  # It was due later on the day of the pause, and today has no such time left.
     point = scale.add(origin, left)
     if scale.instant(point) > LAST_INSTANT and timer.terms.schedule:
