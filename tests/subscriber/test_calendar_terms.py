@@ -167,6 +167,21 @@ async def test_a_holiday_added_later_makes_a_key_later(billing, renew, fired):
     assert [local(due.at) for due in fired] == ["2027-03-29 00:00"]
 
 
+@pytest.mark.parametrize(
+    ("roll", "wanted"), [("previous", ["03-25 17:00"]), ("next", ["03-30 17:00"]), ("skip", [])]
+)
+async def test_a_handlers_schedule_rolls_over_easter_and_keeps_its_tick(billing, roll, wanted):
+    runs = []
+
+    @billing.schedule("0 17 28 * *", calendar="uk", roll=roll)
+    async def payroll(tick):
+        runs.append((local(await billing.now(actual=True))[5:], local(tick.end)))
+
+    async with FakeClock(billing, start=NOW) as clock:
+        await clock.advance(days=10)
+    assert runs == [(at, "2027-03-28 17:00") for at in wanted]
+
+
 async def test_every_zone_may_be_a_zoneinfo(subscriber_on):
     berlin, tokyo, ticks = ZoneInfo("Europe/Berlin"), ZoneInfo("Asia/Tokyo"), []
     billing = subscriber_on(None, zone=berlin)

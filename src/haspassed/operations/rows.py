@@ -25,6 +25,8 @@ def key_row(name: str, key: str, entry: Entry, *, is_event: bool = False) -> Row
     with suppress(Exception):  # a row that cannot be read is still shown, as its failure says why
         why += "" if entry.terms is None or is_event else f" to fire {describe(entry.terms)}"
         payload = payload and json.loads(payload)
+    if entry.failure and not entry.failure.attempts and not is_event:
+        why += f"; fired at {instant(entry.failure.instant)}"
     return {
         "name": name,
         "key": key,
