@@ -17,6 +17,8 @@ from haspassed.testing.node import find_server
 from tests.chaos.broken import FLAWS
 from tests.chaos.checker import check, missing_ticks, read_ticks
 from tests.chaos.faults import KINDS
+from tests.chaos.owed import WITHOUT_DB, piece_of
+from tests.chaos.pooler import find_pgbouncer
 from tests.chaos.replica import find_faketime
 from tests.chaos.run import plan, run
 from tests.support.postgres import find_postgres
@@ -31,12 +33,18 @@ def main():
     add("--faults", type=int, default=200, help="how many to inject (default: 200)")
     add("--cluster", action="store_true", help="three RabbitMQ nodes in place of one")
     add("--only", nargs="+", choices=KINDS, metavar="KIND", help=f"of {', '.join(KINDS)}")
+    add("--without", nargs="+", choices=KINDS, default=[], metavar="KIND", help="leave these out")
     add("--broken", nargs="+", choices=FLAWS, default=[], help="patch flaws into the product")
     add("--keep", action="store_true", help="keep the logs of a run that passes, too")
     options = parser.parse_args()
     if options.faults < 1:
         parser.error(f"--faults is {options.faults}: it must be 1 or more")
-    tools = {"rabbitmq-server": find_server(), "PostgreSQL": find_postgres(), "faketime": find_faketime()}
+    tools = {
+        "rabbitmq-server": find_server(),
+        "PostgreSQL": find_postgres(),
+        "faketime": find_faketime(),
+        "PgBouncer": find_pgbouncer(),
+    }
     if absent := [name for name, found in tools.items() if not found]:
         parser.error(f"install {' and '.join(absent)} first")
     signal.signal(
@@ -44,6 +52,7 @@ def main():
     )  # so that servers are stopped
 
     kinds = options.only or [name for name, kind in KINDS.items() if options.cluster or not kind.cluster]
+    kinds = [name for name in kinds if name not in options.without]
     say(f"seed {options.seed}")
     record = run(
         tools["rabbitmq-server"],
@@ -69,6 +78,7 @@ def summary(record):
     heard = read_ticks(record)
     firsts = {tick[:2]: tick for tick in reversed(heard)}.values()
     versions = {*re.findall(r"Starting (RabbitMQ \S+)", "".join(record.broker_logs.values()))}
+    calls = [piece_of(visit) for visit in record.visits if visit.handler in WITHOUT_DB]
     figures = {
         "broker": f"{len(record.broker_logs)} of {', '.join(versions)}",
         "seconds": max(0, record.through - record.began),
@@ -78,7 +88,9 @@ def summary(record):
         "missing": f"{len(missing_ticks(record, heard))}, with {len(record.losses)} cursors destroyed",
         "early": f"{sum(tick.received < tick.end for tick in firsts)}, with {len(record.steps)} time steps",
         "latest tick": f"{max((tick.received - tick.end for tick in firsts), default=0):.1f} s",
-        "effects": len(record.effects),
+        "effects": sum(effect.verb == "run" for effect in record.effects),
+        "calls without db": f"{len(set(calls))}, and {len(calls) - len(set(calls))} again",
+        "raced calls": sum(effect.verb != "run" for effect in record.effects),
     }
     return "\n".join(f"{name:>16}  {value}" for name, value in figures.items())
 

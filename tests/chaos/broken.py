@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 
 
@@ -68,8 +68,50 @@ def effects_first():
         return "SELECT 1", parameters
 
 
+def keys_unordered():
+    from haspassed.subscriber.claiming import Choice
+
+    Choice._free = lambda choice, rank, places: places
+
+
+def cancels_lose():
+    from haspassed.stores.queries import SqlTransaction
+    from haspassed.stores.records import Conflict
+
+    take = SqlTransaction.take
+
+    def take_what_is_there(tx, name, keyed):
+        with suppress(Conflict):
+            take(tx, name, keyed)
+
+    SqlTransaction.take = take_what_is_there
+
+
+def done_when_claimed():
+    from haspassed.subscriber.attempt import Attempt
+
+    call, commit = Attempt._call, Attempt._commit
+
+    async def commit_then_call(attempt, argument):
+        if not attempt.work.function.takes_db and attempt.work.handler.name != "each_fifth":
+            await commit(attempt)
+        return await call(attempt, argument)
+
+    Attempt._call = commit_then_call
+
+
 FLAWS = {
-    flaw.__name__: flaw for flaw in (drop_a_tick, checkpoint_first, run_fast, progress_first, effects_first)
+    flaw.__name__: flaw
+    for flaw in (
+        drop_a_tick,
+        checkpoint_first,
+        run_fast,
+        progress_first,
+        effects_first,
+        keys_unordered,
+        cancels_lose,
+        done_when_claimed,
+    )
 }
 
 if __name__ == "__main__":

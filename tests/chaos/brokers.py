@@ -1,6 +1,5 @@
 """One RabbitMQ node, or a cluster of them, and what an operator can do to one."""
 
-import json
 import os
 import secrets
 import signal
@@ -9,20 +8,18 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from haspassed.testing.node import PrivateNode
 
+NET_TICKTIME = 12  # about when a node gives up on a silent one; RabbitMQ's own 60 s would make a run long
+
 
 @contextmanager
 def start_nodes(server, count):
     with ExitStack() as stack:
         nodes, cookie = [], secrets.token_hex()
         for _ in range(count):
-            node = PrivateNode(server, epmd_port=nodes[0].epmd_port if nodes else None)
+            node = PrivateNode(server, config=f"net_ticktime = {NET_TICKTIME}")
             (node.folder / ".erlang.cookie").write_text(cookie)
             (node.folder / ".erlang.cookie").chmod(0o400)
             nodes.append(stack.enter_context(node))
-        for node in nodes[1:]:
-            node.control("stop_app")
-            node.control("join_cluster", nodes[0].name)
-            node.control("start_app")
         yield nodes
 
 
@@ -43,6 +40,6 @@ def read_log(node):
 
 def node_that_leads(nodes, queue):
     """The node with a quorum queue's Raft leader; the first, while there is none."""
-    rows = json.loads(nodes[0].control("list_queues", "name", "leader", "--formatter", "json"))
-    leaders = [row["leader"] for row in rows if row["name"] == queue]
-    return next((node for node in nodes if node.name in leaders), nodes[0])
+    found = f'rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"{queue}">>))'
+    leader = nodes[0].control("eval", f"case {found} of {{ok, Q}} -> amqqueue:get_pid(Q); _ -> none end.")
+    return next((node for node in nodes if node.name in leader), nodes[0])

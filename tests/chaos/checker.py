@@ -1,31 +1,18 @@
 """Judges a record. It imports nothing from haspassed, and works out what is owed by arithmetic alone."""
 
 import json
-from collections import Counter
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
+
+from tests.chaos.owed import Violation, as_text, piece_of
+from tests.chaos.work_checker import check_work
 
 # Each series and its period, in the order in which they go out at one instant.
 SERIES = {"second": 1, "minute": 60, "fifth": 5, "seventh": 7}
 MAX_CATCH_UP = 3600
 SUBSCRIBERS_REFUSE_BEYOND = 300
-
-# What app.py declares: each tick handler's period, and the countdowns that its run at an instant starts.
-HANDLERS = {"each_second": 1, "every_third": 3, "each_twentieth": 20}
-
-
-def started_by(handler, instant):
-    if handler == "each_second":
-        batch = [("batch", f"{instant}-{n}", instant + 4) for n in range(25)] if instant % 10 == 0 else []
-        return [("once", str(instant), instant + 3), *batch]
-    if handler == "each_twentieth":
-        return [("repeating", str(instant), instant + delay) for delay in (2, 4, 6, 8, 10)]
-    return []
-
-
-class Violation(NamedTuple):
-    rule: str
-    detail: str
+LEAP = 300
+ACCEPT_LEAP_AFTER = 20
 
 
 class Heard(NamedTuple):
@@ -44,9 +31,8 @@ def check(record):
         *_no_tick_is_missing(record, heard),
         *_no_tick_is_early(record, heard),
         *_first_deliveries_are_in_order(heard),
-        *_effects_happen_once(record),
-        *_effects_are_in_order(record),
-        *_no_effect_is_early(record),
+        *_no_work_is_early(record),
+        *check_work(record),
     ]
 
 
@@ -80,7 +66,7 @@ def _ticks_are_right(heard):
     for end, rank, _, body in heard:
         event, period = json.loads(body), list(SERIES.values())[rank]
         found = event["id"], event["data"]["start"], event["data"]["sequence"]
-        if end % period or found != (_name(end, rank), _text(end - period), end // period):
+        if end % period or found != (_name(end, rank), as_text(end - period), end // period):
             yield Violation("wrong tick", body)
         elif bodies.setdefault((end, rank), body) != body:
             yield Violation("wrong tick", f"{_name(end, rank)} came again with other bytes")
@@ -109,11 +95,12 @@ def _no_tick_is_early(record, heard):
 
 
 def _furthest_belief(record, moment):
-    """The latest time that any clock has had cause to believe by a moment."""
+    """The latest time that any clock has had cause to believe by a moment. A leap must stand first."""
     beliefs = (
         min(moment, step.ended) + step.error
         for step in record.steps
-        if step.began <= moment and step.error <= MAX_CATCH_UP
+        if step.error <= MAX_CATCH_UP
+        and step.began + (ACCEPT_LEAP_AFTER if step.error > LEAP else 0) <= min(moment, step.ended)
     )
     return max([moment, *beliefs])
 
@@ -126,53 +113,12 @@ def _first_deliveries_are_in_order(heard):
         latest = max(latest, tick)
 
 
-def _effects_happen_once(record):
-    done = Counter(effect[1:] for effect in record.effects)
-    allowed, owed = set(), set()
-    for handler, period in HANDLERS.items():
-        instants = [effect.instant for effect in record.effects if effect.handler == handler]
-        # A handler that counts every n-th tick is in step with its own first run, and not with the epoch.
-        phase = instants[0] if handler == "every_third" and instants else 0
-        for instant in range(min([record.began + 1, *instants]), max([record.through, *instants]) + 1):
-            if (instant - phase) % period == 0:
-                countdowns = started_by(handler, instant)
-                allowed.update([(handler, "", instant), *countdowns])
-                owed.update(
-                    [(handler, "", instant), *(due for due in countdowns if due[2] <= record.through)]
-                )
-    for effect in sorted(owed - set(done)):
-        yield Violation("missing effect", _describe(*effect))
-    for effect, times in done.items():
-        if effect not in allowed:
-            yield Violation("stray effect", _describe(*effect))
-        elif times > 1:
-            yield Violation("doubled effect", f"{_describe(*effect)}, {times} times")
-
-
-def _effects_are_in_order(record):
-    """Within a handler, or a countdown's key: work that fails leaves the order of the rest."""
-    latest = {}
-    for _, handler, key, instant in record.effects:
-        if instant < latest.setdefault((handler, key), instant):
-            yield Violation("effect out of order", _describe(handler, key, instant))
-        latest[handler, key] = max(instant, latest[handler, key])
-
-
-def _no_effect_is_early(record):
-    for written, handler, key, instant in record.effects:
-        if instant > min(_furthest_belief(record, written), written + SUBSCRIBERS_REFUSE_BEYOND):
-            yield Violation(
-                "early effect", f"{_describe(handler, key, instant)} by {instant - written:.3f} s"
-            )
+def _no_work_is_early(record):
+    effects = [("early effect", effect.written, effect) for effect in record.effects if effect.verb == "run"]
+    for rule, moment, row in *effects, *(("early call", visit.began, visit) for visit in record.visits):
+        if row.instant > min(_furthest_belief(record, moment), moment + SUBSCRIBERS_REFUSE_BEYOND):
+            yield Violation(rule, f"{piece_of(row)} by {row.instant - moment:.3f} s")
 
 
 def _name(end, rank):
-    return f"{list(SERIES)[rank]}/UTC/{_text(end)}"
-
-
-def _describe(handler, key, instant):
-    return f"{handler}{key and '/'}{key} at {_text(instant)}"
-
-
-def _text(instant):
-    return f"{datetime.fromtimestamp(instant, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return f"{list(SERIES)[rank]}/UTC/{as_text(end)}"

@@ -13,6 +13,7 @@ class Proxy:
         self._flowing.set()
         self._writers = set()
         self._watches = []
+        self._stranded = set()
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
@@ -36,14 +37,25 @@ class Proxy:
         finally:
             self._flowing.set()
 
+    @contextmanager
+    def stranded(self):
+        """The connections that are open now pass nothing more, and are cut only at the end. New ones work."""
+        self._stranded = set(self._writers)
+        try:
+            yield
+        finally:
+            for writer in self._stranded:
+                writer.transport.abort()
+
     async def has_sent(self, marker, seconds=2):
         """Return just as the client has sent some bytes, and before any answer; or else after a while."""
         watch = marker, asyncio.Event()
         self._watches.append(watch)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await watch[1].wait()
-        self._watches.remove(watch)
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(watch[1].wait(), seconds)
+        finally:
+            self._watches.remove(watch)
 
     async def _serve(self, reader, writer):
         writers = {writer}
@@ -59,7 +71,7 @@ class Proxy:
             pass
         finally:
             self._writers -= writers
-            for each in writers:
+            for each in writers - self._stranded:
                 each.close()
 
     async def _connect(self):
@@ -74,10 +86,13 @@ class Proxy:
         with suppress(OSError):
             while data := await reader.read(65536):
                 await self._flowing.wait()
+                if writer in self._stranded:
+                    continue
                 writer.write(data)
                 for marker, seen in watches:
                     if marker in data:
                         seen.set()
                 await writer.drain()
         await self._flowing.wait()
-        writer.close()
+        if writer not in self._stranded:
+            writer.close()

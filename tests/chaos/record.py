@@ -10,12 +10,46 @@ class Delivery(NamedTuple):
 
 
 class Effect(NamedTuple):
-    """A row that a handler wrote. Those of tick handlers have an empty key."""
+    """A row that a handler wrote. Those of tick handlers have an empty key.
+
+    The application's calls are rows too, with the verb `start`, `repeat` or `cancel`.
+    """
 
     written: float
     handler: str
     key: str
     instant: int
+    verb: str = "run"
+
+
+class Visit(NamedTuple):
+    """One call of a handler, for one key of its batch. It has no end if its process died in it."""
+
+    source: str
+    handler: str
+    key: str
+    instant: int
+    attempt: int
+    began: float
+    ended: float | None = None
+    finished: bool = False
+
+
+class Spell(NamedTuple):
+    """A replica was `frozen`, was `cut off` from its database, or its process `ended`."""
+
+    source: str
+    kind: str
+    began: float
+    ended: float
+
+
+class Deploy(NamedTuple):
+    """Replicas of both editions ran for a while, and afterwards only those of one."""
+
+    began: float
+    ended: float
+    edition: str
 
 
 class Line(NamedTuple):
@@ -45,6 +79,9 @@ class Record:
     through: int = 0
     deliveries: list[Delivery] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
+    visits: list[Visit] = field(default_factory=list)
+    spells: list[Spell] = field(default_factory=list)
+    deploys: list[Deploy] = field(default_factory=list)
     log: list[Line] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)

@@ -1,12 +1,14 @@
 """One replica's process, with its log read as it is written."""
 
 import asyncio
+import json
 import signal
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tests.chaos.record import Line
+from tests.chaos.owed import DEADLY_STATUS
+from tests.chaos.record import Line, Spell, Visit
 from tests.support.processes import clean_environment
 
 ROOT = Path(__file__).parents[2]
@@ -14,7 +16,7 @@ STATES = {
     "; standing by": "connected",
     "is listening to exchange": "connected",
     " leading;": "leading",
-    "in a transaction": "leading",
+    "handing the lease to a standby": "connected",
 }
 
 
@@ -42,28 +44,31 @@ class Host:
 
 
 class Replica:
-    def __init__(self, name, command, environment, record, *, network, database=None, host=None):
+    def __init__(self, name, command, environment, record, *, network=None, database=None, host=None):
         self.name = name
         self.network = network
         self.database = database
         self.host = host
         self.state = "down"
-        self.led_at = 0.0
+        self.led_at = self.worked_at = 0.0
         self._command = command
         self._environment = clean_environment(**environment)
         self._record = record
         self._process = None
-        self._spoke = asyncio.Event()
+        self._dawdling = asyncio.Event()
 
-    async def start(self):
+    async def start(self, **changes):
+        self._environment |= changes
+        self.state = "starting"
         self._process = await asyncio.create_subprocess_exec(
             *self._command,
             env=self._environment,
             cwd=ROOT,
             stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
         )
-        self._doomed = False
+        self._doomed = None
         self._reader = asyncio.create_task(self._read(self._process))
 
     def signal(self, number):
@@ -83,19 +88,43 @@ class Replica:
         if status != 0:
             self._record.incidents.append(f"the exit status of {self.name} after SIGTERM was {status}")
 
-    async def is_in_a_transaction(self):
-        """Return while a handler dawdles; or else after a while."""
-        self._spoke.clear()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._spoke.wait(), 2)
+    @contextmanager
+    def spell(self, kind):
+        spells, index = self._record.spells, len(self._record.spells)
+        spells.append(Spell(self.name, kind, time.time(), float("inf")))
+        try:
+            yield
+        finally:
+            spells[index] = spells[index]._replace(ended=time.time())
+
+    async def is_in_a_handler(self):
+        """Return while a handler dawdles."""
+        self._dawdling.clear()
+        await self._dawdling.wait()
 
     async def _end(self, number):
-        self._doomed = True
+        self._doomed = self._doomed or time.time()
         self.signal(number)
         await asyncio.shield(self._reader)
         return self._process.returncode
 
+    async def _read_visits(self, process):
+        visits, open_ones = self._record.visits, {}
+        async for raw in process.stdout:
+            said = json.loads(raw)
+            if "began" in said:
+                open_ones[said["visit"]] = range(len(visits), len(visits) + len(said["pieces"]))
+                for piece, attempt in zip(said["pieces"], said["attempts"], strict=True):
+                    visits.append(Visit(self.name, said["handler"], *piece, attempt, said["began"]))
+                self.worked_at = said["began"]
+                if said["pause"]:
+                    self._dawdling.set()
+            else:
+                for index in open_ones.pop(said["visit"]):
+                    visits[index] = visits[index]._replace(ended=said["ended"], finished=said["finished"])
+
     async def _read(self, process):
+        visits = asyncio.create_task(self._read_visits(process))
         async for raw in process.stderr:
             text = raw.decode(errors="replace").rstrip()
             self._record.log.append(Line(time.time(), self.name, text))
@@ -106,11 +135,12 @@ class Replica:
                     self.state = state
                     if state == "leading":
                         self.led_at = time.time()
-                        self._spoke.set()
+        await visits
         status = await process.wait()
+        self._record.spells.append(Spell(self.name, "ended", self._doomed or time.time(), time.time()))
         self.state = "down"
         if self.host:  # libfaketime tidies up only after a clean exit
             for name in "faketime_shm", "sem.faketime_sem":
                 Path(f"/dev/shm/{name}_{process.pid}").unlink(missing_ok=True)
-        if not self._doomed:
+        if not self._doomed and status != DEADLY_STATUS:
             self._record.incidents.append(f"{self.name} ended by itself, with status {status}")

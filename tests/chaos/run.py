@@ -4,11 +4,12 @@ import asyncio
 import logging
 import random
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 from tests.chaos import brokers
 from tests.chaos.faults import KINDS
+from tests.chaos.pooler import Pooler, find_pgbouncer
 from tests.chaos.record import Record
 from tests.chaos.world import Stuck, World
 from tests.support.postgres import Postgres
@@ -38,8 +39,9 @@ def run(server, postgres_programs, names, *, seed, nodes=1, flaws=(), report=lam
             library.setLevel(logging.CRITICAL)
         cluster = stack.enter_context(brokers.start_nodes(server, nodes))
         postgres = stack.enter_context(Postgres(postgres_programs))
+        pooler = stack.enter_context(Pooler(find_pgbouncer(), postgres.port))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="haspassed-chaos-")))
-        world = World(cluster, postgres, folder, record, flaws)
+        world = World(cluster, postgres, pooler, folder, record, flaws)
         try:
             asyncio.run(_run(world, names, random.Random(seed), report))
         except* Stuck as stuck:
@@ -59,7 +61,7 @@ async def _run(world, names, rng, report):
         report(f"{len(record.faults):4}/{len(names)} {name}")
         room.release()
 
-    async with world.running():
+    async with world.running(), _reading_effects_at_the_end(world):
         await world.recovery()
         for together in _rounds(names):
             async with asyncio.TaskGroup() as group:
@@ -67,10 +69,17 @@ async def _run(world, names, rng, report):
                     await room.acquire()
                     group.create_task(inject(name, random.Random(rng.random())))
                     await asyncio.sleep(rng.uniform(0, LONGEST_PAUSE))
-            # Kept at each round, so that a run which gets stuck is still judged this far.
-            record.through, record.effects = await world.recovery(), await world.effects()
+            record.through = await world.recovery()  # a run that gets stuck is still judged this far
         await asyncio.gather(*(replica.terminate() for replica in world.clocks + world.subscribers))
-        record.effects = await world.effects()
+
+
+@asynccontextmanager
+async def _reading_effects_at_the_end(world):
+    try:
+        yield
+    finally:
+        await asyncio.gather(*(replica.kill() for replica in [world.application, *world.subscribers]))
+        world.record.effects = await world.effects()
 
 
 def _rounds(names):

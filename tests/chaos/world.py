@@ -1,4 +1,4 @@
-"""The system under test: three clocks, two subscribers and a recorder, each behind its own proxy."""
+"""The system under test: three clocks, three subscribers, an application and a recorder."""
 
 import asyncio
 import inspect
@@ -9,7 +9,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import aio_pika
 import psycopg
 
-from tests.chaos.checker import HANDLERS, MAX_CATCH_UP
+from tests.chaos.checker import ACCEPT_LEAP_AFTER, MAX_CATCH_UP
+from tests.chaos.owed import EDITIONS, HANDLERS
+from tests.chaos.partitions import Links
 from tests.chaos.proxy import Proxy
 from tests.chaos.record import Effect, Line
 from tests.chaos.recorder import Recorder
@@ -18,16 +20,20 @@ from tests.support.processes import HASPASSED
 
 EXCHANGE = "haspassed"
 PATIENCE = 90
+CATCHING_UP = 180  # work that was in hand at three kills in a row backs off for a minute
 CLOCK = [
     *("run", "--units", "second,minute", "--max-catch-up", f"{MAX_CATCH_UP}s"),
     *("--series", "fifth=*/5 * * * * *", "--series", "seventh=Every 7s"),
+    *("--accept-leap-after", f"{ACCEPT_LEAP_AFTER}s"),
 ]
-SUBSCRIBER = ["subscribe", "tests.chaos.app:ledger"]
+APP = "tests.chaos.app:ledger"
+APPLICATION = [sys.executable, "-m", "tests.chaos.application", "race"]
 EFFECTS = """
     CREATE TABLE effects (
         number bigserial, written float8 DEFAULT extract(epoch FROM clock_timestamp()),
-        handler text, key text, instant bigint
-    )
+        handler text, key text, instant bigint, verb text DEFAULT 'run'
+    );
+    CREATE INDEX ON effects (key)
 """
 
 
@@ -55,9 +61,12 @@ def store_url(port):
 
 
 class World:
-    def __init__(self, nodes, postgres, folder, record, flaws):
+    def __init__(self, nodes, postgres, pooler, folder, record, flaws):
         self.nodes = nodes
         self.postgres = postgres
+        self.pooler = pooler
+        self.links = Links()
+        self.operators_environment = {"CHAOS_STORE": store_url(postgres.port)}
         self.record = record
         self.clocks = []
         self.subscribers = []
@@ -69,6 +78,7 @@ class World:
     @asynccontextmanager
     async def running(self):
         async with self._stack:
+            await self.links.join(self.nodes, self._stack)
             await self._query(EFFECTS)
             self.recorder = Recorder(amqp_url((await self._network(0)).port), self.record.deliveries)
             await self.recorder.bind(EXCHANGE)
@@ -76,23 +86,31 @@ class World:
             for n in range(3):
                 host = Host(self._folder / f"time{n}")
                 self.clocks.append(await self._start(f"clock{n}", n, CLOCK, host.environment, host=host))
-            for n in range(2):
-                database = await self._stack.enter_async_context(Proxy([self.postgres.port]))
+            for n, server in enumerate([self.pooler, self.pooler, self.postgres]):
+                database = await self._stack.enter_async_context(Proxy([server.port]))
                 store = {"CHAOS_STORE": store_url(database.port)}
                 self.subscribers.append(
-                    await self._start(f"subscriber{n}", n + 1, SUBSCRIBER, store, database=database)
+                    await self._start(f"subscriber{n}", n + 1, ["subscribe", APP], store, database=database)
                 )
+            self.pooled = self.subscribers[:2]
             await wait_until("every replica is connected, and one clock leads", self._is_whole)
             self.record.began = int(time.time()) + 1
+            store = {"CHAOS_STORE": store_url(self.pooler.port)}
+            self.application = Replica("application", APPLICATION, store, self.record)
+            self._stack.push_async_callback(self.application.kill)
+            await self.application.start()
             yield self
 
     def note(self, text):
         self.record.log.append(Line(time.time(), "run", text))
 
-    def leader(self, replicas):
-        """The clock that leads, or the subscriber that works, by its own latest word."""
-        latest = max(replicas, key=lambda replica: replica.led_at)
+    def leader(self):
+        """The clock that leads, by its own latest word."""
+        latest = max(self.clocks, key=lambda replica: replica.led_at)
         return latest if latest.state == "leading" else None
+
+    def unclaimed(self, replicas):
+        return [replica for replica in replicas if replica not in self._claimed]
 
     @asynccontextmanager
     async def claim(self, choose):
@@ -102,7 +120,7 @@ class World:
             chosen = choose()
             return all(chosen) and self._claimed.isdisjoint(chosen) and chosen
 
-        chosen = await wait_until("something to aim at", free, 2 * PATIENCE)
+        chosen = await wait_until("something to aim at", free, 4 * PATIENCE)
         self._claimed.update(chosen)
         try:
             yield chosen
@@ -114,11 +132,11 @@ class World:
         now = int(time.time())
         await wait_until("every replica is connected, and one clock leads", self._is_whole)
         await wait_until("ticks reach the present", lambda: self.recorder.reached > now)
-        await wait_until("handlers reach the present", lambda: self._has_worked_through(now))
+        await wait_until("handlers reach the present", lambda: self._has_worked_through(now), CATCHING_UP)
         return now
 
     async def effects(self):
-        rows = await self._query("SELECT written, handler, key, instant FROM effects ORDER BY number")
+        rows = await self._query("SELECT written, handler, key, instant, verb FROM effects ORDER BY number")
         return [Effect(*row) for row in rows]
 
     async def administer(self, action):
@@ -154,10 +172,16 @@ class World:
         return connected and sum(clock.state == "leading" for clock in self.clocks) == 1
 
     async def _has_worked_through(self, instant):
-        latest = dict(await self._query("SELECT handler, max(instant) FROM effects GROUP BY handler"))
-        if any(latest.get(name, self.record.began) + period <= instant for name, period in HANDLERS.items()):
+        latest = dict(await self._query("SELECT name, through FROM haspassed_positions"))
+        edition = self.record.deploys[-1].edition if self.record.deploys else "old"
+        periods = HANDLERS | {"edited": EDITIONS[edition]}
+        if any(
+            latest.get(name, 0) < instant - (2 if name == "every_third" else instant % period)
+            for name, period in periods.items()
+        ):
             return False
-        return not await self._query(f"SELECT 1 FROM haspassed_keys WHERE due <= {instant} LIMIT 1")
+        waiting = f"SELECT 1 FROM haspassed_keys WHERE due <= {instant} AND name NOT LIKE 'deadly%' LIMIT 1"
+        return not await self._query(waiting)
 
     async def _query(self, statement):
         url = store_url(self.postgres.port)

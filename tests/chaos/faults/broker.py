@@ -1,6 +1,7 @@
 """Faults of RabbitMQ and its queues."""
 
 import asyncio
+import json
 import time
 from asyncio import sleep, to_thread
 from contextlib import asynccontextmanager
@@ -11,6 +12,7 @@ from tests.chaos import brokers
 from tests.chaos.faults.aiming import BRIEF, down, fault, logged, worst_moment
 from tests.chaos.record import Loss
 from tests.chaos.world import EXCHANGE, wait_until
+from tests.support.processes import haspassed
 
 LEASE, STATUS, SUBSCRIBER_QUEUE = f"{EXCHANGE}:lease", f"{EXCHANGE}:status", f"{EXCHANGE}.ledger"
 BROKER = "the broker"
@@ -21,9 +23,8 @@ BASIC_GET = bytes([0, 60, 0, 70])
 
 @asynccontextmanager
 async def leaders_node(world, rng):
-    async with world.claim(lambda: [BROKER, world.leader(world.clocks) and "a leader"]):
-        leader = world.leader(world.clocks)
-        await worst_moment(leader, rng)
+    async with world.claim(lambda: [BROKER, world.leader() and "a leader"]):
+        leader = await worst_moment([world.leader()], rng)
         yield next(node for node in world.nodes if node.port == leader.network.upstream)
 
 
@@ -53,6 +54,68 @@ async def kill_a_queues_node(world, rng):
         queue = rng.choice([LEASE, LEASE, SUBSCRIBER_QUEUE, "recorder"])
         node = await to_thread(brokers.node_that_leads, world.nodes, queue)
         await reboot(world, node, to_thread(node.kill))
+
+
+async def partition(world, node, others, rng):
+    noticed = rng.random() < 0.5
+    world.note(f"parting {node.name} from {len(others)} nodes, {'with a reset' if noticed else 'in silence'}")
+    with world.links.partition(node, others, noticed=noticed):
+        await sleep(rng.choice([3, 8, 2 * brokers.NET_TICKTIME]))
+    await sleep(QUEUE_IS_SAFE)
+
+
+@fault(5, cluster=True)
+async def partition_the_leaders_node(world, rng):
+    """The leading clock stays connected to a node that is in the minority."""
+    async with leaders_node(world, rng) as node:
+        await partition(world, node, [each for each in world.nodes if each is not node], rng)
+
+
+@fault(5, cluster=True)
+async def partition_a_queues_node(world, rng):
+    async with world.claim(lambda: [BROKER]):
+        queue = rng.choice([LEASE, LEASE, STATUS, SUBSCRIBER_QUEUE, "recorder"])
+        node = await to_thread(brokers.node_that_leads, world.nodes, queue)
+        await partition(world, node, [each for each in world.nodes if each is not node], rng)
+
+
+@fault(2, cluster=True)
+async def partition_two_nodes(world, rng):
+    """Both still reach the third."""
+    async with world.claim(lambda: [BROKER]):
+        node, other = rng.sample(world.nodes, 2)
+        await partition(world, node, [other], rng)
+
+
+async def set_policy(world, definition):
+    """On all of haspassed's queues. It stands, under all other faults, until the next one replaces it."""
+    world.note(f"the policy is {definition}")
+    arguments = "hosted", f"^{EXCHANGE}[:.]", json.dumps(definition), "--apply-to", "quorum_queues"
+    await to_thread(world.nodes[0].control, "set_policy", *arguments)
+
+
+@fault(2)
+async def policy_that_rejects(world, rng):
+    async with world.claim(lambda: [BROKER]):
+        await set_policy(world, {"overflow": "reject-publish"} | rng.choice([{}, {"delivery-limit": 5}]))
+
+
+@fault(1)
+async def policy_that_limits_deliveries(world, rng):
+    """Each `status` is a delivery of the cursor's copy, which is then all that is left."""
+    async with world.claim(lambda: [BROKER, *world.clocks]):
+        await set_policy(world, {"delivery-limit": 2})
+        async with down(world.clocks):
+            for _ in range(4):
+                await to_thread(haspassed, "status", "--broker", world.nodes[0].url)
+            await delete(world, LEASE)
+        await sleep(QUEUE_IS_SAFE)
+
+
+@fault(1)
+async def policy_that_changes_nothing(world, rng):
+    async with world.claim(lambda: [BROKER]):
+        await set_policy(world, {"overflow": "drop-head"})
 
 
 @fault(2)
@@ -103,7 +166,8 @@ async def full_subscriber_queue(world, rng):
 
     async def flood(channel):
         old = aio_pika.Message(world.record.deliveries[0].body.encode())
-        await asyncio.gather(*(channel.default_exchange.publish(old, SUBSCRIBER_QUEUE) for _ in range(1100)))
+        publishes = (channel.default_exchange.publish(old, SUBSCRIBER_QUEUE) for _ in range(1100))
+        await asyncio.gather(*publishes, return_exceptions=True)  # a policy may have the last ones refused
 
     async with world.claim(lambda: [BROKER, *world.subscribers]), down(world.subscribers):
         await sleep(2)
@@ -126,7 +190,7 @@ async def purge_lease(world, rng):
 @fault(2)
 async def purge_unheld_lease(world, rng):
     """With no leader to hold the checkpoint, a purge really takes it."""
-    async with world.claim(lambda: [BROKER, *world.clocks, world.leader(world.clocks)]), down(world.clocks):
+    async with world.claim(lambda: [BROKER, *world.clocks, world.leader()]), down(world.clocks):
         await sleep(1)
         await purge(world, LEASE)
 

@@ -1,23 +1,23 @@
 """Faults of one process, or of its network."""
 
 import signal
-import time
 from asyncio import sleep
 
-from tests.chaos.faults.aiming import BRIEF, aim, down, fault
-from tests.chaos.world import wait_until
+from tests.chaos.faults.aiming import (
+    ABSENCE,
+    BRIEF,
+    aim,
+    at_work,
+    down,
+    fault,
+    leading,
+    listening,
+    until_replaced,
+)
 
 
 async def briefly(world, replica, rng):
     await sleep(rng.uniform(*BRIEF))
-
-
-async def until_replaced(world, replica, rng):
-    """Past the heartbeat: the fault lasts until another replica has carried on without this one."""
-    since = time.time()
-    peers = [peer for peer in (world.clocks if replica.host else world.subscribers) if peer is not replica]
-    await wait_until(f"{replica.name} is replaced", lambda: any(peer.led_at > since for peer in peers))
-    await sleep(rng.uniform(0, 2))
 
 
 async def kill(world, replica, rng):
@@ -31,9 +31,10 @@ async def terminate(world, replica, rng):
 
 
 async def freeze(world, replica, rng, last=briefly):
-    replica.signal(signal.SIGSTOP)
-    await last(world, replica, rng)
-    replica.signal(signal.SIGCONT)
+    with replica.spell("frozen"):
+        replica.signal(signal.SIGSTOP)
+        await last(world, replica, rng)
+        replica.signal(signal.SIGCONT)
 
 
 async def long_freeze(world, replica, rng):
@@ -56,34 +57,26 @@ async def long_black_hole(world, replica, rng):
     await black_hole(world, replica, rng, until_replaced)
 
 
-def on_the_active_replica(harm, weight):
-    for role, group in ("leader", "clocks"), ("subscriber", "subscribers"):
+def aimed(harm, weight, *, at, subscribers_weight=None):
+    """Two kinds: one for the leading clock, and one for the subscriber that `at` chooses."""
+    for role, choose, share in ("leader", leading, weight), ("subscriber", at, subscribers_weight or weight):
 
-        async def inject(world, rng, group=group):
-            async with aim(world, getattr(world, group), rng) as replica:
+        async def inject(world, rng, choose=choose):
+            tokens = [ABSENCE] if harm in (long_freeze, long_black_hole) and choose is at else [object()]
+            async with world.claim(lambda: tokens), aim(world, choose, rng) as replica:
                 await harm(world, replica, rng)
 
         inject.__name__ = f"{harm.__name__}_{role}"
-        fault(weight)(inject)
+        fault(share)(inject)
 
 
-on_the_active_replica(kill, 20)
-on_the_active_replica(terminate, 3)
-on_the_active_replica(freeze, 10)
-on_the_active_replica(long_freeze, 2)
-on_the_active_replica(cut, 12)
-on_the_active_replica(black_hole, 7)
-on_the_active_replica(long_black_hole, 2)
-
-
-@fault(1)
-async def long_freeze_in_the_stores_own_write(world, rng):
-    """Outside any handler, as when it stores how far time has reached."""
-    async with world.claim(lambda: [world.leader(world.subscribers)]) as [replica]:
-        await sleep((0.95 - time.time()) % 1)  # until just before a tick
-        await replica.database.has_sent(b"BEGIN")
-        await replica.database.has_sent(b"")
-        await long_freeze(world, replica, rng)
+aimed(kill, 20, at=at_work, subscribers_weight=14)
+aimed(terminate, 3, at=at_work, subscribers_weight=6)
+aimed(freeze, 10, at=at_work)
+aimed(long_freeze, 2, at=at_work, subscribers_weight=4)
+aimed(cut, 12, at=listening)
+aimed(black_hole, 7, at=listening)
+aimed(long_black_hole, 2, at=listening)
 
 
 @fault(8)

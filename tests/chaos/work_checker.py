@@ -1,0 +1,168 @@
+"""Judges what the subscriber's handlers did: how often, in which order, and beside what."""
+
+from collections import Counter, defaultdict
+from itertools import combinations, pairwise
+
+from tests.chaos.owed import AS_DECLARED, DEADLY, RACED, WITHOUT_DB, Violation, piece_of, scheduled
+
+DEATHS_BEFORE_A_FAILURE = 3
+# The most that passes between a claim and its call, or a call and its commit, on a busy machine.
+MOMENT = 3
+
+
+def check_work(record):
+    visits = defaultdict(list)
+    for visit in sorted(record.visits, key=lambda visit: visit.began):
+        visits[piece_of(visit)].append(visit)
+    allowed, owed = scheduled(record)
+    return [
+        *_effects_happen_once(record, allowed, owed),
+        *_calls_happen_at_least_once(record, visits, allowed, owed),
+        *_each_key_is_in_order(record, visits, allowed),
+        *_no_key_runs_twice_at_once(record),
+        *_races_have_one_winner(record, visits),
+        *_a_deadly_key_is_contained(record, visits),
+    ]
+
+
+def _effects_happen_once(record, allowed, owed):
+    done = Counter(piece_of(effect) for effect in record.effects if effect.handler not in RACED)
+    for piece in sorted(owed - set(done)):
+        if piece.handler not in WITHOUT_DB:
+            yield Violation("missing effect", str(piece))
+    for piece, times in done.items():
+        if piece not in allowed:
+            yield Violation("stray effect", str(piece))
+        elif times > 1:
+            yield Violation("doubled effect", f"{piece}, {times} times")
+
+
+def _calls_happen_at_least_once(record, visits, allowed, owed):
+    for piece in sorted(owed):
+        if piece.handler in WITHOUT_DB and not any(visit.finished for visit in visits.get(piece, ())):
+            yield Violation("missing call", str(piece))
+    for piece, calls in visits.items():
+        if piece not in allowed and piece.handler not in (*RACED, *DEADLY):
+            yield Violation("stray call", str(piece))
+        elif piece.handler in WITHOUT_DB:
+            for first, again in pairwise(calls):
+                harmed = _spells(record, first.source, first.began, again.began)
+                if not harmed and not _was_cut_off(record, again):
+                    yield Violation("needless repeat", f"{piece}, though {first.source} came to no harm")
+
+
+def _each_key_is_in_order(record, visits, allowed):
+    """A piece is over before the next of its key, or of its tick handler, is first called."""
+    written = {piece_of(effect): effect.written for effect in reversed(record.effects)}
+    lines = defaultdict(list)
+    for piece in sorted(allowed, key=_place):
+        if piece in visits:
+            lines[piece.key or piece.handler].append(piece)
+    for line in lines.values():
+        for earlier, later in combinations(line, 2) if line[0].key else pairwise(line):
+            calls, began = visits[earlier], visits[later][0].began
+            if earlier.handler in WITHOUT_DB:
+                over = any(call.finished and call.ended <= began for call in calls) and all(
+                    call.began <= began or _was_cut_off(record, call) for call in calls
+                )
+            else:
+                over = written.get(earlier, began + 1) <= began
+            if not over and (earlier.handler == later.handler or not _may_have_failed(record, calls, began)):
+                yield Violation("out of order", f"{later} began before {earlier} was over")
+
+
+def _place(piece):
+    return piece.instant, AS_DECLARED.index(piece.handler) if piece.handler in AS_DECLARED else 0
+
+
+def _may_have_failed(record, calls, by):
+    """Failed work leaves the order. Work whose process died keeps its place, until the third death."""
+    if calls[-1].attempt > DEATHS_BEFORE_A_FAILURE:
+        return True
+    return calls[0].handler not in WITHOUT_DB and any(
+        call.began <= by and call.attempt < calls[-1].attempt and _was_cut_off(record, call) for call in calls
+    )
+
+
+def _no_key_runs_twice_at_once(record):
+    latest = {}
+    for visit in sorted(record.visits, key=lambda visit: visit.began):
+        if _was_cut_off(record, visit):
+            continue
+        before = latest.get(visit.key or visit.handler)
+        if before and visit.began < _end(record, before):
+            yield Violation("two at once", f"{piece_of(before)} and {piece_of(visit)}")
+        latest[visit.key or visit.handler] = visit
+
+
+def _races_have_one_winner(record, visits):
+    """Calls and runs with `db` lock the key before they write their row, so the rows are in true order."""
+    pending, ended = {}, defaultdict(list)  # by countdown and key
+    for row in record.effects:
+        if row.handler not in RACED:
+            continue
+        start = pending.pop((row.handler, row.key), None)
+        if start and row.verb != "run":
+            ended[row.handler, row.key].append((start, row.written))
+        if row.verb in ("start", "repeat"):
+            pending[row.handler, row.key] = row
+        elif row.verb == "run" and (start is None or start.instant != row.instant):
+            yield Violation("lost race", f"{piece_of(row)} ran, though it was cancelled, restarted or done")
+            if start:
+                pending[row.handler, row.key] = start
+        elif row.verb == "run" and start.verb == "repeat":
+            pending[row.handler, row.key] = start._replace(instant=row.instant + 1)
+    for start in pending.values():
+        is_owed = max(start.instant, start.written + MOMENT) <= record.through
+        if is_owed and not (
+            start.handler in WITHOUT_DB and any(v.finished for v in visits.get(piece_of(start), ()))
+        ):
+            yield Violation("lost race", f"{piece_of(start)} was started and never ran")
+    for visit in record.visits:
+        if visit.handler in RACED & WITHOUT_DB:
+            live = pending.get((visit.handler, visit.key))
+            starts = [*ended[visit.handler, visit.key], *([(live, visit.began)] if live else [])]
+            if not any(
+                _is_firing(start, visit) and (visit.began <= until + MOMENT or _was_cut_off(record, visit))
+                for start, until in starts
+            ):
+                yield Violation("lost race", f"{piece_of(visit)} was called after its cancel or restart")
+
+
+def _is_firing(start, visit):
+    return visit.instant == start.instant or (start.verb == "repeat" and visit.instant > start.instant)
+
+
+def _a_deadly_key_is_contained(record, visits):
+    for piece, calls in visits.items():
+        if piece.handler not in DEADLY:
+            continue
+        if len(calls) > DEATHS_BEFORE_A_FAILURE:
+            yield Violation("deadly key", f"{piece} ended {len(calls)} processes")
+        for alone in calls[DEATHS_BEFORE_A_FAILURE - 1 :]:
+            for other in record.visits:
+                beside = other.source == alone.source and other is not alone
+                if beside and other.began < _end(record, alone) and alone.began < _end(record, other):
+                    yield Violation("deadly key", f"{piece} took {piece_of(other)} down on its third try")
+
+
+def _spells(record, source, since, until):
+    return [
+        each
+        for each in record.spells
+        if each.source == source and each.began <= until and since <= each.ended
+    ]
+
+
+def _was_cut_off(record, visit):
+    """Whether its replica was frozen, or without its database, at about the time of this call."""
+    spells = _spells(record, visit.source, visit.began - MOMENT, _end(record, visit) + MOMENT)
+    return any(spell.kind != "ended" for spell in spells)
+
+
+def _end(record, visit):
+    """A call that reported no end lasted as long as its process."""
+    if visit.ended is not None:
+        return visit.ended
+    ends = _spells(record, visit.source, visit.began, float("inf"))
+    return min((spell.ended for spell in ends if spell.kind == "ended"), default=float("inf"))
