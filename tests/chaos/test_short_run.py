@@ -1,24 +1,12 @@
-"""The fault run in brief: once on the product, and once on a product with flaws."""
-
-from functools import partial
+"""The fault run in brief. test_broken_run.py shows that it can fail."""
 
 import pytest
 
-from haspassed.testing.node import find_server
 from tests.chaos.checker import check
 from tests.chaos.faults import KINDS
-from tests.chaos.replica import find_faketime
-from tests.chaos.run import LAST, plan, run
-from tests.support.needs import need
-from tests.support.postgres import find_postgres
+from tests.chaos.run import LAST, plan
 
 pytestmark = pytest.mark.timeout(400)
-
-
-@pytest.fixture
-def inject():
-    need(find_faketime(), "libfaketime")
-    return partial(run, need(find_server(), "rabbitmq-server"), need(find_postgres(), "PostgreSQL"), seed=1)
 
 
 def test_a_plan_follows_its_seed_and_has_every_kind():
@@ -29,15 +17,10 @@ def test_a_plan_follows_its_seed_and_has_every_kind():
 
 def test_every_promise_holds_through_a_short_run(inject):
     names = [
-        *("kill_leader", "kill_subscriber", "freeze_leader", "cut_database", "step_forwards", "delete_lease"),
-        *("freeze_subscriber", "cut_leader", "black_hole_subscriber", "restart_database", "kill_broker"),
+        *("kill_subscriber", "kill_leader", "leap_leader", "cut_database", "delete_lease", "kill_pooler"),
+        *("freeze_subscriber", "cut_leader", "restart_database", "kill_broker"),
     ]
     record = inject(names)
     print(*(f"{line.source} {line.text}" for line in record.log), sep="\n")
     assert check(record) == []
     assert sorted(record.faults) == sorted(names)
-
-
-def test_a_product_that_is_broken_on_purpose_is_caught(inject):
-    record = inject(["kill_leader", "kill_subscriber"] * 5, flaws=["checkpoint_first", "effects_first"])
-    assert {violation.rule for violation in check(record)} == {"missing tick", "doubled effect"}
