@@ -90,7 +90,8 @@ def summary(record):
         "latest tick": f"{max((tick.received - tick.end for tick in firsts), default=0):.1f} s",
         "effects": sum(effect.verb == "run" for effect in record.effects),
         "calls without db": f"{len(set(calls))}, and {len(calls) - len(set(calls))} again",
-        "raced calls": sum(effect.verb != "run" for effect in record.effects),
+        "raced calls": sum(effect.verb in ("start", "repeat", "cancel") for effect in record.effects),
+        "events": sum(effect.verb == "publish" for effect in record.effects),
     }
     return "\n".join(f"{name:>16}  {value}" for name, value in figures.items())
 

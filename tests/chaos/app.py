@@ -1,4 +1,4 @@
-"""The subscriber under test. owed.py says again, with no haspassed, what these handlers must come to.
+"""The subscribers under test. owed.py says again, with no haspassed, what these handlers must come to.
 
 Every call of a handler is reported on standard output. One with `db` also writes a row, and no constraint
 stops it writing one twice.
@@ -15,12 +15,21 @@ from uuid import uuid4
 
 from sqlalchemy import text
 
-from haspassed import SecondHasPassed, Subscriber
+from haspassed import Due, Event, SecondHasPassed, Subscriber
 from tests.chaos.owed import DEADLY_STATUS, EDITIONS
 
 ledger = Subscriber("ledger", zone="UTC", store=os.environ["CHAOS_STORE"])
+audit = Subscriber("audit", zone="UTC", store=os.environ["CHAOS_STORE"])
 
 INSERT = text("INSERT INTO effects (handler, key, instant) VALUES (:handler, :key, :instant)")
+PUBLISHED = text("INSERT INTO effects (handler, key, instant, verb) VALUES ('audited', :key, 0, 'publish')")
+
+
+async def announce(db):
+    """An event that no other attempt has, and a row which says that it committed."""
+    key = f"e{uuid4().hex[:12]}"
+    await ledger.publish("booked", key, db=db)
+    await db.execute(PUBLISHED, {"key": key})
 
 
 def report(**fields):
@@ -30,7 +39,7 @@ def report(**fields):
 @contextmanager
 def visit(handler, *works, dawdle=0.15):
     """Gives the rows to write, and how long to stay so that a fault can be aimed. A backlog seldom stays."""
-    pieces = [(getattr(work, "key", ""), int(instant_of(work).timestamp())) for work in works]
+    pieces = [key_and_instant(work) for work in works]
     attempts = [getattr(work, "attempt", 1) for work in works]
     pause = dawdle if abs(time.time() - pieces[0][1]) < 2 or random.random() < 0.03 else 0
     name = uuid4().hex
@@ -43,8 +52,10 @@ def visit(handler, *works, dawdle=0.15):
         report(visit=name, ended=time.time(), finished=finished)
 
 
-def instant_of(work):
-    return work.at if hasattr(work, "at") else work.end
+def key_and_instant(work):
+    if isinstance(work, Event):
+        return work.data, int(work.time.timestamp())
+    return (work.key, int(work.at.timestamp())) if isinstance(work, Due) else ("", int(work.end.timestamp()))
 
 
 def after(tick, seconds):
@@ -84,13 +95,14 @@ async def each_second(tick, db):
     with visit("each_second", tick, dawdle=0.1) as (rows, pause):
         await db.execute(INSERT, rows)
         key = str(tick.sequence)
-        await once.start(key, at=after(tick, 3))
-        if tick.sequence % 2 == 0:
-            for each, delay in (charge, 2), (notify, 2), (settle, 3), (remind, 3):
+        if tick.sequence % 2 == 1:
+            await announce(db)
+        if tick.sequence % 4 == 2:
+            for each, delay in (charge, 2), (notify, 2), (settle, 3), (once, 3), (remind, 3):
                 await each.start(key, at=after(tick, delay))
         if tick.sequence % 10 == 0:
             for each, delay in (bundle, 4), (batch, 4), (mail, 5):
-                await each.start_many([f"{key}-{n}" for n in range(25)], at=after(tick, delay), db=db)
+                await each.start_many([f"{key}-{n}" for n in range(12)], at=after(tick, delay), db=db)
         await asyncio.sleep(pause)
 
 
@@ -132,9 +144,9 @@ once = countdown("once", plain=True, db=True, dawdle=0)
 remind = countdown("remind", plain=False, db=False, dawdle=0.05)
 
 # And these three.
-bundle = countdown("bundle", plain=True, db=True, batch=4, concurrency=2)
+bundle = countdown("bundle", plain=True, db=True, batch=6, concurrency=2)
 batch = countdown("batch", plain=False, db=True, batch=10, dawdle=0.05)
-mail = countdown("mail", plain=False, db=False, batch=5, concurrency=2)
+mail = countdown("mail", plain=False, db=False, batch=6, concurrency=2)
 
 follow = countdown("follow", plain=False, db=True, dawdle=0)
 
@@ -152,6 +164,13 @@ async def repeating(due, db):
         await db.execute(INSERT, rows)
         if due.at.timestamp() == due.payload:
             await repeating.cancel(due.key)
+
+
+@audit.on_event("booked")
+async def audited(event, db):
+    with visit("audited", event, dawdle=0.05) as (rows, pause):
+        await db.execute(INSERT, rows)
+        await asyncio.sleep(pause)
 
 
 def die(name, due):

@@ -1,6 +1,7 @@
 """A web process's part: `race` restarts and cancels keys just as they fire, and `deadly NAME KEY` starts one.
 
 Each call is followed by a row in its own transaction, so the table says which calls committed, and when.
+Each transaction also publishes an event, and some are rolled back.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ from uuid import uuid4
 from sqlalchemy import exc, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from tests.chaos.app import deadly, raced
+from tests.chaos.app import announce, deadly, raced
 
 INSERT = text("INSERT INTO effects (handler, key, instant, verb) VALUES (:name, :key, :instant, :verb)")
 
@@ -35,6 +36,7 @@ async def call(engine, name, key, verb, instant=0, *, commit=True, hold=0):
                     repeat = timedelta(seconds=1) if verb == "repeat" else None
                     await countdown.start(key, at=datetime.fromtimestamp(instant, UTC), repeat=repeat, db=db)
                 await db.execute(INSERT, row)
+                await announce(db)
                 await asyncio.sleep(hold)
                 return await (db.commit() if commit else db.rollback())
         except (exc.DBAPIError, TimeoutError) as error:
@@ -44,6 +46,7 @@ async def call(engine, name, key, verb, instant=0, *, commit=True, hold=0):
 
 async def race(engine, name):
     while True:
+        await asyncio.sleep(random.uniform(0, 2))
         key, due = f"r{uuid4().hex[:8]}", int(time.time()) + 2
         repeats = random.random() < 0.4
         await call(engine, name, key, "repeat" if repeats else "start", due)

@@ -2,8 +2,9 @@
 
 import asyncio
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import datetime
+from uuid import uuid4
 
 
 def drop_a_tick():
@@ -42,6 +43,12 @@ def run_fast():
         host.now = lambda: now() + (1.5 if now() % 6 < 2 else 0)
 
 
+def leaps_believed():
+    from haspassed.leaps import LeapGuard
+
+    LeapGuard.observe = lambda guard, now, since_boot: 0
+
+
 def progress_first():
     from haspassed.stores.sessions import SqlSession
 
@@ -74,17 +81,14 @@ def keys_unordered():
     Choice._free = lambda choice, rank, places: places
 
 
-def cancels_lose():
+def tokens_ignored():
     from haspassed.stores.queries import SqlTransaction
-    from haspassed.stores.records import Conflict
 
-    take = SqlTransaction.take
+    def take_whatever_is_there(tx, name, keyed):
+        for key, _ in keyed:
+            tx.cancel(name, key=key)
 
-    def take_what_is_there(tx, name, keyed):
-        with suppress(Conflict):
-            take(tx, name, keyed)
-
-    SqlTransaction.take = take_what_is_there
+    SqlTransaction.take = take_whatever_is_there
 
 
 def done_when_claimed():
@@ -93,11 +97,21 @@ def done_when_claimed():
     call, commit = Attempt._call, Attempt._commit
 
     async def commit_then_call(attempt, argument):
-        if not attempt.work.function.takes_db and attempt.work.handler.name != "each_fifth":
+        if not attempt.work.function.takes_db:
             await commit(attempt)
+            attempt.run.status = "pending"
         return await call(attempt, argument)
 
     Attempt._call = commit_then_call
+
+
+def events_forgotten():
+    from haspassed.events.domain import Envelope
+    from haspassed.subscriber.inbox import EventInbox
+
+    take = EventInbox.take
+    Envelope.key = property(lambda envelope: uuid4().hex)
+    EventInbox.take = lambda inbox, bodies: take(inbox, [*bodies, *bodies])
 
 
 FLAWS = {
@@ -106,11 +120,13 @@ FLAWS = {
         drop_a_tick,
         checkpoint_first,
         run_fast,
+        leaps_believed,
         progress_first,
         effects_first,
         keys_unordered,
-        cancels_lose,
+        tokens_ignored,
         done_when_claimed,
+        events_forgotten,
     )
 }
 

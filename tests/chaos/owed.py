@@ -9,6 +9,7 @@ EDITIONS = {"old": 15, "new": 2}  # the periods of the schedule `edited`
 AS_DECLARED = ["settle", "charge", "notify", "once", "remind", "bundle", "batch", "mail"]
 WITHOUT_DB = {"each_fifth", "notify", "remind", "mail", "raced_outside"}
 RACED = {"raced", "raced_beside", "raced_outside"}
+EVENTS = "audited"  # the second service's handler
 DEADLY = ["deadly", "deadly_beside"]
 DEADLY_STATUS = 13
 
@@ -40,10 +41,10 @@ def started_by(handler, instant):
         return [Piece(name, key, instant + delay) for name, delay in delays.items()]
 
     if handler == "each_second":
-        pieces = each(str(instant), once=3)
-        if instant % 2 == 0:
-            pieces += each(str(instant), charge=2, notify=2, settle=3, remind=3)
-        for n in range(25 if instant % 10 == 0 else 0):
+        pieces = (
+            each(str(instant), charge=2, notify=2, settle=3, once=3, remind=3) if instant % 4 == 2 else []
+        )
+        for n in range(12 if instant % 10 == 0 else 0):
             pieces += each(f"{instant}-{n}", bundle=4, batch=4, mail=5)
         return pieces
     if handler == "each_fifth":

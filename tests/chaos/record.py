@@ -12,7 +12,7 @@ class Delivery(NamedTuple):
 class Effect(NamedTuple):
     """A row that a handler wrote. Those of tick handlers have an empty key.
 
-    The application's calls are rows too, with the verb `start`, `repeat` or `cancel`.
+    The application's calls are rows too, with the verb `start`, `repeat`, `cancel` or `publish`.
     """
 
     written: float

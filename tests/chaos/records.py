@@ -38,23 +38,23 @@ def effect(handler, instant, key=""):
 
 
 def clean_record():
-    even, many = range(T + 2, T + 31, 2), [(T + n, f"{T + n}-{key}") for n in (10, 20) for key in range(25)]
+    shared, many = range(T + 2, T + 31, 4), [(T + n, f"{T + n}-{key}") for n in (10, 20) for key in range(12)]
     with_db = [
         *(("each_second", T + n) for n in range(1, 31)),
         *(("every_third", T + n) for n in range(2, 31, 3)),
         ("each_twentieth", T + 20),
         *(("edited", T + n) for n in (15, 30)),
-        *(("once", T + n + 3, T + n) for n in range(1, 28)),
-        *(("charge", at + 2, at) for at in even),
-        *(("settle", at + 3, at) for at in even),
+        *(("once", at + 3, at) for at in shared),
+        *(("charge", at + 2, at) for at in shared),
+        *(("settle", at + 3, at) for at in shared),
         *((name, at + 4, key) for name in ("bundle", "batch") for at, key in many),
         *(("follow", T + n + 1, f"f{T + n}") for n in range(5, 30, 5)),
         *(("repeating", T + n, f"t{T + 20}") for n in (22, 24, 26, 28, 30)),
     ]
     without = [
         *(("each_fifth", T + n) for n in range(5, 31, 5)),
-        *(("notify", at + 2, at) for at in even),
-        *(("remind", at + 3, at) for at in even),
+        *(("notify", at + 2, at) for at in shared),
+        *(("remind", at + 3, at) for at in shared),
         *(("mail", at + 5, key) for at, key in many),
     ]
     effects = [effect(*piece) for piece in with_db if piece[1] <= T + 30]

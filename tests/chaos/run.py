@@ -70,7 +70,7 @@ async def _run(world, names, rng, report):
                     group.create_task(inject(name, random.Random(rng.random())))
                     await asyncio.sleep(rng.uniform(0, LONGEST_PAUSE))
             record.through = await world.recovery()  # a run that gets stuck is still judged this far
-        await asyncio.gather(*(replica.terminate() for replica in world.clocks + world.subscribers))
+        await asyncio.gather(*(replica.terminate() for replica in world.clocks + world.workers))
 
 
 @asynccontextmanager
@@ -78,7 +78,7 @@ async def _reading_effects_at_the_end(world):
     try:
         yield
     finally:
-        await asyncio.gather(*(replica.kill() for replica in [world.application, *world.subscribers]))
+        await asyncio.gather(*(replica.kill() for replica in [world.application, *world.workers]))
         world.record.effects = await world.effects()
 
 

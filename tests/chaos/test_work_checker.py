@@ -143,3 +143,22 @@ def test_an_edited_schedule_changes_over_during_its_deploy(record, instants, rul
     for rows, make in (record.effects, effect), (record.visits, visit):
         rows[:] = [row for row in rows if row.handler != "edited"] + [make("edited", T + n) for n in instants]
     assert broken(record) == rules
+
+
+@pytest.mark.parametrize(
+    ("verbs", "rules"),
+    [
+        ("publish run", set()),
+        ("publish", {"missing event"}),
+        ("publish run run", {"doubled event"}),
+        ("run", {"stray event"}),
+    ],
+)
+def test_an_event_has_one_effect_if_it_committed_and_none_if_not(record, verbs, rules):
+    record.effects += [Effect(T + 10, "audited", "e", T, verb) for verb in verbs.split()]
+    assert broken(record) == rules
+
+
+def test_an_event_that_was_rolled_back_is_never_even_seen(record):
+    record.visits.append(visit("audited", T, "e"))
+    assert broken(record) == {"stray event"}

@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from itertools import combinations, pairwise
 
-from tests.chaos.owed import AS_DECLARED, DEADLY, RACED, WITHOUT_DB, Violation, piece_of, scheduled
+from tests.chaos.owed import AS_DECLARED, DEADLY, EVENTS, RACED, WITHOUT_DB, Violation, piece_of, scheduled
 
 DEATHS_BEFORE_A_FAILURE = 3
 # The most that passes between a claim and its call, or a call and its commit, on a busy machine.
 MOMENT = 3
+LONGEST_TRANSACTION = 5  # of the application's, from its row to its commit
 
 
 def check_work(record):
@@ -21,12 +22,13 @@ def check_work(record):
         *_each_key_is_in_order(record, visits, allowed),
         *_no_key_runs_twice_at_once(record),
         *_races_have_one_winner(record, visits),
+        *_committed_events_have_one_effect(record),
         *_a_deadly_key_is_contained(record, visits),
     ]
 
 
 def _effects_happen_once(record, allowed, owed):
-    done = Counter(piece_of(effect) for effect in record.effects if effect.handler not in RACED)
+    done = Counter(piece_of(effect) for effect in record.effects if effect.handler not in (*RACED, EVENTS))
     for piece in sorted(owed - set(done)):
         if piece.handler not in WITHOUT_DB:
             yield Violation("missing effect", str(piece))
@@ -42,7 +44,7 @@ def _calls_happen_at_least_once(record, visits, allowed, owed):
         if piece.handler in WITHOUT_DB and not any(visit.finished for visit in visits.get(piece, ())):
             yield Violation("missing call", str(piece))
     for piece, calls in visits.items():
-        if piece not in allowed and piece.handler not in (*RACED, *DEADLY):
+        if piece not in allowed and piece.handler not in (*RACED, *DEADLY, EVENTS):
             yield Violation("stray call", str(piece))
         elif piece.handler in WITHOUT_DB:
             for first, again in pairwise(calls):
@@ -113,7 +115,7 @@ def _races_have_one_winner(record, visits):
         elif row.verb == "run" and start.verb == "repeat":
             pending[row.handler, row.key] = start._replace(instant=row.instant + 1)
     for start in pending.values():
-        is_owed = max(start.instant, start.written + MOMENT) <= record.through
+        is_owed = max(start.instant, start.written + LONGEST_TRANSACTION) <= record.through
         if is_owed and not (
             start.handler in WITHOUT_DB and any(v.finished for v in visits.get(piece_of(start), ()))
         ):
@@ -131,6 +133,19 @@ def _races_have_one_winner(record, visits):
 
 def _is_firing(start, visit):
     return visit.instant == start.instant or (start.verb == "repeat" and visit.instant > start.instant)
+
+
+def _committed_events_have_one_effect(record):
+    rows = [row for row in record.effects if row.handler == EVENTS]
+    published = {row.key: row.written for row in rows if row.verb == "publish"}
+    effects = Counter(row.key for row in rows if row.verb == "run")
+    for key, written in published.items():
+        if effects[key] > 1:
+            yield Violation("doubled event", f"{key}, {effects[key]} times")
+        elif not effects[key] and written + LONGEST_TRANSACTION <= record.through:
+            yield Violation("missing event", key)
+    for key in {*effects, *(visit.key for visit in record.visits if visit.handler == EVENTS)} - {*published}:
+        yield Violation("stray event", f"{key} was seen, and never committed")
 
 
 def _a_deadly_key_is_contained(record, visits):

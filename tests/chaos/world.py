@@ -1,4 +1,4 @@
-"""The system under test: three clocks, three subscribers, an application and a recorder."""
+"""The system under test: three clocks, two services, an application and a recorder."""
 
 import asyncio
 import inspect
@@ -26,7 +26,7 @@ CLOCK = [
     *("--series", "fifth=*/5 * * * * *", "--series", "seventh=Every 7s"),
     *("--accept-leap-after", f"{ACCEPT_LEAP_AFTER}s"),
 ]
-APP = "tests.chaos.app:ledger"
+APP, RECEIVER = "tests.chaos.app:ledger", "tests.chaos.app:audit"
 APPLICATION = [sys.executable, "-m", "tests.chaos.application", "race"]
 EFFECTS = """
     CREATE TABLE effects (
@@ -34,6 +34,13 @@ EFFECTS = """
         handler text, key text, instant bigint, verb text DEFAULT 'run'
     );
     CREATE INDEX ON effects (key)
+"""
+WAITING = """
+    SELECT key FROM haspassed_keys WHERE subscriber = 'ledger' AND due <= {0} AND name NOT LIKE 'deadly%'
+    UNION (
+        SELECT key FROM effects WHERE verb = 'publish' AND written <= {0}
+        EXCEPT SELECT key FROM effects WHERE verb = 'run' AND handler = 'audited'
+    )
 """
 
 
@@ -70,6 +77,7 @@ class World:
         self.record = record
         self.clocks = []
         self.subscribers = []
+        self.receivers = []  # the replicas of the second service
         self._folder = folder
         self._command = [sys.executable, "-m", "tests.chaos.broken", ",".join(flaws)] if flaws else HASPASSED
         self._claimed = set()
@@ -86,13 +94,13 @@ class World:
             for n in range(3):
                 host = Host(self._folder / f"time{n}")
                 self.clocks.append(await self._start(f"clock{n}", n, CLOCK, host.environment, host=host))
+            for n, server in enumerate([self.pooler, self.postgres]):
+                self.receivers.append(await self._subscribe(f"receiver{n}", n, RECEIVER, server))
+            await wait_until("the second service listens", lambda: self.receivers[0].state == "connected")
             for n, server in enumerate([self.pooler, self.pooler, self.postgres]):
-                database = await self._stack.enter_async_context(Proxy([server.port]))
-                store = {"CHAOS_STORE": store_url(database.port)}
-                self.subscribers.append(
-                    await self._start(f"subscriber{n}", n + 1, ["subscribe", APP], store, database=database)
-                )
-            self.pooled = self.subscribers[:2]
+                self.subscribers.append(await self._subscribe(f"subscriber{n}", n + 1, APP, server))
+            self.workers = self.subscribers + self.receivers
+            self.pooled = self.subscribers[:2] + self.receivers[:1]
             await wait_until("every replica is connected, and one clock leads", self._is_whole)
             self.record.began = int(time.time()) + 1
             store = {"CHAOS_STORE": store_url(self.pooler.port)}
@@ -167,8 +175,13 @@ class World:
         await replica.start()
         return replica
 
+    async def _subscribe(self, name, n, target, server):
+        database = await self._stack.enter_async_context(Proxy([server.port]))
+        store = {"CHAOS_STORE": store_url(database.port)}
+        return await self._start(name, n, ["subscribe", target], store, database=database)
+
     def _is_whole(self):
-        connected = all(each.state in ("connected", "leading") for each in self.clocks + self.subscribers)
+        connected = all(each.state in ("connected", "leading") for each in self.clocks + self.workers)
         return connected and sum(clock.state == "leading" for clock in self.clocks) == 1
 
     async def _has_worked_through(self, instant):
@@ -180,8 +193,7 @@ class World:
             for name, period in periods.items()
         ):
             return False
-        waiting = f"SELECT 1 FROM haspassed_keys WHERE due <= {instant} AND name NOT LIKE 'deadly%' LIMIT 1"
-        return not await self._query(waiting)
+        return not await self._query(WAITING.format(instant))
 
     async def _query(self, statement):
         url = store_url(self.postgres.port)

@@ -54,9 +54,7 @@ async def worst_moment(replicas, rng):
 
 
 async def _unclaimed_subscribers(world):
-    return await wait_until(
-        "a subscriber to aim at", lambda: world.unclaimed(world.subscribers), 4 * PATIENCE
-    )
+    return await wait_until("a subscriber to aim at", lambda: world.unclaimed(world.workers), 4 * PATIENCE)
 
 
 @asynccontextmanager
@@ -95,7 +93,7 @@ async def until_replaced(world, replica, rng):
     def replaced():
         if replica.host:
             return any(peer.led_at > since for peer in world.clocks if peer is not replica)
-        recent = world.record.visits[-100:]
+        recent = [each for each in world.record.visits[-200:] if each.source[:-1] == replica.name[:-1]]
         return any(visit.instant > since and visit.began > since + LEASE for visit in recent)
 
     await wait_until(f"{replica.name} is replaced", replaced, CATCHING_UP)

@@ -23,8 +23,8 @@ def cut_off(replicas, *, silently=False):
 @fault(4)
 async def restart_database(world, rng):
     async with world.claim(lambda: [DATABASE]):
-        await worst_moment(world.subscribers, rng)
-        with cut_off(world.subscribers):
+        await worst_moment(world.workers, rng)
+        with cut_off(world.workers):
             await to_thread(world.postgres.crash)
             await sleep(rng.uniform(*BRIEF))
             await to_thread(world.postgres.start)
@@ -64,9 +64,9 @@ async def silence_database_for_one(world, rng):
 @fault(1)
 async def silence_database_for_all(world, rng):
     """For longer than a worker's lease, and than its deadline for a statement."""
-    async with world.claim(lambda: [ABSENCE, *world.subscribers]):
-        await worst_moment(world.subscribers, rng)
-        with cut_off(world.subscribers, silently=True):
+    async with world.claim(lambda: [ABSENCE, *world.workers]):
+        await worst_moment(world.workers, rng)
+        with cut_off(world.workers, silently=True):
             await sleep(rng.uniform(11, 16))
 
 

@@ -81,7 +81,7 @@ aimed(long_black_hole, 2, at=listening)
 
 @fault(8)
 async def harm_any_replica(world, rng):
-    replica = rng.choice(world.clocks + world.subscribers)
+    replica = rng.choice(world.clocks + world.workers)
     async with world.claim(lambda: [replica]):
         await rng.choice([kill, freeze, cut, black_hole])(world, replica, rng)
 
