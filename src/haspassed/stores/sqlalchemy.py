@@ -18,20 +18,25 @@ from haspassed.stores.statements import Statements
 from haspassed.stores.store import BLOCKING, LOCK_PATIENCE, Action, Db, Result, Transaction, blocking
 from haspassed.stores.tables import Tables
 from haspassed.stores.transactions import (
+    LONGEST_CALL,
     Purpose,
     begin,
     check_staleness,
     on_a_live_connection,
+    roll_back,
     state_of,
     take_write_lock,
 )
 from haspassed.stores.watchdog import WATCHDOG
 from haspassed.threads import Threads
 
-# The application's calls may all be waiting for a handler's lock, so workers have threads apart from them.
-_CALLS = Threads("haspassed call", limit=16)
-_WORK = Threads("haspassed worker")
-LONGEST_CALL = 600
+# The application's writes may all be waiting for a handler's lock, so its reads and its worker have others.
+_THREADS = {
+    "write": Threads("haspassed write", limit=12),
+    "read": Threads("haspassed read", limit=4),
+    "work": Threads("haspassed worker"),
+}
+LONGEST_LOOK = 30
 _LOCK_TIMEOUT, _NO_TABLE = "55P03", "42P01"
 
 
@@ -75,14 +80,14 @@ class SqlStore:
             apply(connection)
 
         joins = db is not None and not await self._is_elsewhere(db)
-        is_new = self._revision is None and await self._look() is None
+        is_new = (self._revision or 0) < REVISION and await self._look() is None
         if db is not None and joins and self._engines.dialect == "sqlite":
             # The caller may hold the file's only write lock, and may yet roll the tables back.
             return await self._join(db, make_tables_and_apply)
         if is_new:
             await self.migrate()
         if db is None:
-            return await self._transact("write", apply)
+            return await self._write_alone(apply)
         if joins:
             return await self._join(db, apply)
         return await on_outcome(db, committed=lambda: blocking(self._transact)("write", apply))
@@ -98,6 +103,8 @@ class SqlStore:
         except sa.exc.DBAPIError as error:
             if state_of(error) == _LOCK_TIMEOUT:
                 raise Locked(f"another transaction has held a row for {LOCK_PATIENCE} s") from None
+            if type(error.orig).__name__ == "ConnectionTimeout":  # psycopg's, which may not be installed
+                raise TimeoutError("the database did not answer a new connection in time") from error
             raise
 
     def session(self, subscriber: str, worker: int, *, asynchronous: bool) -> SqlSession:
@@ -111,8 +118,21 @@ class SqlStore:
         execute = partial(WATCHDOG.within, seconds, connection, connection.execute)
         return SqlTransaction(execute, self._statements, subscriber, migrated=bool(self._revision))
 
+    async def _write_alone(self, apply: Callable[[sa.Connection], None]) -> None:
+        try:
+            await self._transact("write", apply)
+        except sa.exc.OperationalError as error:
+            if getattr(error.orig, "sqlite_errorname", None) == "SQLITE_BUSY":
+                error.add_detail(
+                    "SQLite has one writer: if a handler or a session waits for this call, pass db="
+                )
+            raise
+
     async def _look(self) -> int | None:
-        self._revision = await self._transact("read", partial(revision_of, self._tables))
+        def look(connection: sa.Connection) -> int | None:
+            return WATCHDOG.within(LONGEST_LOOK, connection, revision_of, self._tables, connection)
+
+        self._revision = await self._transact("read", look)
         return self._revision
 
     async def _is_elsewhere(self, db: Db) -> bool:
@@ -150,6 +170,7 @@ class SqlStore:
                 result = action(connection)
             except Exception as error:
                 check_staleness(connection, error)
+                roll_back(connection)
                 raise
             # Never made twice: a commit whose answer is lost may have happened, and its key may have fired.
             WATCHDOG.within(seconds, connection, connection.commit)
@@ -165,7 +186,7 @@ class SqlStore:
             if isinstance(self._engines.given, AsyncEngine):
                 async with self._engines.given.connect() as connection:
                     return await connection.run_sync(transact)
-            return await (_WORK if purpose == "work" else _CALLS).run(in_this_thread)
+            return await _THREADS[purpose].run(in_this_thread)
 
         return await on_a_live_connection(attempt)
 

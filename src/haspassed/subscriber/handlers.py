@@ -5,11 +5,16 @@ import sys
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, Literal
+from weakref import WeakSet
+
+from pydantic import TypeAdapter
 
 from haspassed.deadlines import Calendar, check_count
+from haspassed.events.domain import check_event_type
 from haspassed.events.series import Series
 from haspassed.names import check_text
 from haspassed.stores.records import Position
+from haspassed.subscriber.payloads import Payloads
 from haspassed.subscriber.retries import Ladder, Retry
 
 Missed = Literal["all", "latest"]
@@ -18,6 +23,11 @@ Timeout = float | timedelta | None
 LARGEST_EVERY = 1_000_000
 LARGEST_BATCH = 10_000
 LARGEST_CONCURRENCY = 1000
+
+# Names under which haspassed keeps keys of its own: see event_rows.py.
+OUTBOX, SEEN, SENT, SET_ASIDE = RESERVED = [
+    f"haspassed:{each}" for each in ("outbox", "seen", "sent", "set-aside")
+]
 
 # Only the names of parameters are wanted, and their annotations may name what was never imported.
 _UNEVALUATED: dict[str, Any] = {}
@@ -52,9 +62,12 @@ class Handler:
     batch: int | None = None
 
     def __init__(
-        self, name: str, call: Callable[..., Any], timeout: Timeout, concurrency: int | None
+        self, name: str, call: Callable[..., Any], timeout: Timeout, concurrency: int | None, missed: Missed
     ) -> None:
+        if missed not in ("all", "latest"):
+            raise ValueError(f'missed={missed!r} of {name!r} must be "all" or "latest"')
         self.name = name
+        self.only_latest = missed == "latest"
         self.timeout = None if timeout is None else check_seconds(f"timeout of {name!r}", timeout)
         if self.timeout == 0:
             raise ValueError(f"timeout {timeout!r} of {name!r} must be seconds or a timedelta, above zero")
@@ -80,9 +93,7 @@ class TickHandler(Handler):
         every: int,
         missed: Missed,
     ) -> None:
-        super().__init__(name, call, timeout, concurrency)
-        if missed not in ("all", "latest"):
-            raise ValueError(f'missed={missed!r} of {name!r} must be "all" or "latest"')
+        super().__init__(name, call, timeout, concurrency, missed)
         if concurrency not in (None, 1):
             raise ValueError(
                 f"concurrency={concurrency} of {name!r} must be 1: a handler's ticks run in order. "
@@ -90,7 +101,6 @@ class TickHandler(Handler):
             )
         self.series = series
         self.every = check_count("every", every, LARGEST_EVERY)
-        self.only_latest = missed == "latest"
 
     def position_at(self, instant: int) -> Position:
         return Position(instant, self.series.zone.offset(instant))
@@ -106,12 +116,26 @@ class CountdownHandler(Handler):
         *,
         batch: int | None,
         retry: Retry | None,
+        missed: Missed = "all",
+        payload_type: Any = None,
     ) -> None:
-        super().__init__(name, call, timeout, concurrency)
+        super().__init__(name, call, timeout, concurrency, missed)
+        self.payloads = Payloads(payload_type)
         self.batch = None if batch is None else check_count("batch", batch, LARGEST_BATCH)
         if retry is not None:
             self.ladder = Ladder(retry)
             self.then = None if retry.then is None else Function(f"then= of {name}", retry.then)
+
+
+class EventHandler(CountdownHandler):
+    """The events that it is owed are keys under its name."""
+
+    def __init__(
+        self, name: str, call: Callable[..., Any], timeout: Timeout, *, event_type: str, data: Any
+    ) -> None:
+        super().__init__(name, call, timeout, None, batch=None, retry=None)
+        self.type = check_event_type(event_type)
+        self.data = None if data is None else TypeAdapter[Any](data)
 
 
 class Declared:
@@ -122,6 +146,7 @@ class Declared:
         self.calendars: dict[str, Calendar] = {}
         self.counters: list[str] = []
         self.handlers = Handlers((), ())
+        DECLARED.add(self)
 
     @property
     def names(self) -> list[str]:
@@ -129,32 +154,48 @@ class Declared:
 
     def add(self, item: TickHandler | CountdownHandler | str) -> None:
         name = check_text("a name", item if isinstance(item, str) else item.name)
+        if name in RESERVED:
+            raise ValueError(f"the name {name!r} is haspassed's own: choose another")
         if name in self.names:
             raise ValueError(
                 f"subscriber {self.subscriber!r} already has something named {name!r}: "
                 "state is kept by name, so give this one another with name="
             )
-        ticks, countdowns = self.handlers.ticks, self.handlers.countdowns
+        ticks, countdowns, events = self.handlers.ticks, self.handlers.countdowns, self.handlers.events
         if isinstance(item, str):
             self.counters.append(item)
+        elif isinstance(item, EventHandler):
+            self.handlers = Handlers(ticks, countdowns, (*events, item))
         elif isinstance(item, CountdownHandler):
-            self.handlers = Handlers(ticks, (*countdowns, item))
+            self.handlers = Handlers(ticks, (*countdowns, item), events)
         else:
             self.handlers = Handlers(
-                tuple(sorted([*ticks, item], key=lambda each: each.series.rank)), countdowns
+                tuple(sorted([*ticks, item], key=lambda each: each.series.rank)), countdowns, events
             )
+
+
+DECLARED: WeakSet[Declared] = WeakSet()  # of every subscriber in this process
 
 
 class Handlers:
     """In the order in which they run at one instant. A handler's index in `all` is its rank."""
 
-    def __init__(self, ticks: tuple[TickHandler, ...], countdowns: tuple[CountdownHandler, ...]) -> None:
+    def __init__(
+        self,
+        ticks: tuple[TickHandler, ...],
+        countdowns: tuple[CountdownHandler, ...],
+        events: tuple[EventHandler, ...] = (),
+    ) -> None:
         self.ticks = ticks
         self.countdowns = countdowns
-        self.all: tuple[TickHandler | CountdownHandler, ...] = (*ticks, *countdowns)
+        self.all: tuple[TickHandler | CountdownHandler, ...] = (*ticks, *countdowns, *events)
+        self.events = events
         self.by_name = {handler.name: handler for handler in self.all}
         self.countdown_names = tuple(handler.name for handler in countdowns)
         self.any_concurrent = any(handler.concurrency for handler in self.all)
+
+    def of_event(self, event_type: str) -> list[str]:
+        return [handler.name for handler in self.events if handler.type == event_type]
 
 
 def check_seconds(what: str, value: float | timedelta) -> float:

@@ -3,36 +3,43 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable
-from datetime import datetime, timedelta
+from collections.abc import Callable, Container, Iterable
+from datetime import date, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 from weakref import WeakSet
 from zoneinfo import ZoneInfo
 
+from haspassed.deadlines import Calendar, Hours
+from haspassed.events.domain import Event, check_event_type
 from haspassed.events.series import Series, unit_series
 from haspassed.events.ticks import MODELS, Tick, unit_of_event
-from haspassed.names import check_subscriber
+from haspassed.names import check_subscriber, check_text
 from haspassed.recurrence import Recurrence, ambiguity_of, find_zone, parse_with_default, unit_of
 from haspassed.signals import run_until_signal
 from haspassed.stores import MEMORY, StoreSetting
 from haspassed.stores.memory import MemoryStore
-from haspassed.stores.store import blocking
+from haspassed.stores.store import Db, Transaction, blocking
+from haspassed.subscriber import outbox
 from haspassed.subscriber.attempt import Attempt
+from haspassed.subscriber.carriers import Carrier
 from haspassed.subscriber.countdowns import Countdown
 from haspassed.subscriber.counters import Counter
 from haspassed.subscriber.handlers import (
     CountdownHandler,
     Declared,
+    EventHandler,
     Missed,
     TickHandler,
     Timeout,
     check_seconds,
 )
 from haspassed.subscriber.lifespan import Lifespan
-from haspassed.subscriber.pending_calls import tag_log_records
+from haspassed.subscriber.pending import Pending, make_query, page
+from haspassed.subscriber.pending_calls import Call, tag_log_records
 from haspassed.subscriber.retries import Retry
 from haspassed.subscriber.run_log import Totals
-from haspassed.subscriber.service import Service
+from haspassed.subscriber.service import Service, make_service
 from haspassed.subscriber.store_access import StoreAccess
 from haspassed.subscriber.store_link import StoreLink
 from haspassed.subscriber.tick_checks import TickChecks
@@ -53,6 +60,12 @@ class _TickDecorator(Protocol[_Event]):
     def __call__(
         self, function: Callable[Concatenate[_Event, _Rest], _Result], /
     ) -> Callable[Concatenate[_Event, _Rest], _Result]: ...
+
+
+class _EventDecorator(Protocol):
+    def __call__(
+        self, function: Callable[Concatenate[Event, _Rest], _Result], /
+    ) -> Callable[Concatenate[Event, _Rest], _Result]: ...
 
 
 class Subscriber:
@@ -164,6 +177,8 @@ class Subscriber:
         batch: None = None,
         concurrency: int | None = None,
         retry: Retry | None = None,
+        missed: Missed = "all",
+        payload_type: Any = None,
     ) -> Callable[[Callable[Concatenate[Due, ...], object]], Countdown]: ...
 
     @overload
@@ -176,6 +191,8 @@ class Subscriber:
         batch: int,
         concurrency: int | None = None,
         retry: Retry | None = None,
+        missed: Missed = "all",
+        payload_type: Any = None,
     ) -> Callable[[Callable[Concatenate[list[Due], ...], object]], Countdown]: ...
 
     def countdown(
@@ -187,20 +204,31 @@ class Subscriber:
         batch: int | None = None,
         concurrency: int | None = None,
         retry: Retry | None = None,
+        missed: Missed = "all",
+        payload_type: Any = None,
     ) -> Callable[[Callable[..., object]], Countdown]:
         """Turn a function into a Countdown. With `batch` it takes a list of up to that many Dues.
 
         `retry` says what to do about errors that are expected. Any other is retried until it succeeds.
+        `payload_type` is any type that pydantic knows: a payload is checked at `start`, and comes back as it.
         """
         if callable(name):
             raise TypeError('a countdown needs a name: write @subscriber.countdown("expiry")')
-        countdown = Countdown(self._access, name, self._zone_or(zone), self._declared.calendars)
+        its_zone = self._zone_or(zone)
 
         def declare(function: Callable[..., object]) -> Countdown:
-            self._declared.add(
-                CountdownHandler(name, function, timeout, concurrency, batch=batch, retry=retry)
+            handler = CountdownHandler(
+                name,
+                function,
+                timeout,
+                concurrency,
+                batch=batch,
+                retry=retry,
+                missed=missed,
+                payload_type=payload_type,
             )
-            return countdown
+            self._declared.add(handler)
+            return Countdown(self._access, handler, its_zone, self._declared.calendars)
 
         return declare
 
@@ -209,6 +237,78 @@ class Subscriber:
         counter = Counter(self._access, name, self._zone_or(zone))
         self._declared.add(name)
         return counter
+
+    def calendar(
+        self,
+        name: str,
+        *,
+        zone: str | ZoneInfo | None = None,
+        weekend: str | Iterable[str] | None = None,
+        hours: Hours | None = None,
+        holidays: Container[date] | None = None,
+    ) -> Calendar:
+        """Declare working dates and opening hours. Keys store the name. See `Calendar`."""
+        calendar = Calendar(name, zone=self._zone_or(zone), weekend=weekend, hours=hours, holidays=holidays)
+        if self._declared.calendars.setdefault(name, calendar) is not calendar:
+            raise ValueError(
+                f"subscriber {self.name!r} already has a calendar named {name!r}: choose another"
+            )
+        return calendar
+
+    async def pending(
+        self,
+        *,
+        countdown: Countdown | str | None = None,
+        group: str | None = None,
+        state: str | None = None,
+        before: datetime | str | None = None,
+        limit: int = 1000,
+        after: Pending | None = None,
+        db: "Db | None" = None,
+    ) -> list[Pending]:
+        """Live keys by due instant, over all countdowns. `after` is the last one of the page before."""
+        name = countdown._name if isinstance(countdown, Countdown) else countdown
+        query = make_query(self._declared, name, group, state, before, limit, after)
+        return await self._access.store.read(
+            self.name, partial(page, query, self._access.run(db), self.name), db
+        )
+
+    async def cancel(self, *, group: str, db: "Db | None" = None) -> None:
+        """Remove a group's keys from every countdown and counter."""
+        check_text("group", group)
+
+        def cancel(tx: Transaction) -> None:
+            for name in sorted([*self._declared.handlers.countdown_names, *self._declared.counters]):
+                tx.cancel(name, group=group)
+
+        await self._access.write(Call(self.name, None, None, group, cancel), db)
+
+    pending_sync = blocking(pending)
+    cancel_sync = blocking(cancel)
+
+    def on_event(
+        self, type: str, *, data: Any = None, timeout: Timeout = None, name: str | None = None
+    ) -> _EventDecorator:
+        """Call a function on each event of a type. With `data`, a pydantic model, `event.data` is one."""
+        event_type = check_event_type(type)
+
+        def declare(function: Callable[..., _Result]) -> Callable[..., _Result]:
+            known_as = getattr(function, "__name__", "<lambda>") if name is None else name
+            if known_as == "<lambda>":
+                raise TypeError(f"{function!r} has no name to keep its events under: give name=")
+            self._declared.add(EventHandler(known_as, function, timeout, event_type=event_type, data=data))
+            return function
+
+        return declare
+
+    async def publish(self, type: str, data: object = None, *, db: "Db | None" = None) -> None:
+        """Tell the services that handle this type. `data` is JSON or a pydantic model.
+
+        The event commits with the handler that this is called in, or with `db`, and is sent afterwards.
+        """
+        await outbox.publish(self._access, type, data, db, self._expect_events)
+
+    publish_sync = blocking(publish)
 
     async def now(self, *, actual: bool = False) -> datetime:
         """The time for domain code, in UTC.
@@ -224,6 +324,7 @@ class Subscriber:
         """Follow the clock until cancelled, through any loss of the broker or the database.
 
         `broker` and `exchange` default to HASPASSED_BROKER and HASPASSED_EXCHANGE, and that to "haspassed".
+        With "local://" it needs no RabbitMQ, and follows the host's time.
         """
         await self._service(broker, exchange).run()
 
@@ -243,6 +344,10 @@ class Subscriber:
         from haspassed.subscriber.metrics import SubscriberMetrics
 
         return SubscriberMetrics(self)
+
+    def _expect_events(self) -> None:
+        for worker in list(self._workers):
+            worker.expect_events()
 
     def _zone_or(self, zone: str | ZoneInfo | None) -> str:
         return self._zone if zone is None else find_zone(zone).name
@@ -282,6 +387,7 @@ class Subscriber:
         persistent: bool = False,
         only_one: bool = False,
         on_failure: Callable[[Attempt], object] = lambda attempt: None,
+        carrier: Carrier | None = None,
     ) -> Worker:
         store = self._access.store
         for handler in self._declared.handlers.all:
@@ -289,17 +395,20 @@ class Subscriber:
                 raise ValueError(f"handler {handler.name!r} takes db, and {MEMORY} has none: use a SQL store")
         link = StoreLink(self.name, store, persistent=persistent)
         worker = Worker(
-            self._declared, link, self._totals, simulated=simulated, only_one=only_one, on_failure=on_failure
+            self._declared,
+            link,
+            self._totals,
+            simulated=simulated,
+            only_one=only_one,
+            on_failure=on_failure,
+            carrier=carrier,
         )
         self._workers.add(worker)
         return worker
 
     def _service(self, broker: str | None, exchange: str | None) -> Service:
-        from haspassed.rabbitmq.connection import Broker
-        from haspassed.subscriber.time_sources import BrokerTime
-
-        worker = self._worker(simulated=self._access.simulated, persistent=True)
         if not (broker := broker or os.environ.get("HASPASSED_BROKER")):
             raise ValueError(f"subscriber {self.name!r} has no broker: give its URL, or set HASPASSED_BROKER")
         exchange = exchange or os.environ.get("HASPASSED_EXCHANGE") or "haspassed"
-        return Service(worker, BrokerTime(worker, Broker(broker, exchange), self._checks), self._grace)
+        make_worker = partial(self._worker, simulated=self._access.simulated, persistent=True)
+        return make_service(self.name, make_worker, broker, exchange, self._checks, self._grace)
