@@ -18,9 +18,9 @@ from tests.chaos.broken import FLAWS
 from tests.chaos.checker import check, missing_ticks, read_ticks
 from tests.chaos.faults import KINDS
 from tests.chaos.owed import WITHOUT_DB, piece_of
-from tests.chaos.pooler import find_pgbouncer
 from tests.chaos.replica import find_faketime
 from tests.chaos.run import plan, run
+from tests.support.pgbouncer import find_pgbouncer
 from tests.support.postgres import find_postgres
 
 say = partial(print, flush=True)

@@ -3,10 +3,10 @@ from functools import partial
 import pytest
 
 from haspassed.testing.node import find_server
-from tests.chaos.pooler import find_pgbouncer
 from tests.chaos.replica import find_faketime
 from tests.chaos.run import run
 from tests.support.needs import need
+from tests.support.pgbouncer import find_pgbouncer
 from tests.support.postgres import find_postgres
 
 

@@ -52,7 +52,7 @@ class Replica:
         self.state = "down"
         self.led_at = self.worked_at = 0.0
         self._command = command
-        self._environment = clean_environment(**environment)
+        self._environment = clean_environment(PYTHONDONTWRITEBYTECODE="", **environment)  # it starts often
         self._record = record
         self._process = None
         self._dawdling = asyncio.Event()

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from tests.chaos import brokers
 from tests.chaos.faults import KINDS
-from tests.chaos.pooler import Pooler, find_pgbouncer
 from tests.chaos.record import Record
-from tests.chaos.world import Stuck, World
+from tests.chaos.world import Stuck, World, wait_until
 from tests.support.postgres import Postgres
 
 LAST = "step_far_and_rewind"
@@ -30,8 +29,8 @@ def plan(seed, count, kinds):
     return sorted(names, key=lambda name: name == LAST)
 
 
-def run(server, postgres_programs, names, *, seed, nodes=1, flaws=(), report=lambda text: None):
-    """The record of a run of these faults, on servers of its own."""
+def run(server, postgres_programs, names, *, seed, nodes=1, flaws=(), until=None, report=lambda text: None):
+    """The record of a run of these faults, on servers of its own. It goes on `until` that suffices."""
     record = Record()
     with ExitStack() as stack:
         for library in map(logging.getLogger, ["aiormq", "aio_pika"]):  # each lost connection is a traceback
@@ -39,18 +38,17 @@ def run(server, postgres_programs, names, *, seed, nodes=1, flaws=(), report=lam
             library.setLevel(logging.CRITICAL)
         cluster = stack.enter_context(brokers.start_nodes(server, nodes))
         postgres = stack.enter_context(Postgres(postgres_programs))
-        pooler = stack.enter_context(Pooler(find_pgbouncer(), postgres.port))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="haspassed-chaos-")))
-        world = World(cluster, postgres, pooler, folder, record, flaws)
+        world = World(cluster, postgres, folder, record, flaws)
         try:
-            asyncio.run(_run(world, names, random.Random(seed), report))
+            asyncio.run(_run(world, names, random.Random(seed), until, report))
         except* Stuck as stuck:
             record.incidents += map(str, stuck.exceptions)
         record.broker_logs = {node.name: brokers.read_log(node) for node in cluster}
     return record
 
 
-async def _run(world, names, rng, report):
+async def _run(world, names, rng, until, report):
     record, room = world.record, asyncio.Semaphore(AT_ONCE)
 
     async def inject(name, own_rng):
@@ -61,6 +59,10 @@ async def _run(world, names, rng, report):
         report(f"{len(record.faults):4}/{len(names)} {name}")
         room.release()
 
+    async def suffices():
+        record.through, record.effects = await world.recovery(), await world.effects()
+        return until(record)
+
     async with world.running(), _reading_effects_at_the_end(world):
         await world.recovery()
         for together in _rounds(names):
@@ -70,6 +72,8 @@ async def _run(world, names, rng, report):
                     group.create_task(inject(name, random.Random(rng.random())))
                     await asyncio.sleep(rng.uniform(0, LONGEST_PAUSE))
             record.through = await world.recovery()  # a run that gets stuck is still judged this far
+        if until:
+            await wait_until("the record has what is looked for", suffices)
         await asyncio.gather(*(replica.terminate() for replica in world.clocks + world.workers))
 
 

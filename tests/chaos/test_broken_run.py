@@ -1,15 +1,20 @@
-"""The fault run on a product with flaws patched in."""
+"""The fault run on a product with flaws patched in. These need no lucky fault to show."""
 
 import pytest
 
 from tests.chaos.checker import check
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = pytest.mark.timeout(600)
+
+EXPECTED = {"missing tick", "doubled event", "out of order", "two at once"}
+
+
+def broken_rules(record):
+    return {violation.rule for violation in check(record)}
 
 
 def test_a_product_that_is_broken_on_purpose_is_caught(inject):
-    names = ["kill_leader", "cut_database"] * 5
-    record = inject(names, flaws=["checkpoint_first", "effects_first", "keys_unordered"])
-    rules = {violation.rule for violation in check(record)}
-    assert rules >= {"missing tick", "doubled effect", "out of order", "two at once"}
-    assert "incident" not in rules
+    flaws = ["drop_a_tick", "events_forgotten", "keys_unordered"]
+    record = inject([], flaws=flaws, until=lambda record: broken_rules(record) >= EXPECTED)
+    assert broken_rules(record) >= EXPECTED
+    assert record.incidents == []

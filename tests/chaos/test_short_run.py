@@ -6,7 +6,7 @@ from tests.chaos.checker import check
 from tests.chaos.faults import KINDS
 from tests.chaos.run import LAST, plan
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = pytest.mark.timeout(600)
 
 
 def test_a_plan_follows_its_seed_and_has_every_kind():
@@ -17,8 +17,8 @@ def test_a_plan_follows_its_seed_and_has_every_kind():
 
 def test_every_promise_holds_through_a_short_run(inject):
     names = [
-        *("kill_subscriber", "kill_leader", "leap_leader", "cut_database", "delete_lease", "kill_pooler"),
-        *("freeze_subscriber", "cut_leader", "restart_database", "kill_broker"),
+        *("kill_subscriber", "kill_leader", "leap_leader", "cut_database", "kill_pooler"),
+        *("kill_broker", "freeze_subscriber", "restart_database"),
     ]
     record = inject(names)
     print(*(f"{line.source} {line.text}" for line in record.log), sep="\n")

@@ -4,11 +4,13 @@ import asyncio
 import inspect
 import sys
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from subprocess import DEVNULL
 
 import aio_pika
 import psycopg
 
+from haspassed.testing.node import free_port
 from tests.chaos.checker import ACCEPT_LEAP_AFTER, MAX_CATCH_UP
 from tests.chaos.owed import EDITIONS, HANDLERS
 from tests.chaos.partitions import Links
@@ -16,6 +18,7 @@ from tests.chaos.proxy import Proxy
 from tests.chaos.record import Effect, Line
 from tests.chaos.recorder import Recorder
 from tests.chaos.replica import Host, Replica
+from tests.support.pgbouncer import find_pgbouncer, pgbouncer
 from tests.support.processes import HASPASSED
 
 EXCHANGE = "haspassed"
@@ -68,10 +71,11 @@ def store_url(port):
 
 
 class World:
-    def __init__(self, nodes, postgres, pooler, folder, record, flaws):
+    def __init__(self, nodes, postgres, folder, record, flaws):
         self.nodes = nodes
         self.postgres = postgres
-        self.pooler = pooler
+        self.pooler = ExitStack()  # closing it kills PgBouncer
+        self._pooler_port = free_port()
         self.links = Links()
         self.operators_environment = {"CHAOS_STORE": store_url(postgres.port)}
         self.record = record
@@ -88,26 +92,36 @@ class World:
         async with self._stack:
             await self.links.join(self.nodes, self._stack)
             await self._query(EFFECTS)
+            self._stack.enter_context(self.pooler)
+            self.start_pooler()
             self.recorder = Recorder(amqp_url((await self._network(0)).port), self.record.deliveries)
             await self.recorder.bind(EXCHANGE)
             self._stack.callback(asyncio.create_task(self.recorder.run()).cancel)
+            pooled, direct = self._pooler_port, self.postgres.port
+            for n, port in enumerate([pooled, direct]):
+                self.receivers.append(await self._subscribe(f"receiver{n}", n, RECEIVER, port))
+            for n, port in enumerate([pooled, pooled, direct]):
+                self.subscribers.append(await self._subscribe(f"subscriber{n}", n + 1, APP, port))
+            # Time begins only then, since an event that nobody has bound goes nowhere.
+            await wait_until("the second service listens", lambda: self.receivers[0].state == "connected")
             for n in range(3):
                 host = Host(self._folder / f"time{n}")
                 self.clocks.append(await self._start(f"clock{n}", n, CLOCK, host.environment, host=host))
-            for n, server in enumerate([self.pooler, self.postgres]):
-                self.receivers.append(await self._subscribe(f"receiver{n}", n, RECEIVER, server))
-            await wait_until("the second service listens", lambda: self.receivers[0].state == "connected")
-            for n, server in enumerate([self.pooler, self.pooler, self.postgres]):
-                self.subscribers.append(await self._subscribe(f"subscriber{n}", n + 1, APP, server))
             self.workers = self.subscribers + self.receivers
             self.pooled = self.subscribers[:2] + self.receivers[:1]
             await wait_until("every replica is connected, and one clock leads", self._is_whole)
             self.record.began = int(time.time()) + 1
-            store = {"CHAOS_STORE": store_url(self.pooler.port)}
+            store = {"CHAOS_STORE": store_url(self._pooler_port)}
             self.application = Replica("application", APPLICATION, store, self.record)
             self._stack.push_async_callback(self.application.kill)
             await self.application.start()
             yield self
+
+    def start_pooler(self):
+        url = store_url(self.postgres.port)
+        self.pooler.enter_context(
+            pgbouncer(find_pgbouncer(), url, size=40, port=self._pooler_port, log=DEVNULL)
+        )
 
     def note(self, text):
         self.record.log.append(Line(time.time(), "run", text))
@@ -175,8 +189,8 @@ class World:
         await replica.start()
         return replica
 
-    async def _subscribe(self, name, n, target, server):
-        database = await self._stack.enter_async_context(Proxy([server.port]))
+    async def _subscribe(self, name, n, target, port):
+        database = await self._stack.enter_async_context(Proxy([port]))
         store = {"CHAOS_STORE": store_url(database.port)}
         return await self._start(name, n, ["subscribe", target], store, database=database)
 

@@ -24,6 +24,7 @@ auth_type = any
 pool_mode = transaction
 default_pool_size = {size}
 max_client_conn = 500
+server_login_retry = 1
 log_connections = 0
 log_disconnections = 0
 """
@@ -39,15 +40,15 @@ def through(url, port):
 
 
 @contextmanager
-def pgbouncer(program, url, *, size=20):
+def pgbouncer(program, url, *, size=20, port=None, log=None):
     """The URL that reaches a database through a pool of `size` connections."""
-    port, user = free_port(), "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+    port, user = port or free_port(), "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
     with tempfile.TemporaryDirectory(prefix="haspassed-pgbouncer-") as folder:
         config = Path(folder, "pgbouncer.ini")
         config.write_text(CONFIG.format(server=make_url(url).port, port=port, size=size))
         if user:
             shutil.chown(folder, user)
-        with subprocess.Popen([program, config], user=user, cwd=folder) as process:
+        with subprocess.Popen([program, config], user=user, cwd=folder, stderr=log) as process:
             try:
                 while not _is_listening(port):
                     assert process.poll() is None, "PgBouncer did not start"

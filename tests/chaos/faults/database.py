@@ -35,9 +35,9 @@ async def kill_pooler(world, rng):
     async with world.claim(lambda: [DATABASE]):
         await worst_moment(world.pooled, rng)
         with cut_off(world.pooled):
-            world.pooler.kill()
+            world.pooler.close()
             await sleep(rng.random())
-            await to_thread(world.pooler.start)
+            await to_thread(world.start_pooler)
 
 
 @fault(12)
