@@ -15,12 +15,16 @@ def test_a_plan_follows_its_seed_and_has_every_kind():
     assert (len(names), set(names), names.index(LAST)) == (200, set(KINDS), 199)
 
 
+def has_races_and_events(record):
+    return {effect.verb for effect in record.effects} >= {"run", "start", "cancel", "publish"}
+
+
 def test_every_promise_holds_through_a_short_run(inject):
     names = [
         *("kill_subscriber", "kill_leader", "leap_leader", "cut_database", "kill_pooler"),
         *("kill_broker", "freeze_subscriber", "restart_database"),
     ]
-    record = inject(names)
+    record = inject(names, until=has_races_and_events)
     print(*(f"{line.source} {line.text}" for line in record.log), sep="\n")
     assert check(record) == []
     assert sorted(record.faults) == sorted(names)
