@@ -192,6 +192,9 @@ def test_a_schedules_mistakes_and_doubts_are_named(caplog):
         billing.schedule("@daily", calendar="uk")
     with pytest.raises(ValueError, match="roll='back' must be"):
         billing.schedule("@daily", calendar=billing.calendar("uk"), roll="back")
+    with pytest.raises(ValueError, match="only on the weekend of calendar 'uk', so it would never run"):
+        billing.schedule("* * * * sat", calendar="uk")(print)
+    billing.schedule("0 9 25 12 *", calendar="uk")(print)
     billing.schedule("0 0 9 ? * 2", dialect="quartz")
     assert caplog.messages == []
     billing.schedule("0 0 9 ? * 2")

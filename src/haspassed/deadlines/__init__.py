@@ -7,7 +7,7 @@ one deadline into another. They all count on `scales`, of which there is one for
 from .calendars import Calendar, Calendars, Hours, find_calendar
 from .changes import check_extension, corrected, extend, following, latest_missed, pause, paused_since, resume
 from .explaining import describe, remaining
-from .rolling import Roll, find_rolling, rolled, rolled_position
+from .rolling import Roll, check_it_runs, find_rolling, rolled, rolled_position
 from .start import Start, plan
 from .terms import Deadline, check_count, needs_new_format
 
@@ -20,6 +20,7 @@ __all__ = [
     "Start",
     "check_count",
     "check_extension",
+    "check_it_runs",
     "corrected",
     "describe",
     "extend",

@@ -21,6 +21,20 @@ def find_rolling(
     return None if calendar is None else find_calendar(calendar, calendars), _checked(roll or "skip")
 
 
+def check_it_runs(series: Series, calendar: Calendar, roll: Roll) -> None:
+    """A series that goes on to the end is tried on its last 28 years, in which dates meet every weekday."""
+    since = LAST_INSTANT - 28 * 366 * 86400
+    if roll == "skip" and series.instants.after(LAST_INSTANT - 366 * 86400) is not None:
+        zone, instant = find_zone(calendar.zone), series.instants.after(since)
+        while instant is not None and not calendar.week[((day := day_at(instant, zone)) - 1) % 7]:
+            instant = series.instants.after(instant_on(day + 1, 0, zone) - 1)
+        if instant is None:
+            raise ValueError(
+                f"{series.recurrence} falls only on the weekend of calendar {calendar.name!r}, so it would "
+                'never run: give roll="previous" or "next", or leave the calendar out'
+            )
+
+
 def _checked(roll: str) -> Roll:
     if (word := str(roll).strip().lower()) not in get_args(Roll):
         raise ValueError(f'roll={roll!r} must be "previous", "next" or "skip"')

@@ -48,15 +48,11 @@ class Attempt:
         work, text, was_called = self.work, None, False
         try:
             argument = work.argument(self.run.subscriber, simulated)
-            moved = None
             if isinstance(work, KeyWork):
-                moved, _ = work.moved(), work.successors  # a row that cannot be read fails here, and alone
+                _ = work.moved, work.successors  # a row that cannot be read fails here, and alone
         except Exception as unreadable:
             error: BaseException | None = unreadable
         else:
-            if moved:
-                await self._write(self._move)
-                return None
             was_called = True
             try:
                 error = await self._link.persist(partial(self._call, argument), fatal=Conflict)
@@ -125,11 +121,6 @@ class Attempt:
             raise Conflict
         if left:
             self.work.only(left).complete(tx)
-
-    def _move(self, tx: Transaction) -> None:
-        assert isinstance(self.work, KeyWork)
-        if left := self.work.unchanged(tx):
-            tx.put(self.work.handler.name, self.work.only(left).moved())
 
     async def _fail(self, error: BaseException, text: str, simulated: bool, was_called: bool) -> None:
         work, now, timed_out = self.work, host.now(), isinstance(error, Overran)

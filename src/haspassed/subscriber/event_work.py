@@ -51,6 +51,7 @@ class _Rows(KeyWork):
     def successors(self) -> list[Keyed]:
         return []
 
+    @cached_property
     def moved(self) -> list[Keyed]:
         return []
 

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from pydantic import TypeAdapter
 
-from haspassed.deadlines import Calendar, check_count
+from haspassed.deadlines import Calendar, check_count, check_it_runs
 from haspassed.events.domain import check_event_type
 from haspassed.names import check_text
 from haspassed.subscriber.payloads import Payloads
@@ -99,6 +99,8 @@ class TickHandler(Handler):
                 f"concurrency={concurrency} of {name!r} must be 1: a handler's ticks run in order. "
                 "To share its work out, have it start countdowns"
             )
+        if schedule.calendar:
+            check_it_runs(schedule.series, schedule.calendar, schedule.roll)
         self.schedule = schedule
         self.series = schedule.series
         self.zone = schedule.series.zone.name

@@ -53,7 +53,7 @@ def reason_to_hold(reached: int | None, now: float, leap: float, guards: Guards)
     if reached is not None and reached > now + TOLERATED_SKEW:
         return (
             f"the store has reached {format_instant(reached)}, which is in the future: if this host's time "
-            "is wrong, correct it; if not, nothing falls due until then"
+            "is wrong, correct it; meanwhile work goes by this host's time"
         )
     if reached is not None and int(now) - reached > guards.max_catch_up:
         return (

@@ -33,6 +33,7 @@ class Round(NamedTuple):
     failing: bool  # some work may be waiting for a backoff
     held: list[Named]
     next: Mapping[Wait | None, float]
+    has_moved: bool = False  # some keys were not due after all, so other work may be
 
     @property
     def next_due(self) -> int | None:
@@ -90,7 +91,8 @@ class Rounds:
         )
         if events.retry_at is not None:
             choice.next[Wait.BACKOFF] = min(events.retry_at, choice.next.get(Wait.BACKOFF, events.retry_at))
-        works = [*choice.works, *events.works]
+        due = [work for work in choice.works if not _move(tx, work)]
+        works = [*due, *events.works]
         works = _isolate(works, dead, mine) if dead else works
         # Each piece has a `began` of its own, by which its keys are known to be one batch.
         claimed = [self._claims(work, slots, dead, now + index / 1e6) for index, work in enumerate(works)]
@@ -98,7 +100,9 @@ class Rounds:
             tx.claim([claim for each in claimed for claim in each.claims])
         settled = not (choice.works or locked or events.unfinished) and lanes <= {"aside"}
         failing = Wait.BACKOFF in choice.next or "aside" in lanes
-        return Round(reached, claimed, settled, failing, choice.held, choice.next)
+        return Round(
+            reached, claimed, settled, failing, choice.held, choice.next, len(due) < len(choice.works)
+        )
 
     def _claims(self, work: Work, slots: Slots, dead: Claims, began: float) -> Claimed:
         name = work.handler.name
@@ -129,6 +133,17 @@ class Rounds:
         if aside:
             tx.claim(aside)
         return in_hand | mine, dead
+
+
+def _move(tx: Transaction, work: Work) -> bool:
+    """Keys that are to fire at another instant go back in line."""
+    try:
+        moved = work.moved if isinstance(work, KeyWork) else []
+    except Exception:
+        return False  # its attempt meets the same error, and fails alone
+    if moved:
+        tx.put(work.handler.name, moved)
+    return bool(moved)
 
 
 def _deaths(work: Work, key: str, dead: Claims) -> int:

@@ -100,6 +100,7 @@ class KeyWork:
         )  # keys started together have one deadline
         return [(key, new) for key, entry in self.keyed if (new := _successor(entry, after))]
 
+    @cached_property
     def moved(self) -> list[Keyed]:
         """The keys that are to fire at another instant: by new zone rules, holidays or `missed=`."""
 

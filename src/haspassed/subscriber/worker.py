@@ -154,7 +154,7 @@ class Worker:
         """Until no replica has anything to do. What fails on the way is left for later, so that this ends."""
         began = host.now()
         while not (last := await self._step(began)).settled:
-            if not (self._only_one and last.claimed):
+            if not (self._only_one and (last.claimed or last.has_moved)):
                 await self._nap(QUICK_POLL)
         return last
 
@@ -235,6 +235,8 @@ class Worker:
         self._rounds.deploys.committed()
         self.reached, self._held = last.reached, last.held
         self.busy_rounds += not last.settled
+        if last.has_moved:
+            self.wake()
         if last.held or self._reported:
             self._report_held()
         for claimed in () if self._stopping else last.claimed:
