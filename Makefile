@@ -10,6 +10,8 @@ PYTEST = -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 NPM_PROJECTS := $(if $(shell command -v npm),$(wildcard contracts/package.json examples/node/package.json))
 NODE_MODULES := $(NPM_PROJECTS:package.json=node_modules/.installed)
 
+# The tests start hundreds of processes, and each would compile every library anew.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.tools/rabbitmq/bin:$(CURDIR)/.tools/postgresql/bin
 
 .PHONY: help run demo test test-lowest lint bench chaos sweep contracts pins environment node-modules servers
