@@ -4,6 +4,7 @@ import asyncio
 import sys
 from contextlib import closing
 from datetime import datetime
+from uuid import uuid4
 
 
 def drop_a_tick():
@@ -42,6 +43,12 @@ def run_fast():
         host.now = lambda: now() + (1.5 if now() % 6 < 2 else 0)
 
 
+def leaps_believed():
+    from haspassed.leaps import LeapGuard
+
+    LeapGuard.observe = lambda guard, now, since_boot: 0
+
+
 def progress_first():
     from haspassed.stores.sessions import SqlSession
 
@@ -68,8 +75,59 @@ def effects_first():
         return "SELECT 1", parameters
 
 
+def keys_unordered():
+    from haspassed.subscriber.claiming import Choice
+
+    Choice._free = lambda choice, rank, places: places
+
+
+def tokens_ignored():
+    from haspassed.stores.queries import SqlTransaction
+
+    def take_whatever_is_there(tx, name, keyed):
+        for key, _ in keyed:
+            tx.cancel(name, key=key)
+
+    SqlTransaction.take = take_whatever_is_there
+
+
+def done_when_claimed():
+    from haspassed.subscriber.attempt import Attempt
+
+    call, commit = Attempt._call, Attempt._commit
+
+    async def commit_then_call(attempt, argument):
+        if not attempt.work.function.takes_db:
+            await commit(attempt)
+            attempt.run.status = "pending"
+        return await call(attempt, argument)
+
+    Attempt._call = commit_then_call
+
+
+def events_forgotten():
+    from haspassed.events.domain import Envelope
+    from haspassed.subscriber.inbox import EventInbox
+
+    take = EventInbox.take
+    Envelope.key = property(lambda envelope: uuid4().hex)
+    EventInbox.take = lambda inbox, bodies: take(inbox, [*bodies, *bodies])
+
+
 FLAWS = {
-    flaw.__name__: flaw for flaw in (drop_a_tick, checkpoint_first, run_fast, progress_first, effects_first)
+    flaw.__name__: flaw
+    for flaw in (
+        drop_a_tick,
+        checkpoint_first,
+        run_fast,
+        leaps_believed,
+        progress_first,
+        effects_first,
+        keys_unordered,
+        tokens_ignored,
+        done_when_claimed,
+        events_forgotten,
+    )
 }
 
 if __name__ == "__main__":
