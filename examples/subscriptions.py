@@ -9,7 +9,7 @@ billing = Subscriber("billing", zone="Europe/London", kept_runs=2000)
 accounts = Subscriber("accounts", zone="Europe/London", kept_runs=2000)
 office = billing.calendar("office", weekend=["sat", "sun"])
 
-BAD_CARDS = {"customer-17": "card expired", "customer-25": "insufficient funds"}
+BAD_CARDS = {"customer-25": "card expired", "customer-37": "insufficient funds"}
 chance = random.Random(7)
 done = Counter()
 

@@ -44,9 +44,11 @@ def plain_install():
 
 def test_the_wheel_holds_every_source_file_and_both_entry_points(unpacked_wheel):
     def files(folder):
-        return {path.relative_to(folder) for path in folder.rglob("*") if path.suffix in (".py", ".typed")}
+        found = (path for path in folder.glob("*haspassed/**/*") if path.is_file() and path.suffix != ".pyc")
+        return {path.relative_to(folder) for path in found}
 
     assert files(unpacked_wheel) == files(ROOT / "src")
+    assert {".py", ".html", ".css", ".js", ".svg"} <= {path.suffix for path in files(unpacked_wheel)}
     assert (unpacked_wheel / "haspassed/py.typed").exists()
     (installed,) = metadata.distributions(path=[str(unpacked_wheel)])
     assert {(each.group, each.value) for each in installed.entry_points} == {
@@ -54,9 +56,17 @@ def test_the_wheel_holds_every_source_file_and_both_entry_points(unpacked_wheel)
     }
 
 
+def test_the_image_is_built_from_every_source_file():
+    assert "\nCOPY src src\n" in (ROOT / "Dockerfile").read_text()
+    rules = (ROOT / ".dockerignore").read_text().split()
+    ignored = [rule for rule in rules[rules.index("!src") :] if rule[0] != "!" and "__pycache__" not in rule]
+    sources = [path.relative_to(ROOT) for path in ROOT.glob("src/**/*")]
+    assert [path for path in sources for rule in ignored if path.match(rule.removeprefix("**/"))] == []
+
+
 SUBSCRIBER = """
 import sqlalchemy
-import haspassed.cli, haspassed.clock.http
+import haspassed.cli, haspassed.clock.http, haspassed.dashboard.server
 from haspassed import DayHasPassed, Subscriber
 from haspassed.testing import FakeClock
 

@@ -87,6 +87,7 @@ FLAGS = {
     "replay": "broker exchange wait-for timeout",
     "status": "broker exchange json",
     "rewind": "broker exchange",
+    "dashboard": "http broker exchange allow-host show-payloads",
     "inspect": "key runs retry skip json",
 }
 

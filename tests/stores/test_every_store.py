@@ -198,3 +198,21 @@ def test_more_keys_than_fit_one_statement(rows):
 async def test_blocking_calls_work_inside_a_running_loop(store):
     blocking(store.write)("s", lambda tx: tx.put("n", [("a", entry(1))]))
     assert blocking(store.read)("s", lambda tx: tx.entries([("n", "a")])) == {("n", "a"): entry(1)}
+
+
+def test_a_line_is_counted_in_spans_up_to_a_limit(rows):
+    rows.put("n", [(f"k{index}", entry(due)) for index, due in enumerate([9, 10, 10, 19, 20, 20, 20, 20])])
+    rows.start(["failed"], entry(10, failure=FAILURE))
+    rows.start(["elsewhere"], entry(10), name="another")
+    assert rows.count("n", None, [(20, 30), (0, 9), (9, 10), (10, 20), (10, 10)], 3) == [3, 0, 1, 3, 0]
+    assert rows.count("n", Wait.BACKOFF, [(0, 1234), (1234, 1235)], 3) == [0, 1]
+    assert rows.count("n", Wait.LADDER, [(0, 2000)], 3) == [0]
+    assert rows.names() == ["another", "n"]
+
+
+def test_the_runs_of_a_span_come_latest_first(rows):
+    runs = [RunRecord("n", at, None, 1, at * 10, 1, 0.5, "successful") for at in range(1, 6)]
+    rows.record("n", runs, 100)
+    assert rows.runs_of("n", (20, 50), 9) == [runs[3], runs[2], runs[1]]
+    assert rows.runs_of("n", (0, 99), 1) == [runs[4]]
+    assert rows.runs_of("another", (0, 99), 9) == []

@@ -1,6 +1,7 @@
 """The templates, and how they spell times and counts."""
 
 import json
+import re
 import shlex
 from datetime import datetime
 from importlib.resources import files
@@ -35,6 +36,11 @@ def _when(context: Context, instant: int | str, form: str | None = None) -> str:
     moment, now = (datetime.fromtimestamp(each, zone) for each in (_seconds(instant), context["page"].now))
     usual = f"%a {{day}} %b{' %Y' * (moment.year != now.year)}, %H:%M{':%S' * bool(moment.second)}"
     return moment.strftime(form or usual).format(day=moment.day)
+
+
+@jinja2.pass_context
+def _in_zone(context: Context, text: str) -> str:
+    return re.sub(r"at (\d{4}-\d\d-\d\dT[\d:]{8}Z)", lambda found: f"on {_when(context, found[1])}", text)
 
 
 @jinja2.pass_context
@@ -89,6 +95,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters.update(
     when=_when,
+    in_zone=_in_zone,
     relative=_relative,
     length_of_time=_length,
     bounded=_bounded,

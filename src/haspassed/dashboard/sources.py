@@ -30,7 +30,8 @@ class Source:
 
     async def read(self, query: Callable[[View], Result]) -> Result:
         match self._store.place:
-            case (("sqlite", str(path)), *_) if not os.path.exists(path):  # connecting would make the file
+            # Connecting would make the file. A URI is no path.
+            case (("sqlite", str(path)), *_) if "/file:" not in path and not os.path.exists(path):
                 raise Unreadable(f"there is no file {path}: has the subscriber run, and in this folder?")
         reading = self._thread.run(lambda: blocking(self._operator.read)(query))
         try:
@@ -38,7 +39,7 @@ class Source:
         except TimeoutError:
             raise Unreadable(f"the store did not answer in {PATIENCE} s") from None
         except Exception as error:
-            raise Unreadable(describe_trouble(error)) from error
+            raise Unreadable(describe_trouble(error).removeprefix("the store failed: ")) from error
 
     async def close(self) -> None:
         await self._operator.close()

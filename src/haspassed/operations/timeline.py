@@ -116,12 +116,10 @@ def search(view: View, text: str) -> Row:
             found |= {(name, key): entry for key, entry in tx.page(name, waits, text, None, LISTED + 1)}
     listed = sorted(found, key=lambda named: (named[1] != text, found[named].due or 0, named))[:LISTED]
     keys = {text, *(key for _, key in listed)}
-    logged = [
-        *runs_in_hand(claims),
-        *(run for each in names for run in tx.runs_of(each, _ALL_TIME, MOST_RUNS)),
-    ]
+    keyed = [*names, *(handler.name for handler in declared.handlers.events)]
+    logged = [run for name in keyed for run in tx.runs_of(name, _ALL_TIME, MOST_RUNS)] + runs_in_hand(claims)
     # The log names only the first key of a batch, and a busy handler's log is short.
-    latest = tx.last_runs([(name, key) for name in names for key in keys]).values()
+    latest = tx.last_runs([(name, key) for name in keyed for key in keys]).values()
     runs = {(run.name, run.key, run.began): run for run in (*latest, *logged) if run.key in keys}
     past = sorted(runs.values(), key=lambda run: (run.instant, run.began), reverse=True)
     return {
@@ -152,8 +150,12 @@ def _track(
         next_at = next(_ticks(view, handler, view.now + 1, LAST_INSTANT + 1), None)
     elif not isinstance(handler, EventHandler):
         _count_keys(view, name, cells)
-        for at, _ in view.tx.line(name, None, (view.now + 1, ""), 1):
-            next_at, next_count = int(at), view.tx.count(name, None, [(at, at + 1)], MOST_KEYS)[0]
+        waits, after = (None, Wait.LADDER), (view.now + 1, "")
+        if heads := [int(at) for wait in waits for at, _ in view.tx.line(name, wait, after, 1)]:
+            next_at = min(heads)
+            next_count = sum(
+                view.tx.count(name, wait, [(next_at, next_at + 1)], MOST_KEYS)[0] for wait in waits
+            )
     return Track(cells, _logged_since(view, name, runs, edges), next_at, next_count)
 
 
@@ -233,4 +235,7 @@ def _key(view: View, named: Named, entry: Entry, claims: list[Claim]) -> Row:
         deadline = deadline_of(entry)
         while len(repeats) < REPEATS_LISTED and (later := following(deadline, view.declared.calendars)):
             repeats.append(instant((deadline := later).due))
-    return key_row(*named, entry) | {"state": state, "repeats": [] if state == "paused" else repeats}
+    return key_row(*named, entry) | {
+        "state": state,
+        "repeats": [] if state in ("paused", "given_up") else repeats,
+    }

@@ -7,10 +7,18 @@ let paused = false;
 let latest = 0;
 let timer;
 
+// Without the live parts inside it, so that a ticking clock does not replace the buttons beside it.
+function ownHtml(part) {
+  const copy = part.cloneNode(true);
+  for (const inner of copy.querySelectorAll("[data-live]")) inner.replaceChildren();
+  return copy.outerHTML;
+}
+
 function isInUse(part) {
   const selection = getSelection();
   const fields = [...part.querySelectorAll("input")];
   return (
+    part.matches(":active") ||
     (!selection.isCollapsed && part.contains(selection.anchorNode)) ||
     fields.some((field) => field.value !== field.defaultValue) ||
     (part.contains(document.activeElement) && document.activeElement.matches("input, select"))
@@ -20,10 +28,10 @@ function isInUse(part) {
 function show(page, asked) {
   const focused = document.activeElement.id;
   const opened = [...document.querySelectorAll("details")].map((each) => [each.id, each.open]);
-  for (const fresh of [...page.querySelectorAll("[data-live]")]) {
+  for (const fresh of page.querySelectorAll("[data-live]")) {
     const part = byId(fresh.id);
-    if (part && served.get(fresh.id) !== fresh.outerHTML && (asked || !isInUse(part))) {
-      served.set(fresh.id, fresh.outerHTML);
+    if (part && served.get(fresh.id) !== ownHtml(fresh) && (asked || !isInUse(part))) {
+      served.set(fresh.id, ownHtml(fresh));
       part.replaceWith(fresh.cloneNode(true));
     }
   }
@@ -99,7 +107,7 @@ byId("live").addEventListener("click", ({ target }) => {
 
 addEventListener("popstate", () => refresh(true));
 document.addEventListener("visibilitychange", () => paused || document.hidden || refresh());
-for (const part of document.querySelectorAll("[data-live]")) served.set(part.id, part.outerHTML);
+for (const part of document.querySelectorAll("[data-live]")) served.set(part.id, ownHtml(part));
 byId("live").hidden = false;
 keepOneTabStopInEachRow();
 wait();
