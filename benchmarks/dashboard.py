@@ -1,0 +1,110 @@
+"""The dashboard, in a process of its own, on a PostgreSQL store with a million keys."""
+
+import asyncio
+import os
+import re
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import asynccontextmanager
+
+import aiohttp
+import psycopg
+
+from benchmarks.table import Row, show
+from benchmarks.workloads import START, keys, timed
+from haspassed import MinuteHasPassed, Subscriber
+from haspassed.operations import Operator
+from haspassed.testing import FakeClock
+from tests.support.postgres import Postgres, find_postgres
+from tests.support.processes import HASPASSED, Process, until
+
+shop = Subscriber("shop", zone="UTC", store=os.environ.get("BENCH_STORE"))
+
+
+async def nothing(due):
+    pass
+
+
+shop.on(MinuteHasPassed, name="minute")(nothing)
+countdowns = [shop.countdown(f"countdown-{number}")(nothing) for number in range(4)]
+
+VIEWS = [
+    *(f"span={span}" for span in ("hour", "day", "week", "month", "year")),
+    *(f"q={text}" for text in ("key-77", "team-77", "everyone", "nobody")),
+    "span=year&row=shop/countdown-1&start=2027-02-01&end=2027-02-16",
+]
+
+# Copies of one key, in no order over the next half year. Half are in one group, and one in 21 is given up.
+FILL = """
+    INSERT INTO haspassed_keys
+    SELECT subscriber, 'countdown-' || n %% 4, 'key-' || n, n, started, due + n * 7919 %% (180 * 86400), terms,
+        payload, CASE WHEN n %% 8 < 4 THEN 'everyone' ELSE 'team-' || n %% 5000 END, failure.*
+    FROM haspassed_keys, generate_series(1, %s::bigint) n
+        LEFT JOIN LATERAL (SELECT 0, 4, 2e12, 'Declined' WHERE n %% 21 = 0) failure ON true
+"""
+
+
+@asynccontextmanager
+async def filled(postgres, count):
+    """Gives the clock, and a call that fetches a view."""
+    with postgres.database() as url:
+        async with FakeClock(shop, start=START, store=url) as clock, aiohttp.ClientSession() as session:
+            await countdowns[0].start("first", hours=1, payload={"plan": "gold"})
+            with psycopg.connect(url) as connection:
+                connection.execute(FILL, [count])
+                connection.execute("ALTER TABLE haspassed_keys SET (autovacuum_enabled = false)")
+                connection.execute("ANALYZE")  # but not vacuumed, so counting must visit the rows
+            command = *HASPASSED, "dashboard", "benchmarks.dashboard:shop", "--http", "0"
+            with Process(*command, env={"BENCH_STORE": url}) as process:
+                address = (await until(lambda: re.search(r"http://\S+", process.output)))[0]
+
+                async def fetch(view):
+                    async with session.get(f"{address}?{view}") as response:
+                        page = await response.text()
+                    assert "given up" in page
+                    assert "cannot be read" not in page
+
+                yield clock, fetch
+
+
+async def slowest_view(fetch):
+    return max([statistics.median([await timed(fetch(view)) for _ in range(5)]) for view in VIEWS])
+
+
+async def firing(clock, fetch=None):
+    async def watch():
+        while fetch:
+            await asyncio.gather(fetch("span=year"), asyncio.sleep(5))  # as an open page does
+
+    await countdowns[0].start_many(keys(10_000), minutes=1)
+    watching = asyncio.create_task(watch())
+    began = time.perf_counter()
+    await clock.advance(minutes=1)
+    watching.cancel()
+    return time.perf_counter() - began
+
+
+async def figures(postgres):
+    async with filled(postgres, 1000) as (_, fetch):
+        small = await slowest_view(fetch)
+    async with filled(postgres, 1_000_000) as (clock, fetch):
+        large = await slowest_view(fetch)
+        whole = statistics.median([await timed(Operator(shop).overview()) for _ in range(3)])
+        turns = [(await firing(clock, fetch), await firing(clock)) for _ in range(3)]
+    watched, alone = map(statistics.median, zip(*turns, strict=True))
+    what = "the dashboard's slowest view, 1,000,000 keys"
+    return [
+        Row(what, large, "1,000 keys", small, "s"),
+        Row(what, large, "counting every key, as `inspect` does", whole, "s"),
+        Row("fire 10,000 among 1,000,000, with a page open", watched, "none open", alone, "s", at_most=1.1),
+    ]
+
+
+def measure() -> Iterator[Row]:
+    with Postgres(find_postgres(), fsync=True) as postgres:
+        yield from asyncio.run(figures(postgres))
+
+
+if __name__ == "__main__":
+    show(measure())
