@@ -122,7 +122,7 @@ async def test_the_buttons_move_a_staging_clock(page, haspassed_exchange, sqlite
 
             await page.get_by_label("Date and time").fill("2027-04-01T12:00")
             await page.get_by_role("button", name="Jump").click()
-            await expect(page.locator("#jumping")).to_contain_text("Jumping to Thu 1 Apr, 12:00:")
+            await expect(page.locator("#jumping")).to_contain_text("Jumping to Thu 1 Apr, 12:00 (")
             assert float(await page.locator("progress").get_attribute("value")) < 1
             free.set()
             await expect(time).to_contain_text("Thu 1 Apr 2027, 12:00:00 BST")

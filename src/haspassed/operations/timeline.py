@@ -173,7 +173,9 @@ def _count_keys(view: View, name: str, cells: list[Cell]) -> None:
         spans = [_span_in_line(view, wait, cell.start, cell.end) for cell in cells]
         counts = view.tx.count(name, wait, spans, most := MOST_KEYS_IN_A_CROWD)
         if 0 < counts.count(most) <= _FEW:
-            counts = view.tx.count(name, wait, spans, most := MOST_KEYS)
+            full = [span for span, count in zip(spans, counts, strict=True) if count == most]
+            again = dict(zip(full, view.tx.count(name, wait, full, most := MOST_KEYS), strict=True))
+            counts = [again.get(span, count) for span, count in zip(spans, counts, strict=True)]
         for cell, count in zip(cells, counts, strict=True):
             cell.has_more |= count == most
             if wait is None:
