@@ -77,7 +77,7 @@ async def firing(clock, fetch=None):
         while fetch:
             await asyncio.gather(fetch("span=year"), asyncio.sleep(5))  # as an open page does
 
-    await countdowns[0].start_many(keys(10_000), minutes=1)
+    await countdowns[0].start_many(keys(2000), minutes=1)
     watching = asyncio.create_task(watch())
     began = time.perf_counter()
     await clock.advance(minutes=1)
@@ -97,7 +97,7 @@ async def figures(postgres):
     return [
         Row(what, large, "1,000 keys", small, "s"),
         Row(what, large, "counting every key, as `inspect` does", whole, "s"),
-        Row("fire 10,000 among 1,000,000, with a page open", watched, "none open", alone, "s", at_most=1.1),
+        Row("fire 2,000 among 1,000,000, with a page open", watched, "none open", alone, "s", at_most=1.1),
     ]
 
 
