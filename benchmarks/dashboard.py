@@ -14,7 +14,6 @@ import psycopg
 from benchmarks.table import Row, show
 from benchmarks.workloads import START, keys, timed
 from haspassed import MinuteHasPassed, Subscriber
-from haspassed.operations import Operator
 from haspassed.testing import FakeClock
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.processes import HASPASSED, Process, until
@@ -29,11 +28,13 @@ async def nothing(due):
 shop.on(MinuteHasPassed, name="minute")(nothing)
 countdowns = [shop.countdown(f"countdown-{number}")(nothing) for number in range(4)]
 
-VIEWS = [
-    *(f"span={span}" for span in ("hour", "day", "week", "month", "year")),
-    *(f"q={text}" for text in ("key-77", "team-77", "everyone", "nobody")),
-    "span=year&row=shop/countdown-1&start=2027-02-01&end=2027-02-16",
-]
+VIEWS = {
+    "time line": [
+        *(f"span={span}" for span in ("hour", "day", "week", "month", "year")),
+        "span=year&row=shop/countdown-1&start=2027-02-01&end=2027-02-16",
+    ],
+    "search": [f"q={text}" for text in ("key-77", "team-77", "everyone", "nobody")],
+}
 
 # Copies of one key, in no order over the next half year. Half are in one group, and one in 21 is given up.
 FILL = """
@@ -68,8 +69,11 @@ async def filled(postgres, count):
                 yield clock, fetch
 
 
-async def slowest_view(fetch):
-    return max([statistics.median([await timed(fetch(view)) for _ in range(5)]) for view in VIEWS])
+async def slowest_views(fetch):
+    async def median(view):
+        return statistics.median([await timed(fetch(view)) for _ in range(5)])
+
+    return {kind: max([await median(view) for view in views]) for kind, views in VIEWS.items()}
 
 
 async def firing(clock, fetch=None):
@@ -87,16 +91,14 @@ async def firing(clock, fetch=None):
 
 async def figures(postgres):
     async with filled(postgres, 1000) as (_, fetch):
-        small = await slowest_view(fetch)
+        small = await slowest_views(fetch)
     async with filled(postgres, 1_000_000) as (clock, fetch):
-        large = await slowest_view(fetch)
-        whole = statistics.median([await timed(Operator(shop).overview()) for _ in range(3)])
+        large = await slowest_views(fetch)
         turns = [(await firing(clock, fetch), await firing(clock)) for _ in range(3)]
     watched, alone = map(statistics.median, zip(*turns, strict=True))
-    what = "the dashboard's slowest view, 1,000,000 keys"
+    what = "the dashboard's slowest {}, 1,000,000 keys"
     return [
-        Row(what, large, "1,000 keys", small, "s"),
-        Row(what, large, "counting every key, as `inspect` does", whole, "s"),
+        *(Row(what.format(kind), large[kind], "1,000 keys", small[kind], "s") for kind in VIEWS),
         Row("fire 2,000 among 1,000,000, with a page open", watched, "none open", alone, "s", at_most=1.1),
     ]
 
