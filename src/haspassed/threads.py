@@ -5,8 +5,8 @@ import contextvars
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -71,3 +71,45 @@ class Threads(ThreadPoolExecutor):
             else:
                 self._idle.append(inbox)
         report()
+
+
+HANDLERS = Threads("haspassed handler")
+WORKERS = Threads("haspassed worker")
+
+
+class Caller:
+    """A thread that waits for a coroutine on another's loop, and meanwhile does what only it can do."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+
+    def run(self, call: Callable[[], _Result]) -> asyncio.Future[_Result]:
+        future, context = Future[_Result](), contextvars.copy_context()
+        context.run(CALLER.set, None)  # the call must not wait for the thread that it is on
+        self._jobs.put((future, partial(context.run, call)))
+        return asyncio.wrap_future(future)
+
+    def wait(self, coroutine: Coroutine[Any, Any, _Result], loop: asyncio.AbstractEventLoop) -> _Result:
+        context = contextvars.copy_context()
+        context.run(CALLER.set, self)
+        awaited = context.run(asyncio.run_coroutine_threadsafe, coroutine, loop)
+        awaited.add_done_callback(lambda _: self._jobs.put(None))
+        try:
+            while not awaited.done():
+                if (job := self._jobs.get()) and job[0].set_running_or_notify_cancel():
+                    self._do(*job)
+            return awaited.result()
+        finally:
+            awaited.cancel()  # after Ctrl-C
+
+    def _do(self, future: Future[Any], call: Callable[[], Any]) -> None:
+        try:
+            future.set_result(call())
+        except KeyboardInterrupt:
+            future.set_exception(CancelledError())  # the interrupt itself would end the loop's thread
+            raise
+        except BaseException as error:
+            future.set_exception(error)
+
+
+CALLER: contextvars.ContextVar[Caller | None] = contextvars.ContextVar("caller", default=None)

@@ -16,13 +16,17 @@ if TYPE_CHECKING:
 
 
 @pytest.fixture
-def fake_clock() -> "Iterator[Callable[..., FakeClock]]":
+def fake_clock(request: pytest.FixtureRequest) -> "Iterator[Callable[..., FakeClock]]":
     """Takes the arguments of FakeClock, and gives one that is entered until the test ends.
 
     Entering blocks, so a subscriber in `wait_for` must not be running on the test's own event loop.
     """
     from haspassed.testing import FakeClock
 
+    # pytest-django's database is set up first, so that the clock is left before it is taken away.
+    for name in {"db", "transactional_db"}.intersection(request.fixturenames):
+        if request.config.pluginmanager.has_plugin("django"):
+            request.getfixturevalue(name)
     with ExitStack() as stack:
 
         def enter(*subscribers: Any, **options: Any) -> FakeClock:

@@ -1,6 +1,7 @@
 """Where subscribers keep their state."""
 
 import re
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeAlias
 
 from haspassed.stores.memory import MemoryStore
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 StoreSetting: TypeAlias = "str | URL | Engine | AsyncEngine"
 
 MEMORY = "memory://"
+DEFAULT_PREFIX = "haspassed_"
 
 
 def check_prefix(prefix: str) -> str:
@@ -21,10 +23,25 @@ def check_prefix(prefix: str) -> str:
     return prefix
 
 
-def make_store(setting: StoreSetting, prefix: str, *, scratch: bool = False) -> Store:
-    """The store that a setting names, not yet opened. A scratch one is a fake clock's temporary file."""
+def django_alias(setting: "StoreSetting | None") -> str | None:
+    """The alias in Django's DATABASES, for a setting that names one."""
+    found = re.fullmatch(r"django:/*(.*?)/?", setting.strip(), re.I) if isinstance(setting, str) else None
+    return (found[1] or "default") if found else None
+
+
+def make_store(setting: StoreSetting, prefix: str, *, scratch: bool = False, faked: bool = False) -> Store:
+    """The store that a setting names, not yet opened. A scratch one is a fake clock's temporary file.
+
+    `faked` says that a fake clock in this process is to use it.
+    """
     if isinstance(setting, str) and setting.strip().lower() == MEMORY:
         return MemoryStore()
+    if alias := django_alias(setting):
+        if not find_spec("django"):
+            raise ValueError("a django:// store needs Django: install haspassed's `django` extra")
+        from haspassed.stores.django.store import DjangoStore
+
+        return DjangoStore(alias, prefix, under_test=faked)
     from haspassed.stores.sqlalchemy import SqlStore
 
     return SqlStore(setting, prefix, scratch=scratch)

@@ -16,7 +16,7 @@ from haspassed.stores.transactions import limit_pings
 Use = Literal["calls", "plain handlers", "async handlers"]
 
 _DRIVERS = {"sqlite": ("pysqlite", "aiosqlite"), "postgresql": ("psycopg", "psycopg")}
-_DEFAULTS: dict[str, dict[str, int | None]] = {
+CONNECT_OPTIONS: dict[str, dict[str, int | None]] = {
     "sqlite": {"timeout": 30},
     "postgresql": {
         "connect_timeout": 10,
@@ -27,7 +27,7 @@ _DEFAULTS: dict[str, dict[str, int | None]] = {
     },
 }
 # Of a pool that was given: for the heartbeat, for claims, and for the ordered handler.
-_RESERVED = 3
+RESERVED = 3
 _OLDEST_SQLITE = (3, 30)  # the first with FILTER on an aggregate
 
 
@@ -55,7 +55,7 @@ class Engines:
             return 1  # it has one writer
         pool = self.get(use).pool if self._is_given(use) else None
         if isinstance(pool, sa.QueuePool) and pool.size() and pool._max_overflow >= 0:
-            return max(1, pool.size() + pool._max_overflow - _RESERVED)
+            return max(1, pool.size() + pool._max_overflow - RESERVED)
         return None
 
     async def close(self) -> None:
@@ -80,7 +80,9 @@ class Engines:
             options = {"poolclass": sa.NullPool}  # a pooled connection is a thread, which outlives its loop
         if self.schemas:
             options["execution_options"] = {"schema_translate_map": self.schemas}
-        defaults = {name: value for name, value in _DEFAULTS[self.dialect].items() if name not in url.query}
+        defaults = {
+            name: value for name, value in CONNECT_OPTIONS[self.dialect].items() if name not in url.query
+        }
         create: Any = create_async_engine if asynchronous else sa.create_engine
         try:
             engine = create(url, connect_args=defaults, **options)

@@ -24,6 +24,8 @@ from haspassed.stores.store import Action, Db, Lock, Place, Result
 
 
 class MemoryStore:
+    is_ambient = False
+
     def __init__(self) -> None:
         self.place: Hashable = id(self)
         self._of = MemoryTransaction("").of

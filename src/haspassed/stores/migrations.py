@@ -17,17 +17,20 @@ VERSION = 2
 REVISION = 1
 
 
-def revision_of(tables: Tables, connection: sa.Connection) -> int | None:
-    """None with no tables, and 0 for those of 0.1. An unknown version is refused."""
-    inspector, schema = sa.inspect(connection), connection.schema_for_object(tables.version)
-    if not inspector.has_table(tables.version.name, schema):
-        return None
-    found = connection.scalar(sa.select(tables.version.c.version))
+def check_version(tables: Tables, found: int | None) -> None:
     if found not in range(1, VERSION + 1):
         raise ValueError(
             f"the tables {tables.prefix}* have schema version {found}, and this haspassed knows {VERSION}: "
             "upgrade haspassed; nothing was changed"
         )
+
+
+def revision_of(tables: Tables, connection: sa.Connection) -> int | None:
+    """None with no tables, and 0 for those of 0.1. An unknown version is refused."""
+    inspector, schema = sa.inspect(connection), connection.schema_for_object(tables.version)
+    if not inspector.has_table(tables.version.name, schema):
+        return None
+    check_version(tables, connection.scalar(sa.select(tables.version.c.version)))
     if not inspector.has_table(tables.revision.name, schema):
         return 0
     return connection.scalar(sa.select(tables.revision.c.revision)) or 0

@@ -1,5 +1,6 @@
 """The session that a handler is given, inside the transaction of its own progress."""
 
+import asyncio
 import logging
 import threading
 from collections.abc import Callable
@@ -18,12 +19,13 @@ from haspassed.stores.transactions import (
     on_a_live_connection,
     roll_back,
 )
-from haspassed.stores.watchdog import WATCHDOG, cut
-from haspassed.threads import Threads
+from haspassed.stores.watchdog import WATCHDOG, cancel, cut
+from haspassed.threads import HANDLERS, Threads
 
 log = logging.getLogger("haspassed.subscriber")
 
-_CUTTING = Threads("haspassed cut-off")
+CUTTING = Threads("haspassed cut-off")
+CUT_OFF = "this handler was cut off, and its transaction was rolled back"
 # The session's own commit() and rollback() then touch only a savepoint.
 _JOINED: dict[str, Any] = {"join_transaction_mode": "create_savepoint", "expire_on_commit": False}
 
@@ -73,6 +75,9 @@ class SqlSession:
         self._connection: sa.Connection | AsyncConnection | None = None
         self._driver: Any = None
         self._ending = threading.Lock()  # sqlite3 crashes if one thread closes what another rolls back
+
+    def in_thread(self, call: Callable[[], Result]) -> asyncio.Future[Result]:
+        return HANDLERS.run(call)
 
     async def begin(self, first: Action[object]) -> None:
         def start(connection: sa.Connection) -> None:
@@ -138,7 +143,7 @@ class SqlSession:
         on_sqlite = connection.dialect.name == "sqlite"
         with suppress(Exception):  # it has closed already, or the database is out of reach
             if isinstance(self._engine, sa.Engine):
-                await _CUTTING.run(lambda: self._interrupt(driver, on_sqlite))
+                await CUTTING.run(lambda: self._interrupt(driver, on_sqlite))
             elif on_sqlite:
                 await driver.interrupt()
                 await driver.rollback()
@@ -155,11 +160,14 @@ class SqlSession:
                 driver.interrupt()
                 driver.rollback()
             else:
-                driver.cancel_safe(timeout=2) if hasattr(driver, "cancel_safe") else driver.cancel()
+                cancel(driver)
 
     def is_under(self, db: Db) -> bool:
         theirs = _synchronous(db)
         return self.db is not None and getattr(theirs, "bind", theirs) is _synchronous(self._connection)
+
+    async def is_current(self) -> bool:
+        return False
 
     async def _run(self, action: Callable[[sa.Connection], Result]) -> Result:
         assert self._connection
@@ -175,4 +183,4 @@ def _synchronous(db: object) -> Any:
 
 
 def _refuse(*_: object) -> NoReturn:
-    raise TimeoutError("this handler was cut off, and its transaction was rolled back")
+    raise TimeoutError(CUT_OFF)

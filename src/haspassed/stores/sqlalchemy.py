@@ -12,13 +12,13 @@ from haspassed.stores.engines import Engines, place_of
 from haspassed.stores.memory import MemoryTransaction
 from haspassed.stores.migrations import REVISION, migrate, revision_of
 from haspassed.stores.queries import SqlTransaction
-from haspassed.stores.records import Locked
 from haspassed.stores.sessions import SqlSession
 from haspassed.stores.statements import Statements
-from haspassed.stores.store import BLOCKING, LOCK_PATIENCE, Action, Db, Result, Transaction, blocking
+from haspassed.stores.store import BLOCKING, Action, Db, Result, Transaction, blocking
 from haspassed.stores.tables import Tables
 from haspassed.stores.transactions import (
     LONGEST_CALL,
+    NO_TABLE,
     Purpose,
     begin,
     check_staleness,
@@ -26,21 +26,23 @@ from haspassed.stores.transactions import (
     roll_back,
     state_of,
     take_write_lock,
+    worker_errors,
 )
 from haspassed.stores.watchdog import WATCHDOG
-from haspassed.threads import Threads
+from haspassed.threads import WORKERS, Threads
 
 # The application's writes may all be waiting for a handler's lock, so its reads and its worker have others.
 _THREADS = {
     "write": Threads("haspassed write", limit=12),
     "read": Threads("haspassed read", limit=4),
-    "work": Threads("haspassed worker"),
+    "work": WORKERS,
 }
 LONGEST_LOOK = 30
-_LOCK_TIMEOUT, _NO_TABLE = "55P03", "42P01"
 
 
 class SqlStore:
+    is_ambient = False
+
     def __init__(self, setting: StoreSetting, prefix: str, *, scratch: bool = False) -> None:
         self._engines = Engines(setting, durable=not scratch)
         self._tables = Tables(prefix)
@@ -93,19 +95,13 @@ class SqlStore:
         return await on_outcome(db, committed=lambda: blocking(self._transact)("write", apply))
 
     async def work(self, subscriber: str, worker: int, action: Action[Result], seconds: float = 10) -> Result:
-        try:
+        with worker_errors(sa.exc.DBAPIError):
             return await self._transact(
                 "work",
                 lambda connection: action(self._rows(subscriber, seconds, connection)),
                 worker,
                 seconds,
             )
-        except sa.exc.DBAPIError as error:
-            if state_of(error) == _LOCK_TIMEOUT:
-                raise Locked(f"another transaction has held a row for {LOCK_PATIENCE} s") from None
-            if type(error.orig).__name__ == "ConnectionTimeout":  # psycopg's, which may not be installed
-                raise TimeoutError("the database did not answer a new connection in time") from error
-            raise
 
     def session(self, subscriber: str, worker: int, *, asynchronous: bool) -> SqlSession:
         engine = self._engines.get("async handlers" if asynchronous else "plain handlers")
@@ -151,7 +147,7 @@ class SqlStore:
             try:
                 return action(connection)
             except sa.exc.DBAPIError as error:
-                if state_of(error) == _NO_TABLE:
+                if state_of(error) == NO_TABLE:
                     raise _another_database(connection.engine.url) from error
                 raise
 

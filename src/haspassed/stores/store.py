@@ -1,5 +1,6 @@
 """What the subscriber needs of a store."""
 
+import asyncio
 import functools
 from collections.abc import Callable, Coroutine, Hashable, Iterable, Sequence
 from contextvars import ContextVar
@@ -115,6 +116,9 @@ class HandlerSession(Protocol):
 
     db: Any
 
+    def in_thread(self, call: Callable[[], Result]) -> asyncio.Future[Result]:
+        """Where a plain handler is to begin, run and commit."""
+
     async def begin(self, first: Action[object]) -> None: ...
 
     async def commit(self, last: Action[object]) -> None:
@@ -129,9 +133,15 @@ class HandlerSession(Protocol):
     def is_under(self, db: "Db") -> bool:
         """Whether a session or connection is part of this transaction."""
 
+    async def is_current(self) -> bool:
+        """Whether a call to the store from here, with no `db`, would join this transaction."""
+
 
 class Store(Protocol):
     """One set of tables, for any number of subscribers. `db` is a transaction of the caller's to join."""
+
+    is_ambient: bool
+    """Whether transactions belong to threads, as Django's do. Every handler then runs in a session."""
 
     @property
     def place(self) -> Hashable:

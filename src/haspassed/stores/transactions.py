@@ -1,12 +1,13 @@
 """Beginning a transaction of the store's own, whatever the engine's settings, on a connection that lives."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from haspassed.stores.records import Locked
 from haspassed.stores.store import LOCK_PATIENCE, Result
 from haspassed.stores.watchdog import WATCHDOG
 
@@ -14,13 +15,13 @@ Purpose = Literal["read", "write", "work", "handler"]
 
 FIRST_ANSWER = 10  # seconds, for a statement that waits for no lock
 LONGEST_CALL = 600
-_READ_ONLY = "25006"
+READ_ONLY, NO_TABLE, _LOCK_TIMEOUT = "25006", "42P01", "55P03"
 
 # These settings end with the transaction, so they suit a pooler. The first frees what a frozen process holds.
 _BRIEF = "set_config('idle_in_transaction_session_timeout', '10s', true)"
 _IMPATIENT = f"set_config('lock_timeout', '{LOCK_PATIENCE}s', true)"
 _MARKED = "pg_advisory_xact_lock_shared(CAST(:worker AS bigint))"
-_OPENINGS = {
+OPENINGS = {
     "read": sa.text("SELECT 1"),
     "write": sa.text(f"SELECT {_BRIEF}"),
     "work": sa.text(f"SELECT {_BRIEF}, {_IMPATIENT}, {_MARKED}"),
@@ -36,7 +37,7 @@ def begin(connection: sa.Connection, purpose: Purpose, worker: int = 0) -> None:
     # A handler keeps its engine's isolation. The store's own statements must see what has just committed.
     if purpose != "handler" or getattr(connection.connection.dbapi_connection, "autocommit", False):
         connection.execution_options(isolation_level="READ COMMITTED")
-    WATCHDOG.within(FIRST_ANSWER, connection, connection.execute, _OPENINGS[purpose], {"worker": worker})
+    WATCHDOG.within(FIRST_ANSWER, connection, connection.execute, OPENINGS[purpose], {"worker": worker})
 
 
 def take_write_lock(connection: sa.Connection, *, fresh: bool) -> None:
@@ -72,7 +73,7 @@ class Stale(Exception):
 
 
 def check_staleness(connection: sa.Connection, error: BaseException) -> None:
-    if state_of(error) == _READ_ONLY:  # a session can stay so after its database has been made writable
+    if state_of(error) == READ_ONLY:  # a session can stay so after its database has been made writable
         connection.invalidate()
         connection.engine.pool.dispose()
     if isinstance(error, sa.exc.DBAPIError) and connection.invalidated:
@@ -90,7 +91,25 @@ async def on_a_live_connection(attempt: Callable[[], Awaitable[Result]]) -> Resu
     raise error
 
 
+@contextmanager
+def worker_errors(kind: type[Exception]) -> Iterator[None]:
+    """Raise the errors of a worker's transaction as the worker knows them."""
+    try:
+        yield
+    except kind as error:
+        if state_of(error) == _LOCK_TIMEOUT:
+            raise Locked(f"another transaction has held a row for {LOCK_PATIENCE} s") from None
+        if type(_original(error)).__name__ == "ConnectionTimeout":  # psycopg's, which may not be installed
+            raise TimeoutError("the database did not answer a new connection in time") from error
+        raise
+
+
+def _original(error: BaseException) -> object:
+    """The driver's error, under SQLAlchemy's or Django's."""
+    return getattr(error, "orig", error.__cause__)
+
+
 def state_of(error: BaseException) -> str | None:
     """PostgreSQL's code for an error."""
-    original = getattr(error, "orig", None)
+    original = _original(error)
     return getattr(original, "sqlstate", None) or getattr(original, "pgcode", None)

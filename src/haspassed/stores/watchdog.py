@@ -33,9 +33,7 @@ class Watchdog:
         except sa.exc.DBAPIError as error:
             if time.monotonic() < deadline:
                 raise
-            raise TimeoutError(
-                f"the database did not answer in {seconds:g} s: it is out of reach, or a pooler is full"
-            ) from error
+            raise no_answer(seconds) from error
 
     def until(self, deadline: float, driver: Any, call: Callable[..., Result], *args: Any) -> Result:
         with self._lock:
@@ -47,7 +45,7 @@ class Watchdog:
             return call(*args)
         finally:
             with self._lock:
-                del self._deadlines[driver]
+                self._deadlines.pop(driver, None)
 
     def _forget(self) -> None:
         self._lock = threading.Lock()
@@ -61,6 +59,17 @@ class Watchdog:
                 for driver, deadline in self._deadlines.items():
                     if deadline < time.monotonic():
                         cut(driver)
+
+
+def no_answer(seconds: float) -> TimeoutError:
+    return TimeoutError(
+        f"the database did not answer in {seconds:g} s: it is out of reach, or a pooler is full"
+    )
+
+
+def cancel(driver: Any) -> None:
+    """Stop a PostgreSQL connection's statement, from any thread."""
+    driver.cancel_safe(timeout=2) if hasattr(driver, "cancel_safe") else driver.cancel()
 
 
 def cut(driver: Any) -> None:

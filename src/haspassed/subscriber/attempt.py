@@ -65,7 +65,7 @@ class Attempt:
         if error is not None:
             status, text = TERMINATED if isinstance(error, Overran) else FAILED, describe_error(error)
             await self._fail(error, text, simulated)
-        elif not work.function.takes_db and not await self._commit():
+        elif not self.run.session and not await self._commit():
             status, text = FAILED, _LOST
             log.warning("%s: %s", self.run, text)
         elif self._sizes:
@@ -90,7 +90,7 @@ class Attempt:
 
     async def _call(self, argument: object) -> BaseException | None:
         function, link = self.work.function, self._link
-        if function.takes_db:
+        if function.takes_db or link.store.is_ambient:
             self.run.session = link.store.session(
                 link.subscriber, link.worker, asynchronous=function.is_async
             )

@@ -11,14 +11,20 @@ from typing import Any
 from haspassed.signals import is_cancelling
 from haspassed.stores.store import BLOCKING, HandlerSession, blocking
 from haspassed.subscriber.pending_calls import CURRENT, FAILED, IN_TRANSACTION, PENDING, TERMINATED, Run
-from haspassed.threads import Threads
+from haspassed.threads import HANDLERS
 
-_HANDLERS = Threads("haspassed handler")
 _TIME_TO_UNWIND = 1
 
 
 class Overran(TimeoutError):
     """A handler ran past its timeout."""
+
+
+def not_plain(name: str) -> str:
+    return (
+        f"handler {name!r} is async, and a django:// store takes plain ones, which run inside atomic(): "
+        "write it with def, and call async code through async_to_sync"
+    )
 
 
 class HandlerCall:
@@ -42,7 +48,8 @@ class HandlerCall:
         if function.is_async:
             running: asyncio.Future[BaseException | None] = asyncio.create_task(self._transact(None))
         else:
-            running = _HANDLERS.run(lambda: blocking(self._transact)(loop))
+            in_thread = self._run.session.in_thread if self._run.session else HANDLERS.run
+            running = in_thread(lambda: blocking(self._transact)(loop))
         try:
             while not running.done():
                 left = timeout
@@ -61,7 +68,7 @@ class HandlerCall:
             if self._returned:
                 return False
             self._run.status = status
-        task = running if isinstance(running, asyncio.Task) else self._awaiting
+        task = running if self._run.work.function.is_async else self._awaiting
         if task:
             task.cancel()
         if self._run.session:
@@ -90,7 +97,8 @@ class HandlerCall:
     async def _call(
         self, loop: asyncio.AbstractEventLoop | None, session: HandlerSession | None
     ) -> BaseException | None:
-        run, call, keywords = self._run, self._run.work.function.call, {"db": session.db} if session else {}
+        run, call = self._run, self._run.work.function.call
+        keywords = {"db": session.db} if session and run.work.function.takes_db else {}
         if run.status != PENDING:
             return None
         self._began = monotonic()
@@ -125,6 +133,9 @@ class HandlerCall:
         try:
             result = call(self._argument, **keywords)
             if inspect.isawaitable(result):  # as from a plain decorator around an `async def`
+                if self._run.session and not keywords:
+                    getattr(result, "close", list)()
+                    raise TypeError(not_plain(self._run.work.handler.name))
                 asyncio.run_coroutine_threadsafe(self._await(result), loop).result()
         finally:
             BLOCKING.reset(token)

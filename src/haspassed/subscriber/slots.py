@@ -56,8 +56,11 @@ class InHand:
             return 1
         others: list[Handler] = [work.handler for work in (*running, *chosen) if work.handler.concurrency]
         free = handler.concurrency - others.count(handler)
-        if handler.takes_db and (room := self._store.room(asynchronous=handler.function.is_async)):
-            free = min(free, room - sum(other.takes_db for other in others))
+        always = self._store.is_ambient
+        if (always or handler.takes_db) and (
+            room := self._store.room(asynchronous=handler.function.is_async)
+        ):
+            free = min(free, room - sum(always or other.takes_db for other in others))
         return free
 
     def keep_until_it_ends(self, attempt: Attempt) -> None:

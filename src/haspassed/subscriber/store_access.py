@@ -7,10 +7,12 @@ from datetime import UTC, datetime
 
 from haspassed import host
 from haspassed.recurrence import to_datetime
-from haspassed.stores import StoreSetting, check_prefix, make_store
-from haspassed.stores.memory import MemoryTransaction
+from haspassed.stores import MEMORY, StoreSetting, check_prefix, make_store
+from haspassed.stores.memory import MemoryStore, MemoryTransaction
 from haspassed.stores.store import BLOCKING, Db, Store
-from haspassed.subscriber.pending_calls import IN_TRANSACTION, Call, Run, copy_of, current_run
+from haspassed.subscriber.calling import not_plain
+from haspassed.subscriber.handlers import Handlers
+from haspassed.subscriber.pending_calls import IN_TRANSACTION, SUCCESSFUL, Call, Run, copy_of, current_run
 
 # How long a blocking call waits for a handler of its own process, which may be waiting for the call.
 WAIT_FOR_HANDLER = 5
@@ -24,7 +26,7 @@ class StoreAccess:
         self.prefix = check_prefix(prefix)
         self.simulated_setting = simulated
         self.lent: Store | None = None  # a fake clock's store, in place of its own
-        self._setting = setting
+        self.setting = setting
         self._own: Store | None = None
         self._own_is_real = False
 
@@ -32,13 +34,13 @@ class StoreAccess:
     def store(self) -> Store:
         if self.lent:
             return self.lent
-        if self._setting is None:
+        if self.setting is None:
             raise ValueError(
                 f"subscriber {self.subscriber!r} has no store: give it a database, such as "
                 f'store="sqlite:///{self.subscriber}.db" or "postgresql://...", '
                 'or store="memory://" to forget everything when the process ends'
             )
-        self._own = self._own or make_store(self._setting, self.prefix)
+        self._own = self._own or make_store(self.setting, self.prefix)
         return self._own
 
     @property
@@ -80,7 +82,9 @@ class StoreAccess:
     async def write(self, call: Call, db: "Db | None") -> None:
         """In a handler the call waits for its commit, unless `db` is some other transaction."""
         run = self.run(db)
-        if run and db is None:
+        if run and db is None and run.session and await run.session.is_current():
+            await self.store.write(self.subscriber, call.apply)
+        elif run and db is None:
             run.calls.append(call)
         elif run and db is not None and run.session and run.session.is_under(db):
             from haspassed.stores.callers import on_outcome
@@ -122,11 +126,24 @@ class StoreAccess:
         for run in list(IN_TRANSACTION):
             if run.place != self.store.place or not run.unlocked or not (keys := run.own_keys_in(call)):
                 continue
+            if run.status == SUCCESSFUL:  # its hooks run once it has let go
+                continue
             if run is caller or not (caller or run.unlocked.wait(WAIT_FOR_HANDLER)):
                 raise RuntimeError(
                     f"key {keys[0]!r} is locked by its running handler in this process, {run}. If that "
                     "handler is waiting for this call, it would wait for ever: pass its session as db=db"
                 )
+
+
+def check_handlers(handlers: Handlers, store: Store) -> None:
+    """Refuse those that a store cannot run."""
+    for handler in handlers.all:
+        if handler.takes_db and isinstance(store, MemoryStore):
+            raise ValueError(f"handler {handler.name!r} takes db, and {MEMORY} has none: use a SQL store")
+        if handler.takes_db and store.is_ambient:
+            raise ValueError(f"handler {handler.name!r} runs inside atomic(), and gets no db: leave that out")
+        if store.is_ambient and any(each and each.is_async for each in (handler.function, handler.then)):
+            raise ValueError(not_plain(handler.name))
 
 
 _YES = ("1", "true", "t", "yes", "y", "on")

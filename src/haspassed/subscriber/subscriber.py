@@ -17,8 +17,7 @@ from haspassed.events.ticks import MODELS, Tick, unit_of_event
 from haspassed.names import check_subscriber, check_text
 from haspassed.recurrence import Recurrence, ambiguity_of, find_zone, parse_with_default, unit_of
 from haspassed.signals import run_until_signal
-from haspassed.stores import MEMORY, StoreSetting
-from haspassed.stores.memory import MemoryStore
+from haspassed.stores import StoreSetting
 from haspassed.stores.store import Db, Transaction, blocking
 from haspassed.subscriber import outbox
 from haspassed.subscriber.attempt import Attempt
@@ -40,7 +39,7 @@ from haspassed.subscriber.pending_calls import Call, tag_log_records
 from haspassed.subscriber.retries import Retry
 from haspassed.subscriber.run_log import Totals
 from haspassed.subscriber.service import Service, make_service
-from haspassed.subscriber.store_access import StoreAccess
+from haspassed.subscriber.store_access import StoreAccess, check_handlers
 from haspassed.subscriber.store_link import StoreLink
 from haspassed.subscriber.tick_checks import TickChecks
 from haspassed.subscriber.work import Due
@@ -71,8 +70,8 @@ class _EventDecorator(Protocol):
 class Subscriber:
     """A service's handlers and countdowns, and their state. Nothing is opened until it is used.
 
-    `zone` is where its days end. `store` is a SQLAlchemy URL or engine (SQLite, PostgreSQL) or
-    "memory://". `simulated`, by default the variable HASPASSED_SIMULATED, makes it follow a fake clock.
+    `zone` is where its days end. `store` is a SQLAlchemy URL or engine (SQLite, PostgreSQL), "django://default"
+    or "memory://". `simulated`, by default the variable HASPASSED_SIMULATED, makes it follow a fake clock.
     `grace` is the seconds that work in hand has at a stop.
 
     Every decorator takes an async or a plain function; a plain one runs in a thread. One with a `db`
@@ -390,9 +389,7 @@ class Subscriber:
         carrier: Carrier | None = None,
     ) -> Worker:
         store = self._access.store
-        for handler in self._declared.handlers.all:
-            if handler.takes_db and isinstance(store, MemoryStore):
-                raise ValueError(f"handler {handler.name!r} takes db, and {MEMORY} has none: use a SQL store")
+        check_handlers(self._declared.handlers, store)
         link = StoreLink(self.name, store, persistent=persistent)
         worker = Worker(
             self._declared,

@@ -8,7 +8,7 @@ from haspassed.events.domain import Event, decode_event
 from haspassed.events.encoding import Encoded
 from haspassed.events.ticks import Tick
 from haspassed.recurrence import UNITS, to_datetime, to_seconds
-from haspassed.stores import MEMORY, StoreSetting, make_store
+from haspassed.stores import MEMORY, StoreSetting, django_alias, make_store
 from haspassed.stores.store import Store
 from haspassed.subscriber.attempt import Attempt
 from haspassed.subscriber.inbox import EventInbox
@@ -59,13 +59,15 @@ class LocalLink:
             if any(handler.takes_db for each in self._subscribers for handler in each._declared.handlers.all):
                 folder = self._stack.enter_context(TemporaryDirectory(prefix="haspassed-"))
                 self.store = f"sqlite:///{folder}/store.db"
-        stores: dict[str, Store] = {}
+        stores: dict[tuple[str, str | None], Store] = {}
         for subscriber in self._subscribers:
-            prefix = subscriber._access.prefix
-            if prefix not in stores:
-                stores[prefix] = make_store(self.store, prefix, scratch=scratch)
-                self._stack.push_async_callback(stores[prefix].close)
-            self._stack.enter_context(subscriber._access.borrow(stores[prefix]))
+            # A Django store stays, as handlers write to its database. In a test run that is the test's.
+            prefix, alias = place = subscriber._access.prefix, django_alias(subscriber._access.setting)
+            if place not in stores:
+                setting = f"django://{alias}" if alias else self.store
+                stores[place] = make_store(setting, prefix, scratch=scratch, faked=True)
+                self._stack.push_async_callback(stores[place].close)
+            self._stack.enter_context(subscriber._access.borrow(stores[place]))
             worker = subscriber._worker(
                 simulated=True, only_one=True, on_failure=self._note, carrier=self._carrier
             )

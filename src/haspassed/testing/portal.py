@@ -5,6 +5,8 @@ import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from haspassed.threads import Caller
+
 _Result = TypeVar("_Result")
 
 
@@ -12,15 +14,12 @@ class Portal:
     def __init__(self) -> None:
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._loop = self._runner.get_loop()
+        self._caller = Caller()
         self._thread = threading.Thread(target=self._serve, name="haspassed fake clock", daemon=True)
         self._thread.start()
 
     def call(self, coroutine: Coroutine[Any, Any, _Result]) -> _Result:
-        future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # after Ctrl-C
+        return self._caller.wait(coroutine, self._loop)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)

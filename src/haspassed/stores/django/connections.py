@@ -1,0 +1,120 @@
+"""Django's connections: those that a worker keeps for itself, and all of them across a fork."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from threading import Lock
+from time import monotonic
+from typing import Any
+from weakref import WeakSet
+
+from asgiref.sync import SyncToAsync
+from django.core.exceptions import ImproperlyConfigured
+from django.db import Error, close_old_connections, connections, reset_queries
+
+from haspassed.names import suggest
+from haspassed.stores.django.executing import DIALECTS, Connection, within
+from haspassed.stores.engines import CONNECT_OPTIONS
+from haspassed.stores.transactions import FIRST_ANSWER
+
+USED: WeakSet[Connection] = WeakSet()
+_SHELVES: WeakSet["Shelf"] = WeakSet()
+_PARENTS: list[object] = []  # kept, so that collecting them cannot close what the parent still uses
+
+
+def vendor_of(alias: str) -> str:
+    try:
+        if alias not in connections:
+            raise ValueError(f"DATABASES has no alias {alias!r}: {suggest(alias, connections)}")
+    except ImproperlyConfigured:
+        raise ValueError("a django:// store needs Django's settings: use manage.py haspassed") from None
+    engine = connections.settings[alias]["ENGINE"]
+    try:
+        vendor = connections[alias].vendor
+    except ImproperlyConfigured as error:
+        raise ValueError(
+            f"a django:// store needs PostgreSQL or SQLite, and {engine} of {alias!r} did not load: {error}"
+        ) from None
+    if vendor not in DIALECTS:
+        raise ValueError(f"a store cannot be kept in {engine}, as {alias!r} is: use PostgreSQL or SQLite")
+    return vendor
+
+
+def pool_of(connection: Connection) -> Any:
+    return getattr(connection, "pool", None)
+
+
+class Shelf:
+    """Connections that a worker's threads borrow, each for what Django would call a request.
+
+    They are opened and closed by Django's rules, except that one lives for at least `least_age` seconds:
+    with the default CONN_MAX_AGE of 0, each key of a backlog would otherwise pay for a connection.
+    """
+
+    def __init__(self, alias: str, least_age: float) -> None:
+        self._alias = alias
+        self._least_age = least_age
+        self.forget()
+        _SHELVES.add(self)
+
+    @contextmanager
+    def lend(self) -> Iterator[Connection]:
+        """Inside, it is this thread's connection of the alias."""
+        with self._lock:
+            connection = self._idle.pop() if self._idle else self._make()
+        usual, connections[self._alias] = connections[self._alias], connection
+        try:
+            close_old_connections()
+            yield connection
+        finally:
+            try:
+                with suppress(Error, TimeoutError):
+                    within(FIRST_ANSWER, connection, close_old_connections)
+                reset_queries()
+            finally:
+                connections[self._alias] = usual
+                with self._lock:
+                    self._idle.append(connection)
+
+    def connect(self, connection: Connection) -> None:
+        if connection.connection is None:
+            connection.ensure_connection()
+            if connection.close_at is not None and not pool_of(connection):
+                connection.close_at = max(connection.close_at, monotonic() + self._least_age)
+
+    def close(self, *, only_old: bool = False) -> None:
+        """Close those that are not lent."""
+        now = monotonic()
+        with self._lock:
+            for each in self._idle:
+                if each.connection and (not only_old or (each.close_at is not None and each.close_at <= now)):
+                    with suppress(Error):
+                        each.close()
+
+    def forget(self) -> None:
+        self._lock = Lock()
+        self._idle: list[Connection] = []
+
+    def _make(self) -> Connection:
+        connection: Connection = connections.create_connection(self._alias)
+        connection.inc_thread_sharing()
+        settings = connection.settings_dict
+        defaults = {} if pool_of(connection) else CONNECT_OPTIONS[connection.vendor]
+        connection.settings_dict = settings | {"AUTOCOMMIT": True, "OPTIONS": defaults | settings["OPTIONS"]}
+        USED.add(connection)
+        return connection
+
+
+def _after_fork() -> None:
+    """A call at import leaves a connection, a pool and a thread, none of which a child can share."""
+    for connection in USED:
+        if connection.vendor == "postgresql" and not connection.in_atomic_block:
+            _PARENTS.append((connection.connection, connection._connection_pools.pop(connection.alias, None)))
+            connection.connection = None
+    for shelf in _SHELVES:
+        shelf.forget()
+    SyncToAsync.single_thread_executor = ThreadPoolExecutor(max_workers=1)
+
+
+os.register_at_fork(after_in_child=_after_fork)

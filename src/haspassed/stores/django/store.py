@@ -1,0 +1,234 @@
+"""The store on one alias of Django's DATABASES."""
+
+import logging
+from collections.abc import Callable, Hashable
+from functools import partial
+from pathlib import Path
+from weakref import WeakSet
+
+import sqlalchemy as sa
+from django.db import DatabaseError, Error, connections
+
+from haspassed.stores import DEFAULT_PREFIX
+from haspassed.stores.django.connections import USED, Shelf, pool_of, vendor_of
+from haspassed.stores.django.executing import Connection, Executor
+from haspassed.stores.django.sessions import DjangoSession
+from haspassed.stores.django.threads import as_the_orm_would
+from haspassed.stores.django.transactions import Block, check_staleness, is_in_transaction
+from haspassed.stores.engines import RESERVED
+from haspassed.stores.migrations import REVISION, check_version
+from haspassed.stores.queries import SqlTransaction
+from haspassed.stores.statements import Statements
+from haspassed.stores.store import BLOCKING, Action, Db, Result, Transaction, blocking
+from haspassed.stores.tables import Tables
+from haspassed.stores.transactions import (
+    LONGEST_CALL,
+    NO_TABLE,
+    Purpose,
+    on_a_live_connection,
+    state_of,
+    worker_errors,
+)
+from haspassed.threads import WORKERS
+
+log = logging.getLogger("haspassed.subscriber")
+
+
+class DjangoStore:
+    """With `under_test`, a fake clock's worker and handlers use the test's own connection."""
+
+    is_ambient = True
+
+    def __init__(self, alias: str, prefix: str, *, under_test: bool = False) -> None:
+        if prefix != DEFAULT_PREFIX:
+            raise ValueError(
+                f"migrate makes the tables of a django:// store: leave table_prefix={prefix!r} out"
+            )
+        self.place: Hashable = ("django", alias)
+        self._alias = alias
+        self._vendor = vendor_of(alias)
+        self._tables = Tables(prefix)
+        self._statements = Statements(self._tables, self._vendor)
+        self._is_checked = False
+        self._opened: WeakSet[Connection] = WeakSet()
+        self._tests: Connection = None
+        self._for_work = None if under_test else Shelf(alias, least_age=60)
+        self._for_handlers = None if under_test else Shelf(alias, least_age=1)
+
+    def room(self, *, asynchronous: bool) -> int | None:
+        if self._vendor == "sqlite":
+            return 1  # it has one writer
+        pool = pool_of(connections[self._alias])
+        return max(1, pool.max_size - RESERVED) if pool else None
+
+    async def migrate(self) -> None:
+        """Django's migrate makes the tables. This only sees that it has."""
+        if not self._for_work:
+            await as_the_orm_would(self._adopt_the_tests_connection)
+        elif self._vendor == "sqlite" and not connections.settings[self._alias]["OPTIONS"].get(
+            "transaction_mode"
+        ):
+            log.warning(
+                'a view that reads and then writes in atomic() can now fail with "database is locked": '
+                'set "OPTIONS": {"transaction_mode": "IMMEDIATE"} in DATABASES[%r]',
+                self._alias,
+            )
+        await self.read("", lambda tx: None)
+
+    async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
+        _refuse(db)
+        return await as_the_orm_would(partial(self._call, subscriber, "read", query))
+
+    async def write(self, subscriber: str, change: Action[object], db: "Db | None" = None) -> None:
+        _refuse(db)
+        await as_the_orm_would(partial(self._call, subscriber, "write", change))
+
+    async def work(self, subscriber: str, worker: int, action: Action[Result], seconds: float = 10) -> Result:
+        def transact(connection: Connection) -> Result:
+            def attempt() -> Result:
+                if self._for_work:
+                    self._for_work.connect(connection)
+                rows = self._rows(subscriber, Executor(connection, seconds))
+                return _transact(Block(connection, "work", worker), partial(action, rows), seconds)
+
+            with worker_errors(Error):
+                return _again_if_stale(attempt)
+
+        def on_a_shelf(for_work: Shelf, for_handlers: Shelf) -> Result:
+            for shelf in for_work, for_handlers:
+                shelf.close(only_old=True)
+            with for_work.lend() as connection:
+                return transact(connection)
+
+        if not (self._for_work and self._for_handlers):
+            return await as_the_orm_would(lambda: transact(self._connection()))
+        call = partial(on_a_shelf, self._for_work, self._for_handlers)
+        return call() if BLOCKING.get() else await WORKERS.run(call)
+
+    def session(self, subscriber: str, worker: int, *, asynchronous: bool) -> DjangoSession:
+        def rows(connection: Connection) -> Transaction:
+            return self._rows(subscriber, Executor(connection, LONGEST_CALL))
+
+        return DjangoSession(self._alias, self._for_handlers, worker, rows)
+
+    async def close(self) -> None:
+        def close_what_calls_opened() -> None:
+            connection = connections[self._alias]
+            if connection in self._opened and not connection.in_atomic_block:
+                connection.close()
+
+        for shelf in filter(None, [self._for_work, self._for_handlers]):
+            await WORKERS.run(shelf.close)
+        if self._opened:
+            await as_the_orm_would(close_what_calls_opened)
+
+    def _call(self, subscriber: str, purpose: Purpose, action: Action[Result]) -> Result:
+        """The application's call, on the connection of its thread."""
+        connection = self._connection()
+        is_new, execute = connection.connection is None, Executor(connection, LONGEST_CALL)
+
+        def act() -> Result:
+            self._check_tables(connection)
+            return action(self._rows(subscriber, execute))
+
+        def alone() -> Result:
+            if purpose != "read":
+                return _transact(Block(connection, purpose, 0), act, LONGEST_CALL)
+            connection.ensure_connection()
+            driver = connection.connection
+            try:
+                return act()
+            except Error as error:
+                check_staleness(connection, driver, error)
+                raise
+
+        try:
+            if not is_in_transaction(connection):
+                return _again_if_stale(alone)
+            try:
+                return act()
+            except BaseException:
+                # As a model's save() does. A savepoint for each call would slow a long transaction down.
+                if execute.has_written and connection.in_atomic_block:
+                    connection.set_rollback(True)
+                raise
+        finally:
+            if is_new:
+                self._opened.add(connection)
+                # This thread may be in no request, at whose end the pool would get it back.
+                if pool_of(connection) and connection.connection and not is_in_transaction(connection):
+                    connection.close()
+
+    def _connection(self) -> Connection:
+        connection: Connection = connections[self._alias]
+        if self._tests not in (None, connection) and self._tests.in_atomic_block:
+            raise RuntimeError(
+                "this thread cannot see the rows of the test's transaction, in which the fake clock was "
+                "entered: use django_db(transaction=True) or TransactionTestCase, or the _sync calls"
+            )
+        USED.add(connection)
+        return connection
+
+    def _rows(self, subscriber: str, execute: Executor) -> Transaction:
+        return SqlTransaction(execute, self._statements, subscriber, migrated=True)
+
+    def _check_tables(self, connection: Connection) -> None:
+        """Past Django's query log, so that no test's count of queries depends on which test came first."""
+        if self._is_checked:
+            return
+        columns = self._tables.version.c.version, self._tables.revision.c.revision
+        version, revision = None, 0
+        with connection.cursor() as cursor:
+            try:
+                with connection.wrap_database_errors:
+                    cursor.cursor.execute(str(sa.select(*(sa.select(c).scalar_subquery() for c in columns))))
+                    version, revision = cursor.fetchone()
+            except DatabaseError as error:
+                if state_of(error) != NO_TABLE and "no such table" not in str(error):
+                    raise
+        if (revision or 0) < REVISION:
+            raise ValueError(
+                f"the database {self._alias!r} lacks haspassed's tables: "
+                'put "haspassed.django" in INSTALLED_APPS, and run manage.py migrate'
+            )
+        check_version(self._tables, version)
+        self._is_checked = True
+
+    def _adopt_the_tests_connection(self) -> None:
+        from django.test.utils import _TestState  # type: ignore[attr-defined]
+
+        connection: Connection = connections[self._alias]
+        name, its_tests = connection.settings_dict["NAME"], connection.settings_dict["TEST"]["NAME"]
+        is_disposable = (
+            Path(name or "").name.startswith(("test_", *([Path(its_tests).stem] if its_tests else [])))
+            or (self._vendor == "sqlite" and connection.is_in_memory_db())
+            or any(block._from_testcase for block in connection.atomic_blocks)
+        )
+        if not (hasattr(_TestState, "saved_data") and is_disposable):
+            raise ValueError(
+                f"the database {self._alias!r} is not that of a test run, and a fake clock would leave it "
+                "simulated for good: use the clock in a TestCase, or in a test marked django_db"
+            )
+        self._tests = connection
+
+
+def _transact(block: Block, action: Callable[[], Result], seconds: float) -> Result:
+    result = block.begin(action)
+    try:
+        # Never made twice: a commit whose answer is lost may have happened, and its key may have fired.
+        block.commit(seconds)
+    finally:
+        block.roll_back()
+    return result
+
+
+def _again_if_stale(attempt: Callable[[], Result]) -> Result:
+    async def once() -> Result:
+        return attempt()
+
+    return blocking(on_a_live_connection)(once)
+
+
+def _refuse(db: object) -> None:
+    if db is not None:
+        raise TypeError("a django:// store takes no db=: every call joins the current atomic() by itself")

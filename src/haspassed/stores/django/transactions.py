@@ -1,0 +1,103 @@
+"""A transaction of the store's own, as one of Django's `atomic()` blocks."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from django.db import Error, InternalError, transaction
+
+from haspassed.stores.django.connections import pool_of
+from haspassed.stores.django.executing import Connection, within
+from haspassed.stores.store import Result
+from haspassed.stores.transactions import FIRST_ANSWER, OPENINGS, READ_ONLY, Purpose, Stale, state_of
+
+_READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+_SHUT_DOWN = "57P01"
+_IN_A_TRANSACTION = 2  # libpq's status
+
+
+def is_in_transaction(connection: Connection) -> bool:
+    return bool(connection.in_atomic_block or not connection.get_autocommit())
+
+
+class Block:
+    """Inside a transaction that is already open, as a test's is, it is a savepoint and sets nothing."""
+
+    def __init__(self, connection: Connection, purpose: Purpose, worker: int) -> None:
+        self._connection = connection
+        self._purpose = purpose
+        self._worker = worker
+        self._atomic: transaction.Atomic | None = None
+
+    def begin(self, first: Callable[[], Result]) -> Result:
+        """Raises Stale for a connection that was of no use, which is then closed."""
+        connection = self._connection
+        is_outermost = not is_in_transaction(connection)
+        driver = connection.connection  # Django replaces one on which a rollback has failed
+        try:
+            within(FIRST_ANSWER, connection, self._open, is_outermost)
+            return first()
+        except BaseException as error:
+            self.roll_back()
+            if is_outermost and isinstance(error, Error):
+                check_staleness(connection, driver, error)
+            raise
+
+    def commit(self, seconds: float) -> None:
+        connection = self._connection
+        # Django would roll back in silence, and the work would pass for done.
+        if connection.needs_rollback or not _is_sound(connection):
+            raise InternalError(
+                "the transaction was spoilt by an error that was caught, by set_rollback() or by closing its "
+                "connection: catch a database error outside an atomic() block of its own"
+            ) from connection.rollback_exc
+        atomic, self._atomic = self._atomic, None
+        assert atomic
+        within(seconds, connection, atomic.__exit__, None, None, None)
+
+    def roll_back(self) -> None:
+        """On a lost connection this fails, and the database rolls back by itself."""
+        atomic, self._atomic = self._atomic, None
+        if atomic:
+            with suppress(Error, TimeoutError):
+                within(FIRST_ANSWER, self._connection, atomic.__exit__, Error, Error(), None)
+
+    def _open(self, is_outermost: bool) -> None:
+        connection, atomic = self._connection, transaction.atomic(self._connection.alias)
+        if connection.vendor == "sqlite":
+            # A transaction that reads first is refused the write lock at once, and does not wait for it.
+            usual = connection.transaction_mode
+            connection.transaction_mode = "IMMEDIATE"
+            try:
+                atomic.__enter__()
+            finally:
+                connection.transaction_mode = usual
+        else:
+            atomic.__enter__()
+        self._atomic = atomic
+        if is_outermost and connection.vendor == "postgresql":
+            # A handler keeps the project's isolation. The store must see what has just committed.
+            level = "" if self._purpose == "handler" else _READ_COMMITTED
+            with connection.cursor() as cursor:
+                cursor.execute(level + OPENINGS[self._purpose].text.replace(":worker", str(self._worker)))
+
+
+def check_staleness(connection: Connection, driver: Any, error: Error) -> None:
+    if connection.vendor == "sqlite":
+        return
+    # A session can stay read-only after its database has been made writable.
+    if state_of(error) == READ_ONLY:
+        driver.close()
+    if driver.closed or state_of(error) == _SHUT_DOWN:
+        with suppress(Error):
+            connection.close()
+        if pool := pool_of(connection):
+            pool.check()  # the others were lost with it
+        raise Stale from error
+
+
+def _is_sound(connection: Connection) -> bool:
+    driver = connection.connection
+    if connection.vendor == "sqlite":
+        return bool(driver.in_transaction)
+    return bool(driver.closed or driver.info.transaction_status == _IN_A_TRANSACTION)
