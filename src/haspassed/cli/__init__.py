@@ -7,6 +7,7 @@ import click
 
 from haspassed.cli.advance import advance
 from haspassed.cli.inspect import inspect
+from haspassed.cli.loading import Project
 from haspassed.cli.output import OutputFailed, ReaderLeft
 from haspassed.cli.preview import preview
 from haspassed.cli.replay import replay
@@ -44,10 +45,10 @@ for command in (run, tail, preview, subscribe, advance, replay, status, rewind, 
 add_settings(haspassed)
 
 
-def main() -> None:
+def main(words: list[str] | None = None, name: str = "haspassed", project: Project | None = None) -> None:
     """Run the command line. What the user can put right is one line, with no traceback."""
     try:
-        sys.exit(haspassed.main(prog_name="haspassed", standalone_mode=False))
+        sys.exit(haspassed.main(words, name, standalone_mode=False, obj=project))
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
     except ReaderLeft:

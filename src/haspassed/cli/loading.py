@@ -3,13 +3,33 @@
 import importlib
 import os
 import sys
+from typing import NamedTuple
+
+import click
 
 from haspassed.names import suggest
 from haspassed.subscriber.subscriber import Subscriber
 
 
+class Project(NamedTuple):
+    """What manage.py adds to the command line."""
+
+    subscribers: dict[str, Subscriber]
+
+
+def current_project() -> Project | None:
+    context = click.get_current_context(silent=True)
+    return context.find_object(Project) if context else None
+
+
 def load_subscriber(target: str) -> Subscriber:
     """The subscriber at MODULE:NAME. A fault in the module's own code keeps its traceback."""
+    if (project := current_project()) and ":" not in target:
+        if (name := target.strip()) not in project.subscribers:
+            raise ValueError(
+                f"no timers.py has a subscriber named {name!r}: {suggest(name, project.subscribers)}"
+            )
+        return project.subscribers[name]
     path, colon, attribute = (part.strip() for part in target.rpartition(":"))
     module_name = path.removesuffix(".py").removeprefix("./").replace("/", ".")
     if not (colon and attribute and all(part.isidentifier() for part in module_name.split("."))):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import click
 
+from haspassed.cli.loading import current_project
 from haspassed.cli.options import Command
 from haspassed.masking import printable, without_passwords
 
@@ -27,7 +28,8 @@ def log_options(command: Command) -> Command:
 def start_logging(level: str = "warning", form: str = "text") -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json=form == "json"))
-    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+    # A Django project's own handlers stay.
+    logging.basicConfig(level=level.upper(), handlers=[handler], force=not current_project())
     # They repeat, with tracebacks, what the reconnecting loop says in one line.
     for library in "aiormq", "aio_pika":
         logging.getLogger(library).setLevel(logging.CRITICAL)

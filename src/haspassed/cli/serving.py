@@ -12,7 +12,7 @@ def serve(
     service: Callable[[], Awaitable[object]],
     http: tuple[str, int] | None,
     not_ready: Callable[[], str | None],
-    metrics: Collector,
+    *metrics: Collector,
 ) -> None:
     async def main() -> object:
         if http is None:
@@ -21,7 +21,8 @@ def serve(
 
         disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = CollectorRegistry()
-        registry.register(metrics)
+        for each in metrics:
+            registry.register(each)
         async with serve_http(*http, not_ready, registry):
             return await service()
 

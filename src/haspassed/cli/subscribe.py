@@ -1,5 +1,7 @@
 """haspassed subscribe"""
 
+import asyncio
+
 import click
 
 from haspassed.cli.loading import load_subscriber
@@ -9,13 +11,13 @@ from haspassed.cli.serving import serve
 
 
 @click.command()
-@click.argument("target", metavar="MODULE:SUBSCRIBER")
+@click.argument("targets", metavar="MODULE:SUBSCRIBER...", nargs=-1, required=True)
 @broker_options()
 @click.option("--simulated", is_flag=True, help="Follow a fake clock, and not the real one.")
 @http_option
 @log_options
 def subscribe(
-    target: str,
+    targets: tuple[str, ...],
     broker: str,
     exchange: str,
     simulated: bool,
@@ -23,7 +25,7 @@ def subscribe(
     log_level: str,
     log_format: str,
 ) -> None:
-    """Run a subscriber. Replicas share its work.
+    """Run a subscriber, or several. Replicas share the work.
 
     With --broker local:// it needs no RabbitMQ and no clock, and follows this host's time.
 
@@ -33,7 +35,20 @@ def subscribe(
       haspassed subscribe app.policies:policies --broker local://
     """
     start_logging(log_level, log_format)
-    subscriber = load_subscriber(target)
-    subscriber._access.simulated_setting = simulated or bool(subscriber._access.simulated_setting)
-    service = subscriber._service(broker, exchange)
-    serve(service.run, http, service.not_ready, subscriber.metrics())
+    subscribers = dict.fromkeys(map(load_subscriber, targets))
+    for subscriber in subscribers:
+        subscriber._access.simulated_setting = simulated or bool(subscriber._access.simulated_setting)
+    services = [subscriber._service(broker, exchange) for subscriber in subscribers]
+
+    async def run() -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                for service in services:
+                    group.create_task(service.run())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from errors.exceptions[0].__cause__
+
+    def not_ready() -> str | None:
+        return next(filter(None, (service.not_ready() for service in services)), None)
+
+    serve(run, http, not_ready, *(subscriber.metrics() for subscriber in subscribers))

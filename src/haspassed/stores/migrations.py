@@ -36,11 +36,15 @@ def revision_of(tables: Tables, connection: sa.Connection) -> int | None:
     return connection.scalar(sa.select(tables.revision.c.revision)) or 0
 
 
+def schema_lock(tables: Tables) -> sa.Executable:
+    """On PostgreSQL, the one that 0.1 takes."""
+    return sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(f"{tables.prefix}/schema".encode())))
+
+
 def migrate(tables: Tables, connection: sa.Connection) -> None:
     """Bring the tables to REVISION, in a transaction that on SQLite already holds the write lock."""
     if connection.dialect.name == "postgresql":
-        lock = zlib.crc32(f"{tables.prefix}/schema".encode())  # the one that 0.1 takes
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(lock)))
+        connection.execute(schema_lock(tables))
     revision = revision_of(tables, connection)
     if revision is None or revision < REVISION:
         tables.metadata.create_all(connection)

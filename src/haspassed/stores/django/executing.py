@@ -31,7 +31,7 @@ class _Compiled:
         self.writes = statement.is_dml
         columns = list(getattr(statement, "selected_columns", ()))
         # SQLite gives a boolean as a number.
-        self.readers = [bool if isinstance(each.type, sa.Boolean) else None for each in columns]
+        self.readers: Any = [bool if isinstance(each.type, sa.Boolean) else None for each in columns]
         self.columns: SimpleResultMetaData | None = None
 
     def bind(self, values: dict[str, Any]) -> tuple[str, dict[str, Any]]:

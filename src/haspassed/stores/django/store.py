@@ -195,7 +195,7 @@ class DjangoStore:
         self._is_checked = True
 
     def _adopt_the_tests_connection(self) -> None:
-        from django.test.utils import _TestState  # type: ignore[attr-defined]
+        from django.test.utils import _TestState
 
         connection: Connection = connections[self._alias]
         name, its_tests = connection.settings_dict["NAME"], connection.settings_dict["TEST"]["NAME"]

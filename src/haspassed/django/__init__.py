@@ -1,0 +1,1 @@
+"""The Django app: add "haspassed.django" to INSTALLED_APPS. It exports nothing."""

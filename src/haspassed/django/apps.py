@@ -1,0 +1,45 @@
+"""Starting up: importing each app's timers.py, and checking what it declares."""
+
+from typing import Any
+
+from django.apps import AppConfig
+from django.core import checks
+from django.db import connections
+from django.db.migrations.loader import MigrationLoader
+from django.db.models.signals import pre_migrate
+
+from haspassed.django.discovery import find_subscribers
+from haspassed.stores import django_alias
+from haspassed.subscriber.store_access import check_handlers
+
+
+class HasPassedConfig(AppConfig):
+    name = "haspassed.django"
+    label = "haspassed"
+    verbose_name = "Timers"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        find_subscribers()
+        checks.register(check_subscribers, "haspassed")
+        pre_migrate.connect(make_tables_without_migrations, sender=self)
+
+
+def check_subscribers(**_: Any) -> list[checks.CheckMessage]:
+    errors: list[checks.CheckMessage] = []
+    for name, subscriber in find_subscribers().items():
+        try:
+            if django_alias(subscriber._access.setting):
+                check_handlers(subscriber._declared.handlers, subscriber._access.store)
+        except ValueError as error:
+            errors.append(checks.Error(str(error), obj=name, id="haspassed.E001"))
+    return errors
+
+
+def make_tables_without_migrations(using: str, **_: Any) -> None:
+    """A test run may turn migrations off. Django would then make the tables from the models, less exactly."""
+    from haspassed.django.schema import MakeTables
+
+    if MigrationLoader.migrations_module(HasPassedConfig.label)[0] is None:
+        with connections[using].schema_editor() as editor:
+            MakeTables().database_forwards(HasPassedConfig.label, editor, None, None)

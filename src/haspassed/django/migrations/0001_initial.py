@@ -1,0 +1,7 @@
+from django.db import migrations
+
+from haspassed.django.schema import MakeTables
+
+
+class Migration(migrations.Migration):
+    operations = (MakeTables(),)
