@@ -30,4 +30,4 @@ def _model_of(table: sa.Table) -> type[models.Model]:
     return type(name, (models.Model,), {"__module__": __name__, "Meta": meta, **fields})
 
 
-STORED = [_model_of(table) for table in TABLES.metadata.tables.values() if "subscriber" in table.c]
+STORED = [_model_of(table) for table in TABLES.of_subscribers]
