@@ -3,6 +3,7 @@ from sqlalchemy import create_engine, text
 
 from haspassed import Subscriber, host
 from tests.subscriber.rig import HostTime, Replica
+from tests.support.stores import store_url  # noqa: F401
 
 
 @pytest.fixture

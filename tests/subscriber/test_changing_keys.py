@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from haspassed import DayHasPassed, Retry, Start
 from haspassed.testing import FakeClock
 from tests.support.processes import until
+from tests.support.stores import while_a_key_is_unlocked
 
 MIDNIGHT = "2027-03-26T00:00:00Z"
 
@@ -96,6 +97,7 @@ def change(countdown, verb, key, **more):
 
 @pytest.mark.parametrize(("verb", "at", "state"), AFTER_A_RUN)
 @pytest.mark.parametrize("fails_once", [False, True])
+@while_a_key_is_unlocked
 async def test_a_change_that_meets_a_run_applies_to_the_firing_after_it(
     billing, replica, verb, at, state, fails_once
 ):

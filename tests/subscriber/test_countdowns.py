@@ -6,6 +6,7 @@ import pytest
 from haspassed import DayHasPassed, Due, HourHasPassed
 from haspassed.recurrence import format_instant
 from tests.subscriber.rig import rewriting
+from tests.support.stores import while_a_key_is_unlocked
 
 
 @pytest.fixture
@@ -148,6 +149,7 @@ async def test_a_batch_is_keys_of_one_instant(policies, replica):
     assert batches == ["abcd", "efg", "h", "abcd", "ef"]
 
 
+@while_a_key_is_unlocked
 async def test_a_key_cancelled_while_its_batch_runs_does_not_repeat_the_rest(policies, replica):
     batches, store = [], policies._access.store
 

@@ -1,16 +1,19 @@
 """Django in the tests' own process, with an alias for each database that a test asks for."""
 
+import inspect
+import os
 from contextlib import contextmanager, suppress
 from uuid import uuid4
 
 import django
-from asgiref.sync import async_to_sync
+from asgiref.sync import SyncToAsync, async_to_sync
 from django.conf import settings
 from django.db import Error, connections
 from django.test.utils import setup_test_environment
 from sqlalchemy import make_url
 
 from haspassed.stores.django.connections import USED
+from haspassed.subscriber.calling import HandlerCall
 from haspassed.subscriber.handlers import Function
 
 settings.configure(INSTALLED_APPS=["haspassed.django"], LOGGING_CONFIG=None)
@@ -21,7 +24,8 @@ setup_test_environment()
 def settings_for(url, **more):
     url = make_url(url)
     where = {"NAME": url.database, "USER": url.username or "", "HOST": url.host or "", "PORT": url.port or ""}
-    return {"ENGINE": f"django.db.backends.{url.drivername}", **where, **more}
+    engine = {"sqlite": "sqlite3"}.get(url.drivername, url.drivername)
+    return {"ENGINE": f"django.db.backends.{engine}", **where, **more}
 
 
 @contextmanager
@@ -40,7 +44,7 @@ def django_database(url, *, migrated=True, **more):
         yield alias
     finally:
         for connection in [connections[alias], *USED]:
-            if connection.alias == alias and connection.connection:
+            if connection.alias == alias and connection.connection and not connection.allow_thread_sharing:
                 with suppress(Error):
                     connection._close()
         getattr(connections[alias], "close_pool", list)()
@@ -48,13 +52,27 @@ def django_database(url, *, migrated=True, **more):
 
 
 def as_any_store(monkeypatch):
-    """The suites that all stores share mix async and blocking code, as a Django project may not."""
-    declare = Function.__init__
+    """The suites that all stores share mix async and blocking code, as a Django project may not.
 
-    def declare_plainly(function, name, call):
+    An async handler goes through async_to_sync, and on to the test's loop.
+    """
+    declare, call_plainly = Function.__init__, HandlerCall._call_plainly
+
+    def declare_as_plain(function, name, call):
         declare(function, name, call)
-        if function.is_async:
-            function.is_async, function.call = False, lambda argument: async_to_sync(call)(argument)
+        function.is_async = False
 
-    monkeypatch.setattr(Function, "__init__", declare_plainly)
+    async def finish(awaitable):
+        await awaitable
+
+    def call_and_finish(self, loop, call, keywords):
+        def plain(argument):
+            if inspect.isawaitable(result := call(argument)):
+                vars(SyncToAsync.threadlocal).update(main_event_loop=loop, main_event_loop_pid=os.getpid())
+                async_to_sync(finish)(result)
+
+        call_plainly(self, loop, plain, keywords)
+
+    monkeypatch.setattr(Function, "__init__", declare_as_plain)
+    monkeypatch.setattr(HandlerCall, "_call_plainly", call_and_finish)
     monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")

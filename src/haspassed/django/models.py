@@ -31,3 +31,43 @@ def _model_of(table: sa.Table) -> type[models.Model]:
 
 
 STORED = [_model_of(table) for table in TABLES.of_subscribers]
+
+
+class _Nothing(models.Manager[Any]):
+    def get_queryset(self) -> models.QuerySet[Any]:
+        return super().get_queryset().none()
+
+
+class _Page(models.Model):
+    """A page of the admin, and its permissions. It has no table."""
+
+    objects = _Nothing()
+
+    class Meta:
+        abstract = True
+        managed = False
+        base_manager_name = "objects"
+        default_permissions = ("view",)
+
+
+class Key(_Page):
+    class Meta(_Page.Meta):
+        permissions = (
+            ("fire_key", "Can fire key"),
+            ("skip_key", "Can skip key"),
+            ("pause_key", "Can pause and resume key"),
+            ("cancel_key", "Can cancel key"),
+        )
+
+
+class Handler(_Page):
+    class Meta(_Page.Meta):
+        permissions = (
+            ("fire_handler", "Can trigger and retry handler"),
+            ("skip_handler", "Can skip failed work of handler"),
+            ("pause_handler", "Can pause and resume handler"),
+        )
+
+
+class Run(_Page):
+    pass

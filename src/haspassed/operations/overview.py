@@ -16,9 +16,10 @@ FAILED_KEYS_SHOWN = 20
 EXTRAS_COUNTED = 10_000
 
 
-def overview(view: View) -> Row:
+def overview(view: View, tallies: dict[str, Tally] | None = None) -> Row:
+    """Given `tallies`, it counts nothing."""
     declared, tx, handlers = view.declared, view.tx, view.declared.handlers
-    tallies = tx.tally(view.now)
+    tallies = tx.tally(view.now) if tallies is None else tallies
     successes = tx.last_runs([(name, TICK) for name in handlers.by_name])
     events = [*(each.name for each in handlers.events), *({OUTBOX} & tallies.keys())]
     failed = {

@@ -55,6 +55,7 @@ class Shelf:
     def __init__(self, alias: str, least_age: float) -> None:
         self._alias = alias
         self._least_age = least_age
+        self._closings = 0
         self.forget()
         _SHELVES.add(self)
 
@@ -63,6 +64,7 @@ class Shelf:
         """Inside, it is this thread's connection of the alias."""
         with self._lock:
             connection = self._idle.pop() if self._idle else self._make()
+            closings = self._closings
         usual, connections[self._alias] = connections[self._alias], connection
         try:
             close_old_connections()
@@ -76,6 +78,8 @@ class Shelf:
                 connections[self._alias] = usual
                 with self._lock:
                     self._idle.append(connection)
+                if closings != self._closings:
+                    self.close()
 
     def connect(self, connection: Connection) -> None:
         if connection.connection is None:
@@ -84,9 +88,10 @@ class Shelf:
                 connection.close_at = max(connection.close_at, monotonic() + self._least_age)
 
     def close(self, *, only_old: bool = False) -> None:
-        """Close those that are not lent."""
+        """Those that are lent are closed when they come back."""
         now = monotonic()
         with self._lock:
+            self._closings += not only_old
             for each in self._idle:
                 if each.connection and (not only_old or (each.close_at is not None and each.close_at <= now)):
                     with suppress(Error):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from weakref import WeakSet
 
@@ -65,14 +65,6 @@ class DjangoStore:
         """Django's migrate makes the tables. This only sees that it has."""
         if not self._for_work:
             await as_the_orm_would(self._adopt_the_tests_connection)
-        elif self._vendor == "sqlite" and not connections.settings[self._alias]["OPTIONS"].get(
-            "transaction_mode"
-        ):
-            log.warning(
-                'a view that reads and then writes in atomic() can now fail with "database is locked": '
-                'set "OPTIONS": {"transaction_mode": "IMMEDIATE"} in DATABASES[%r]',
-                self._alias,
-            )
         await self.read("", lambda tx: None)
 
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
@@ -95,6 +87,7 @@ class DjangoStore:
                 return _again_if_stale(attempt)
 
         def on_a_shelf(for_work: Shelf, for_handlers: Shelf) -> Result:
+            _warn_of_deferred_locks(self._alias)
             for shelf in for_work, for_handlers:
                 shelf.close(only_old=True)
             with for_work.lend() as connection:
@@ -227,6 +220,17 @@ def _again_if_stale(attempt: Callable[[], Result]) -> Result:
         return attempt()
 
     return blocking(on_a_live_connection)(once)
+
+
+@cache
+def _warn_of_deferred_locks(alias: str) -> None:
+    connection = connections[alias]
+    if connection.vendor == "sqlite" and not connection.settings_dict["OPTIONS"].get("transaction_mode"):
+        log.warning(
+            'beside a worker, a view that reads and then writes in atomic() can fail with "database is '
+            'locked": set "OPTIONS": {"transaction_mode": "IMMEDIATE"} in DATABASES[%r]',
+            alias,
+        )
 
 
 def _refuse(db: object) -> None:

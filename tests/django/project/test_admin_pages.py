@@ -1,0 +1,136 @@
+import html
+import re
+
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.contrib.auth.models import Permission, User
+from lending.timers import fine, lapse, library
+
+from haspassed.testing import HandlerFailed
+
+KEYS, HANDLERS, RUNS = (f"/admin/haspassed/{page}/" for page in ("key", "handler", "run"))
+
+
+@pytest.fixture(autouse=True)
+def clock(db, fake_clock):
+    return fake_clock(library, start="2027-03-01T10:00:00Z")
+
+
+@pytest.fixture
+def staff(client):
+    def log_in(*permissions):
+        user = User.objects.create(username=" ".join(permissions), is_staff=True)
+        user.user_permissions.set(Permission.objects.filter(codename__in=permissions))
+        client.force_login(user)
+        return client
+
+    return log_in
+
+
+def lines(response):
+    return {line.label: line for line in response.context["listing"].lines}
+
+
+def act(client, page, verb, *chosen, post="yes"):
+    data = {"action": verb, "_selected_action": [line.value for line in chosen], "post": post}
+    return client.post(page, data, follow=True)
+
+
+def said(response):
+    return " ".join(map(str, response.context["messages"]))
+
+
+def test_each_page_needs_its_permission(client, staff):
+    assert client.get(KEYS).status_code == 302
+    staff("view_run")
+    assert [client.get(page).status_code for page in (KEYS, HANDLERS, RUNS)] == [403, 403, 200]
+
+
+@pytest.mark.parametrize(
+    ("verb", "permission", "left"),
+    [
+        ("fire", "fire_key", ("waiting", 6)),
+        ("skip", "skip_key", ("waiting", 7)),
+        ("pause", "pause_key", ("paused", 6)),
+        ("cancel", "cancel_key", None),
+    ],
+)
+def test_each_action_needs_its_permission(staff, verb, permission, left):
+    fine.start_sync("k", days=5, repeat=1)
+    before, others = fine.get_sync("k"), {"fire_key", "skip_key", "pause_key", "cancel_key"} - {permission}
+    client = staff("view_key", *others)
+    page = client.get(KEYS)
+    assert verb not in page.context["actions"]
+    assert act(client, KEYS, verb, lines(page)["fine k"]).status_code == 403
+    assert fine.get_sync("k") == before
+    client = staff("view_key", permission, "view_run")
+    done = said(act(client, KEYS, verb, lines(page)["fine k"]))
+    after = fine.get_sync("k")
+    assert (after and (after.state, after.at.day)) == left
+    assert LogEntry.objects.get().object_repr == "library fine k"
+    assert client.get(RUNS).context["listing"].lines[0].cells[5] == done.split()[0].lower()
+
+
+def test_a_second_click_does_not_skip_the_next_firing(admin_client):
+    fine.start_sync("k", days=5, repeat=1)
+    line = lines(admin_client.get(KEYS))["fine k"]
+    assert "Are you sure" in act(admin_client, KEYS, "skip", line, post="").content.decode()
+    assert said(act(admin_client, KEYS, "skip", line, line)) == "Skipped 1 key."
+    assert "since it was listed" in said(act(admin_client, KEYS, "skip", line))
+    assert fine.remaining_sync("k") == 6
+
+
+def test_pages_search_and_filters(admin_client, django_assert_max_num_queries):
+    fine.start_many_sync((f"{number:03}" for number in range(250)), days=1, group="many")
+    lapse.start_many_sync(["12", "many more"], days=2)
+    lapse.pause_sync("12")
+
+    def every_page(query):
+        found = []
+        while query:
+            with django_assert_max_num_queries(15):
+                page = admin_client.get(f"{KEYS}?{query}")
+            found += lines(page)
+            query = page.context["next_page"]
+        return found
+
+    fines = [f"fine {number:03}" for number in range(250)]
+    assert every_page("subscriber=library") == [*fines, "lapse 12", "lapse many more"]
+    assert every_page("q=+12+") == ["lapse 12", *fines[120:130]]
+    assert every_page("q=many") == ["lapse many more", *fines]
+    assert every_page("q=12&countdown=fine") == fines[120:130]
+    assert every_page("state=paused") == every_page("q=1&state=paused") == ["lapse 12"]
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [
+        (f"{KEYS}?subscriber=libary", "did you mean 'library'"),
+        (f"{KEYS}?countdown=fines", "did you mean 'fine'"),
+        (f"{KEYS}?after=[1,2,3]", "names no page"),
+        (f"{KEYS}?q=%00", "NUL"),
+        (f"{RUNS}?q={'k' * 300}", "300 characters"),
+        (f"{RUNS}?after=-1", "names no page"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_address_is_explained(admin_client, address, message):
+    assert message in html.unescape(admin_client.get(address).content.decode())
+
+
+def test_a_failing_handler_is_found_and_paused_and_its_work_skipped(admin_client, clock):
+    lapse.start_many_sync(map(str, range(1001)), days=9)
+    fine.start_sync("<b>", days=1)
+    with pytest.raises(HandlerFailed):
+        clock.advance_sync(days=1)
+    assert "over 1,000" in lines(admin_client.get(f"{HANDLERS}?q=LAP"))["lapse"].cells[4]
+    (line,) = lines(admin_client.get(f"{HANDLERS}?state=failing")).values()
+    for page in KEYS, HANDLERS, f"{RUNS}?status=failed&handler=fine":
+        text = admin_client.get(page).content.decode()
+        assert re.search("<summary>ValueError.*&lt;b&gt;", text)
+        assert "<b>" not in text
+    assert "needs the key" in said(act(admin_client, HANDLERS, "trigger", line))
+    act(admin_client, HANDLERS, "pause", line)
+    assert list(lines(admin_client.get(f"{HANDLERS}?state=paused"))) == ["fine"]
+    act(admin_client, HANDLERS, "skip", line)
+    assert fine.get_sync("<b>") is None

@@ -1,0 +1,20 @@
+"""The example's tests and those in project/, under each runner and with no set-up of their own."""
+
+import sys
+
+from tests.django.conftest import PROJECT
+
+
+def test_djangos_own_runner_on_sqlite(library_on):
+    library = library_on()
+    printed = library.manage("test", "lending", "test_with_unittest", PYTHONWARNINGS="error::RuntimeWarning")
+    assert "Ran 15 tests" in printed
+    assert [path for path in library.folder.glob("*.db") if path.stat().st_size] == []
+
+
+def test_pytest_django_on_postgresql_with_no_migrations(library_on, postgresql_url):
+    options = "-c", "/dev/null", "--rootdir", PROJECT, "--confcutdir", PROJECT, "-p", "no:cacheprovider"
+    more = "--no-migrations", "--asyncio-mode=auto", "-W", "error::pytest.PytestWarning"
+    assert " 29 passed" in library_on(postgresql_url).run(
+        sys.executable, "-m", "pytest", *options, *more, PROJECT
+    )
