@@ -17,7 +17,7 @@ PROJECT = Path(__file__).parent / "project"
 
 
 @pytest.fixture
-def database(request):
+def database():
     """Give an alias for a URL, with a table `books`."""
     from django.db import connections
 

@@ -1,12 +1,10 @@
 """The admin in Chromium, on a server that loads the project and then forks."""
 
 import asyncio
-import os
 import shutil
 import sys
 
 import httpx
-import pytest
 from playwright.async_api import async_playwright, expect
 
 from haspassed.testing.node import free_port
@@ -24,13 +22,12 @@ overdue.start_sync("<i>odd</i>", days=1, payload={"note": "<script>"})
 """
 
 
-@pytest.mark.parametrize("connections", [{"POOL": "yes"}], ids=["pool"])
-async def test_the_admin_under_gunicorn_preload(library_on, postgresql_url, spawn, connections):
+async def test_the_admin_under_gunicorn_preload(library_on, postgresql_url, spawn):
     chromium = need(shutil.which("chromium"), "Chromium")
     library, port = library_on(postgresql_url), free_port()
     library.script(ROWS)
     options = "--preload", "--workers", 2, "--bind", f"127.0.0.1:{port}", "preloaded"
-    server = spawn(sys.executable, "-m", "gunicorn", *options, env=library.env | connections)
+    server = spawn(sys.executable, "-m", "gunicorn", *options, env=library.env | {"POOL": "yes"})
     spawn(*library.manage_py, "haspassed", "subscribe", env=library.env)
     try:
         await until(lambda: server.log.count("Booting worker") == 2, 60)
@@ -55,7 +52,6 @@ async def test_the_admin_under_gunicorn_preload(library_on, postgresql_url, spaw
 
 async def browse(page):
     rows, message = page.locator("#result_list tbody tr"), page.locator(".messagelist")
-    shots = os.environ.get("SHOTS")
 
     async def log_in(name):
         await page.context.clear_cookies()
@@ -96,7 +92,6 @@ async def browse(page):
     await follow("Keys")
     await act("Fire now", "overdue <i>odd</i>")  # which is no loan's number, and so fails
     await expect(message).to_have_text("Fired 1 key.")
-    shots and await page.screenshot(path=f"{shots}-keys.png")
     await follow("<i>odd</i>")
     await follow("failed")
 
@@ -107,8 +102,6 @@ async def browse(page):
     await until(has_run)
     await rows.first.locator("summary").click()
     await expect(rows.first.locator("pre")).to_contain_text("lending/timers.py")
-    shots and await page.screenshot(path=f"{shots}-runs.png")
     await follow("Handlers")
     await act("Pause", "overdue")
     await expect(rows.filter(has_text="overdue")).to_contain_text("paused")
-    shots and await page.screenshot(path=f"{shots}-handlers.png")

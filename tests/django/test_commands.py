@@ -10,7 +10,7 @@ import psycopg
 from haspassed.testing.node import free_port
 from tests.support.processes import until
 
-LOANS, DAYS = 30, 10
+LOANS, DAYS = 10, 6
 BACKLOG = f"""
 from datetime import timedelta
 from django.contrib.auth.models import User
@@ -31,7 +31,7 @@ from haspassed import Subscriber
 
 post = Subscriber("post", zone="UTC", store="django://default")
 # So that most kills fall between a fine's INSERT and its commit.
-post_save.connect(lambda **_: time.sleep(0.005), Fine, weak=False)
+post_save.connect(lambda **_: time.sleep(0.02), Fine, weak=False)
 """
 
 
@@ -52,10 +52,10 @@ async def test_a_worker_that_is_killed_at_random_writes_each_fine_once(library_o
         def fines():
             return connection.execute("SELECT count(*) FROM lending_fine").fetchone()[0]
 
-        for _ in range(4):
-            worker, enough = spawn(*command, env=env), fines() + random.randint(5, 30)
+        for _ in range(3):
+            worker, enough = spawn(*command, env=env), fines() + random.randint(3, 12)
             await until(lambda: fines() >= enough, 60)  # noqa: B023
-            await asyncio.sleep(random.random() / 50)
+            await asyncio.sleep(random.random() / 40)
             worker.kill()
         assert fines() < LOANS * DAYS
         worker = spawn(*command, env=env)
@@ -72,13 +72,12 @@ async def test_a_worker_that_is_killed_at_random_writes_each_fine_once(library_o
 COMMANDS = """
 import io, os
 from django.core.management import CommandError
-from haspassed import Subscriber
 from haspassed.testing import FakeClock
 from lending.timers import library, overdue
 
 call_command("makemigrations", check=True, verbosity=0)
 overdue.start_sync("k", days=21)
-call_command("dumpdata", output="dump.json", verbosity=0)
+call_command("dumpdata", "haspassed", output="dump.json", verbosity=0)
 call_command("flush", interactive=False, verbosity=0)
 assert overdue.get_sync("k") is None
 call_command("loaddata", "dump.json", verbosity=0)

@@ -4,11 +4,12 @@ import asyncio
 import threading
 
 import pytest
-from django.db import connections
+from django.db import connections, transaction
 
 from haspassed.stores.django import transactions
 from tests.chaos.proxy import Proxy
 from tests.django.rig import MIDNIGHT, ask, books, write
+from tests.support.django import django_database
 from tests.support.needs import need
 from tests.support.pgbouncer import through
 from tests.support.postgres import Postgres, find_postgres
@@ -69,8 +70,6 @@ async def test_concurrent_handlers_leave_the_worker_room_in_the_pool(
 
 
 async def test_the_first_call_and_the_first_run_after_a_restart_work(subscriber_on, replica):
-    from tests.support.django import django_database
-
     with Postgres(need(find_postgres(), "PostgreSQL's initdb")) as postgres, postgres.database() as url:
         for options in {"CONN_MAX_AGE": None}, {"OPTIONS": {"pool": True}}:
             manager = django_database(url, **options)
@@ -105,8 +104,6 @@ async def test_a_database_that_goes_silent_is_given_up_on(
 async def test_a_key_that_a_view_holds_waits_alone_behind_a_pooler(
     pgbouncer_url, database, subscriber_on, replica
 ):
-    from django.db import transaction
-
     alias = await asyncio.to_thread(database, pgbouncer_url, OPTIONS={"server_side_binding": True})
     policies, holding, go = subscriber_on(f"django://{alias}"), threading.Event(), threading.Event()
     expire = policies.countdown("expiry")(lambda due: write(alias, due.key))

@@ -14,7 +14,14 @@ def test_djangos_own_runner_on_sqlite(library_on):
 
 def test_pytest_django_on_postgresql_with_no_migrations(library_on, postgresql_url):
     options = "-c", "/dev/null", "--rootdir", PROJECT, "--confcutdir", PROJECT, "-p", "no:cacheprovider"
-    more = "--no-migrations", "--asyncio-mode=auto", "-W", "error::pytest.PytestWarning"
+    more = (
+        "--no-migrations",
+        "--asyncio-mode=auto",
+        "-W",
+        "error::pytest.PytestWarning",
+        "-o",
+        "asyncio_default_fixture_loop_scope=function",
+    )
     assert " 29 passed" in library_on(postgresql_url).run(
         sys.executable, "-m", "pytest", *options, *more, PROJECT
     )

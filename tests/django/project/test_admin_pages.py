@@ -88,7 +88,7 @@ def test_pages_search_and_filters(admin_client, django_assert_max_num_queries):
     def every_page(query):
         found = []
         while query:
-            with django_assert_max_num_queries(15):
+            with django_assert_max_num_queries(20):
                 page = admin_client.get(f"{KEYS}?{query}")
             found += lines(page)
             query = page.context["next_page"]

@@ -11,5 +11,4 @@ INSTALLED_APPS += os.environ.get("MORE_APPS", "").split()
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 if "POOL" in os.environ:
     DATABASES["default"]["OPTIONS"] = {"pool": {"min_size": 2, "max_size": 4}}
-DATABASES["default"]["CONN_MAX_AGE"] = int(os.environ.get("CONN_MAX_AGE", 0))
 heartbeat.INTERVAL = float(os.environ.get("BEAT", heartbeat.INTERVAL))
