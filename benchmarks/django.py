@@ -1,4 +1,4 @@
-"""The Django store beside the SQLAlchemy store, and the admin with a million keys. PostgreSQL, with fsync on."""
+"""The Django store beside the SQLAlchemy store, and the admin with a million keys, on PostgreSQL."""
 
 import asyncio
 import os

@@ -22,13 +22,13 @@ def blocks(page, language):
     return re.findall(rf"^```(?:{language})\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def with_blocks(language):
+def with_blocks(language, but=None):
     return pytest.mark.parametrize(
-        "page", [page for page in PAGES if blocks(page, language)], ids=lambda p: p.name
+        "page", [page for page in PAGES if blocks(page, language) and page.name != but], ids=lambda p: p.name
     )
 
 
-@with_blocks("python")
+@with_blocks("python", but="django.md")  # which is a project: see tests/django/test_manual.py
 async def test_python_runs(page, request, tmp_path, monkeypatch):
     """A page is one module. Its awaits run under a fake clock, and then its tests are called."""
     monkeypatch.chdir(tmp_path)
@@ -61,6 +61,7 @@ async def test_python_runs(page, request, tmp_path, monkeypatch):
 def test_commands_have_real_flags(page):
     for line in "".join(blocks(page, "sh|bash|console")).replace("\\\n", " ").splitlines():
         words = shlex.split(line.removeprefix("$ "), comments=True) if "haspassed " in line else []
+        words = words[2:] if words[1:2] == ["manage.py"] else words
         if words and words[0].endswith("haspassed"):
             flags = {flag for option in haspassed.commands[words[1]].params for flag in option.opts}
             assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags, line

@@ -142,6 +142,6 @@ def test_flags():
 
 def test_importing_loads_no_server_and_no_database():
     heavy = {"aiohttp", "aio_pika", "sqlalchemy", "prometheus_client", "dateutil", "testcontainers"}
-    heavy.add("icalendar")
+    heavy |= {"icalendar", "django"}
     program = f"import sys, haspassed, haspassed.testing; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
