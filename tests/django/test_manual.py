@@ -10,7 +10,7 @@ TASKS = """
 from types import SimpleNamespace
 sent = []
 send_reminder, send_digest, sync_catalogue = (
-    SimpleNamespace(delay=lambda *given, name=name: sent.append((name, *given)))
+    SimpleNamespace(delay=lambda *given, name=name: sent.append((name, *map(str, given))))
     for name in ("reminder", "digest", "catalogue")
 )
 """
@@ -26,7 +26,8 @@ class MovedOverTest(TestCase):
         with FakeClock(library, start="2027-03-01T03:00:00Z", patch_time=True) as clock:
             remind.start_sync("17", hours=1)
             clock.outage_sync(hours=5)
-        self.assertEqual(sent, [("reminder", "17"), ("digest", "2027-03-01"), ("catalogue",)])
+        week = "2027-02-22 07:30:00+00:00", "2027-03-01 07:30:00+00:00"
+        self.assertEqual(sent, [("reminder", "17"), ("catalogue",), ("digest", *week)])
         self.assertFalse(Session.objects.exists())
 """
 
