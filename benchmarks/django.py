@@ -21,7 +21,7 @@ from benchmarks.workloads import keys
 from haspassed import Start, Subscriber
 from tests.support.postgres import Postgres, find_postgres
 
-DUE = 2000
+DUE = 500
 INSERT = "INSERT INTO fines VALUES (1)"
 PAGES = ["key/", "key/?state=failing", "key/?q=policy-77", "key/?q=customer-7", "handler/", "run/"]
 
@@ -88,7 +88,7 @@ def measure() -> Iterator[Row]:
         with psycopg.connect(url, autocommit=True) as connection:
             connection.execute("CREATE TABLE fines (pence int)")
         ways = [(url, None), *((f"django://{alias}", inserting(alias)) for alias in ("default", "pooled"))]
-        turns = [[asyncio.run(fire(f"s{turn}{n}", *way)) for n, way in enumerate(ways)] for turn in range(3)]
+        turns = [[asyncio.run(fire(f"s{turn}{n}", *way)) for n, way in enumerate(ways)] for turn in range(5)]
         peer, *ours = map(min, zip(*turns, strict=True))
         for what, figure in zip(("Django", "Django's pool"), ours, strict=True):
             yield Row(

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -148,3 +149,18 @@ async def test_what_this_store_does_not_take_is_explained(alias, subscriber_on, 
     await sync_to_async(expire.start_sync)("k", days=1)
     await (await replica(policies)).hear(MIDNIGHT)
     assert "write it with def" in (await expire.get("k")).error
+
+
+@pytest.mark.parametrize("alias", ["postgresql"], indirect=True)
+async def test_a_snapshot_sees_one_moment(alias, policies):
+    expire = policies.countdown("expiry")(print)
+
+    def look(tx):
+        before = tx.keys("expiry", "", 9)
+        with ThreadPoolExecutor() as elsewhere:
+            elsewhere.submit(lambda: (expire.start_sync("b", days=1), connections[alias].close())).result()
+        return before, tx.keys("expiry", "", 9)
+
+    await expire.start("a", days=1)
+    assert await policies._access.store.snapshot("policies", look) == (["a"], ["a"])
+    assert await expire.remaining("b") == 1

@@ -69,6 +69,9 @@ class DjangoStore:
 
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
         _refuse(db)
+        return await as_the_orm_would(partial(self._call, subscriber, None, query))
+
+    async def snapshot(self, subscriber: str, query: Action[Result]) -> Result:
         return await as_the_orm_would(partial(self._call, subscriber, "read", query))
 
     async def write(self, subscriber: str, change: Action[object], db: "Db | None" = None) -> None:
@@ -115,8 +118,8 @@ class DjangoStore:
         if self._opened:
             await as_the_orm_would(close_what_calls_opened)
 
-    def _call(self, subscriber: str, purpose: Purpose, action: Action[Result]) -> Result:
-        """The application's call, on the connection of its thread."""
+    def _call(self, subscriber: str, purpose: Purpose | None, action: Action[Result]) -> Result:
+        """The application's call, on the connection of its thread. With no purpose it begins no transaction."""
         connection = self._connection()
         is_new, execute = connection.connection is None, Executor(connection, LONGEST_CALL)
 
@@ -125,7 +128,7 @@ class DjangoStore:
             return action(self._rows(subscriber, execute))
 
         def alone() -> Result:
-            if purpose != "read":
+            if purpose:
                 return _transact(Block(connection, purpose, 0), act, LONGEST_CALL)
             connection.ensure_connection()
             driver = connection.connection

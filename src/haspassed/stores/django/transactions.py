@@ -11,7 +11,8 @@ from haspassed.stores.django.executing import Connection, within
 from haspassed.stores.store import Result
 from haspassed.stores.transactions import FIRST_ANSWER, OPENINGS, READ_ONLY, Purpose, Stale, state_of
 
-_READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+# A handler keeps the project's isolation. The store's own statements must see what has just committed.
+_LEVELS = {"read": "REPEATABLE READ", "write": "READ COMMITTED", "work": "READ COMMITTED"}
 _SHUT_DOWN = "57P01"
 _IN_A_TRANSACTION = 2  # libpq's status
 
@@ -67,7 +68,7 @@ class Block:
         if connection.vendor == "sqlite":
             # A transaction that reads first is refused the write lock at once, and does not wait for it.
             usual = connection.transaction_mode
-            connection.transaction_mode = "IMMEDIATE"
+            connection.transaction_mode = None if self._purpose == "read" else "IMMEDIATE"
             try:
                 atomic.__enter__()
             finally:
@@ -76,10 +77,10 @@ class Block:
             atomic.__enter__()
         self._atomic = atomic
         if is_outermost and connection.vendor == "postgresql":
-            # A handler keeps the project's isolation. The store must see what has just committed.
-            level = "" if self._purpose == "handler" else _READ_COMMITTED
+            level = _LEVELS.get(self._purpose)
+            opening = OPENINGS[self._purpose].text.replace(":worker", str(self._worker))
             with connection.cursor() as cursor:
-                cursor.execute(level + OPENINGS[self._purpose].text.replace(":worker", str(self._worker)))
+                cursor.execute(f"SET TRANSACTION ISOLATION LEVEL {level}; {opening}" if level else opening)
 
 
 def check_staleness(connection: Connection, driver: Any, error: Error) -> None:
