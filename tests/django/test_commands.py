@@ -107,6 +107,13 @@ def test_djangos_commands_and_its_own(library_on):
     assert json.loads(shown)["countdowns"][0]["live"] == 1
 
 
+def test_a_simulated_project_is_so_in_its_web_processes_too(library_on):
+    library = library_on()
+    (library.folder / "staging.py").write_text("from settings import *\nHASPASSED_SIMULATED = True")
+    code = "from lending.timers import library; library.now_sync()"
+    assert "it is simulated" in library.script(code, status=1, DJANGO_SETTINGS_MODULE="staging")
+
+
 def test_a_subscriber_that_cannot_run_fails_the_system_check(library_on):
     library = library_on()
     add_app(library, f"{POST}\n@post.countdown('late')\nasync def late(due): pass")

@@ -6,9 +6,11 @@ import threading
 import pytest
 from django.db import connections, transaction
 
+from haspassed import Subscriber
 from haspassed.stores.django import transactions
 from tests.chaos.proxy import Proxy
 from tests.django.rig import MIDNIGHT, ask, books, write
+from tests.subscriber.rig import Replica
 from tests.support.django import django_database
 from tests.support.needs import need
 from tests.support.pgbouncer import through
@@ -69,15 +71,15 @@ async def test_concurrent_handlers_leave_the_worker_room_in_the_pool(
     assert await books(alias) == keys
 
 
-async def test_the_first_call_and_the_first_run_after_a_restart_work(subscriber_on, replica):
+async def test_the_first_call_and_the_first_run_after_a_restart_work(host_time):
     with Postgres(need(find_postgres(), "PostgreSQL's initdb")) as postgres, postgres.database() as url:
         for options in {"CONN_MAX_AGE": None}, {"OPTIONS": {"pool": True}}:
             manager = django_database(url, **options)
             alias = await asyncio.to_thread(manager.__enter__)
-            policies, fired = subscriber_on(f"django://{alias}", alias), []
+            policies, fired = Subscriber(alias, zone="UTC", store=f"django://{alias}"), []
             expire = policies.countdown("expiry")(fired.append)
             await expire.start("before", at=MIDNIGHT)
-            await (running := await replica(policies)).hear(MIDNIGHT)
+            await (running := await Replica(policies, host_time).open()).hear(MIDNIGHT)
             await asyncio.to_thread(lambda: (postgres.crash(), postgres.start()))
             await expire.start("after", at=MIDNIGHT)
             await running.hear(MIDNIGHT)

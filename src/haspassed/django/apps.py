@@ -1,8 +1,10 @@
 """Starting up: importing each app's timers.py, and checking what it declares."""
 
+import os
 from typing import Any
 
 from django.apps import AppConfig
+from django.conf import settings
 from django.core import checks
 from django.db import connections
 from django.db.migrations.loader import MigrationLoader
@@ -10,7 +12,9 @@ from django.db.models.signals import pre_migrate
 
 from haspassed.django.discovery import find_subscribers
 from haspassed.stores import django_alias
-from haspassed.subscriber.store_access import check_handlers
+from haspassed.subscriber.store_access import check_handlers, is_yes
+
+_SIMULATED = "HASPASSED_SIMULATED"
 
 
 class HasPassedConfig(AppConfig):
@@ -20,7 +24,11 @@ class HasPassedConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        find_subscribers()
+        for subscriber in find_subscribers().values():
+            # The web processes must agree with the worker, as their events say which time they are in.
+            if subscriber._access.simulated_setting is None and _SIMULATED not in os.environ:
+                value = getattr(settings, _SIMULATED, None)
+                subscriber._access.simulated_setting = None if value is None else is_yes(_SIMULATED, value)
         checks.register(check_subscribers, "haspassed")
         pre_migrate.connect(make_tables_without_migrations, sender=self)
 

@@ -47,10 +47,7 @@ class StoreAccess:
     def simulated(self) -> bool:
         if self.simulated_setting is not None:
             return self.simulated_setting
-        value = os.environ.get("HASPASSED_SIMULATED", "").strip().lower()
-        if value not in _YES + _NO:
-            raise ValueError(f"HASPASSED_SIMULATED is {value!r}: write true or false")
-        return value in _YES
+        return is_yes("HASPASSED_SIMULATED", os.environ.get("HASPASSED_SIMULATED", ""))
 
     @contextmanager
     def borrow(self, store: Store) -> Iterator[None]:
@@ -144,6 +141,12 @@ def check_handlers(handlers: Handlers, store: Store) -> None:
             raise ValueError(f"handler {handler.name!r} runs inside atomic(), and gets no db: leave that out")
         if store.is_ambient and any(each and each.is_async for each in (handler.function, handler.then)):
             raise ValueError(not_plain(handler.name))
+
+
+def is_yes(name: str, written: object) -> bool:
+    if (value := str(written).strip().lower()) not in _YES + _NO:
+        raise ValueError(f"{name} is {value!r}: write true or false")
+    return value in _YES
 
 
 _YES = ("1", "true", "t", "yes", "y", "on")

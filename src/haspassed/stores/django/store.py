@@ -11,7 +11,7 @@ from django.db import DatabaseError, Error, connections
 
 from haspassed.stores import DEFAULT_PREFIX
 from haspassed.stores.django.connections import USED, Shelf, pool_of, vendor_of
-from haspassed.stores.django.executing import Connection, Executor
+from haspassed.stores.django.executing import Connection, Executor, within
 from haspassed.stores.django.sessions import DjangoSession
 from haspassed.stores.django.threads import as_the_orm_would
 from haspassed.stores.django.transactions import Block, check_staleness, is_in_transaction
@@ -22,6 +22,7 @@ from haspassed.stores.statements import Statements
 from haspassed.stores.store import BLOCKING, Action, Db, Result, Transaction, blocking
 from haspassed.stores.tables import Tables
 from haspassed.stores.transactions import (
+    FIRST_ANSWER,
     LONGEST_CALL,
     NO_TABLE,
     Purpose,
@@ -51,7 +52,7 @@ class DjangoStore:
         self._statements = Statements(self._tables, self._vendor)
         self._is_checked = False
         self._opened: WeakSet[Connection] = WeakSet()
-        self._tests: Connection = None
+        self._tests: Connection = None  # if the test is a transaction, which other threads cannot see
         self._for_work = None if under_test else Shelf(alias, least_age=60)
         self._for_handlers = None if under_test else Shelf(alias, least_age=1)
 
@@ -63,8 +64,16 @@ class DjangoStore:
 
     async def migrate(self) -> None:
         """Django's migrate makes the tables. This only sees that it has."""
+
+        def check(shelf: Shelf) -> None:
+            with shelf.lend() as connection:
+                shelf.connect(connection)
+                within(FIRST_ANSWER, connection, self._check_tables, connection)
+
         if not self._for_work:
             await as_the_orm_would(self._adopt_the_tests_connection)
+        elif not BLOCKING.get():  # on a thread that cannot keep the process alive, should the database hang
+            return await WORKERS.run(partial(check, self._for_work))
         await self.read("", lambda tx: None)
 
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
@@ -119,7 +128,7 @@ class DjangoStore:
             await as_the_orm_would(close_what_calls_opened)
 
     def _call(self, subscriber: str, purpose: Purpose | None, action: Action[Result]) -> Result:
-        """The application's call, on the connection of its thread. With no purpose it begins no transaction."""
+        """The application's call, on its thread's connection. With no purpose it begins no transaction."""
         connection = self._connection()
         is_new, execute = connection.connection is None, Executor(connection, LONGEST_CALL)
 
@@ -205,7 +214,7 @@ class DjangoStore:
                 f"the database {self._alias!r} is not that of a test run, and a fake clock would leave it "
                 "simulated for good: use the clock in a TestCase, or in a test marked django_db"
             )
-        self._tests = connection
+        self._tests = connection if connection.in_atomic_block else None
 
 
 def _transact(block: Block, action: Callable[[], Result], seconds: float) -> Result:
