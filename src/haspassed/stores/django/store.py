@@ -72,9 +72,10 @@ class DjangoStore:
 
         if not self._for_work:
             await as_the_orm_would(self._adopt_the_tests_connection)
-        elif not BLOCKING.get():  # on a thread that cannot keep the process alive, should the database hang
-            return await WORKERS.run(partial(check, self._for_work))
-        await self.read("", lambda tx: None)
+        if self._for_work and not BLOCKING.get():
+            await WORKERS.run(partial(check, self._for_work))  # a thread that cannot hold up an exit
+        else:
+            await self.read("", lambda tx: None)
 
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
         _refuse(db)
