@@ -117,9 +117,10 @@ def measure() -> Iterator[Row]:
     yield Row(f"{year}, in process", seconds, "the limit", 2, "s", at_most=1)
     with rabbitmq_broker() as url:
         with ExitStack() as stack:
-            (talking, processes), (silent, _) = start(stack, url, "events"), start(stack, url, "ticks")
+            (talking, talkers), (silent, others) = start(stack, url, "events"), start(stack, url, "ticks")
             ours, theirs = asyncio.run(race(talking, silent))
-            assert [int(process.communicate()[0]) for process in processes] == [365] * 3
+            heard = [int(process.communicate()[0]) for process in talkers + others]
+            assert heard == [365] * 3 + [0] * 3
         yield Row(f"{year}, through the broker", ours, "the same without events", theirs, "s", at_most=3)
         with own_exchange(url) as own, TemporaryDirectory() as folder:
             median = 1000 * asyncio.run(commit_to_handler(own, folder))
