@@ -49,7 +49,7 @@ def check_on_the_wire(message):
     assert (message.content_type, message.message_id) == (ASYNCAPI["defaultContentType"], event["id"])
     read = from_rabbitmq(RabbitMQMessage(message.headers, message.content_type, message.body), JSONFormat())
     assert (read.get_id(), read.get_type(), read.get_data()) == (event["id"], event["type"], event["data"])
-    if "end" in event["data"]:
+    if event["data"].get("end"):
         assert read.get_time() == datetime.fromisoformat(event["data"]["end"])
     return event
 

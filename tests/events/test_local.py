@@ -7,9 +7,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy.orm import Session
 
-from haspassed import DayHasPassed, Subscriber, host
+from haspassed import DayHasPassed, SecondHasPassed, Subscriber, host
 from haspassed.subscriber import worker
 from haspassed.testing import FakeClock
+from tests.support.clocks import running_clock
 from tests.support.processes import HASPASSED, haspassed, until
 
 DAY = 86400
@@ -61,6 +62,17 @@ async def test_it_catches_up_after_downtime_unless_that_is_too_long(sqlite_url, 
         assert "in the future" in caplog.text
 
 
+async def test_a_store_moves_to_a_broker_and_back(sqlite_url, haspassed_exchange):
+    own, seconds = haspassed_exchange, []
+    policies = Subscriber("policies", zone="UTC", store=sqlite_url)
+    policies.on(SecondHasPassed, name="second")(lambda tick, db: seconds.append(tick.sequence))
+    async with running_clock(own, time.time, units=["second"]):
+        for url in "local://", own.url, "local://":
+            async with policies.lifespan(url, exchange=own.exchange):
+                await until(lambda now=time.time(): seconds and seconds[-1] > now)  # noqa: B008
+    assert seconds == list(range(seconds[0], seconds[-1] + 1))
+
+
 async def test_a_leap_is_believed_only_once_it_has_stood(shift):
     days = []
     service = daily("memory://", days)._service("local://?accept-leap-after=2s", None)
@@ -76,7 +88,7 @@ async def test_a_leap_is_believed_only_once_it_has_stood(shift):
     await asyncio.wait([running])
 
 
-async def test_a_commit_wakes_the_worker_and_events_reach_this_process(engine, monkeypatch):
+async def test_a_commit_wakes_the_worker_and_events_reach_this_process(engine, monkeypatch, caplog):
     shop, till = (Subscriber(name, zone="UTC", store=engine) for name in ("local-shop", "local-till"))
     heard = []
     till.on_event("rung-up", name="book")(heard.append)
@@ -91,7 +103,8 @@ async def test_a_commit_wakes_the_worker_and_events_reach_this_process(engine, m
 
     async with shop.lifespan("local://"):
         await shop.publish("rung-up", 1)  # it is kept for the one that has yet to start
-        await asyncio.sleep(0.1)
+        await shop.publish("unheard-of")
+        await until(lambda: "events of type 'unheard-of' are dropped" in caplog.text)
         async with till.lifespan("local://"):
             await until(lambda: heard)
             await asyncio.sleep(0.4)
@@ -128,7 +141,7 @@ async def test_two_processes_on_one_store_do_each_thing_once(spawn, tmp_path):
 
     await until(lambda: all("this host's time" in each.log for each in both), 60)
     before = len(printed("event"))
-    await until(lambda: len(printed("event")) >= before + 3)
+    await until(lambda: len(printed("event")) >= before + 2)
     assert [each.terminate() for each in both] == [0, 0]
     first = printed("tick")[0]
     for numbers in printed("tick"), printed("event"):

@@ -117,7 +117,11 @@ async def test_the_fake_clock_gives_the_same_results_as_in_process(
     assert len(log) == 12
 
 
-async def test_services_that_answer_each_other_without_end_are_named(haspassed_exchange, running):
+async def test_services_that_answer_each_other_without_end_are_named(
+    haspassed_exchange, running, monkeypatch
+):
+    monkeypatch.setattr("haspassed.subscriber.event_work.LONG_CHAIN", 4)
+    monkeypatch.setattr("haspassed.subscriber.event_work.MOST_OF_LONG_CHAINS", 10)
     for name, hears, says in ("left", "ping", "pong"), ("right", "pong", "ping"):
         subscriber = Subscriber(name, zone="UTC", store="memory://", simulated=True)
 

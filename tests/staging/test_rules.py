@@ -1,5 +1,9 @@
-import pytest
+from pathlib import Path
 
+import pytest
+import yaml
+
+from haspassed.cli import haspassed
 from haspassed.staging.clock import plan_jump, where_to_resume
 from haspassed.staging.messages import Order, State
 from haspassed.staging.speeds import format_speed, parse_speed
@@ -49,6 +53,23 @@ def test_time_resumes_where_all_are_and_not_where_one_is(stored, reached, now):
 def test_a_jump_that_cannot_be(order, cause):
     with pytest.raises(ValueError, match=cause):
         plan_jump(order, 100, {"shop": 100})
+
+
+def test_the_clock_in_compose_waits_for_its_services_and_its_settings_order_nothing(monkeypatch):
+    services = yaml.safe_load((Path(__file__).parents[2] / "compose.yaml").read_text())["services"]
+    staged = {name: each for name, each in services.items() if each.get("profiles") == ["staging"]}
+    clock = staged.pop("staging-clock")
+    assert all(each["environment"] == clock["environment"] for each in staged.values())
+    for name, value in (clock["environment"] | {"HASPASSED_SPEED": "60x", "HASPASSED_YES": "1"}).items():
+        monkeypatch.setenv(name, value)
+
+    def settings(command, *words):
+        return haspassed.commands[command].make_context(command, list(words)).params
+
+    found = settings(*clock["command"])
+    assert (found["exchange"], found["speed"]) == ("staging", "60x")
+    assert [f"staging-{name}" for name in found["wait_for"]] == list(staged)
+    assert (settings("advance", "1d")["speed"], settings("reset", "a:b")["yes"]) == (None, False)
 
 
 def test_version_1_of_the_stored_state_opens():

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, redirect_stdout
 from types import ModuleType
 
 import pytest
+from aio_pika import Message
 
 from haspassed import DayHasPassed, Subscriber
 from haspassed.cli import haspassed
@@ -22,6 +23,7 @@ from haspassed.staging.messages import Order
 from haspassed.testing import FakeClock
 from haspassed.testing.node import free_port
 from tests.support.clocks import get, running_clock, scrape
+from tests.support.listener import open_channel
 from tests.support.processes import HASPASSED, until
 
 DAY = 86400
@@ -46,6 +48,8 @@ class Staging:
             await service.free.wait()
             service.nights.append(to_seconds(tick.end))
 
+        service.heard = []
+        service.on_event("sold", name="book")(service.heard.append)
         service.expiry = service.countdown("expiry")(lambda due: None)
         service.running = lambda: service.lifespan(self.own.url, exchange=self.own.exchange)
         setattr(self._app, name, service)
@@ -164,6 +168,27 @@ async def test_at_speed_it_waits_for_the_slow_names_the_down_and_drops_the_retir
     assert await staging.broker.once("test", lambda link: topology.count_consumers(link, queue)) is None
 
 
+async def test_a_failing_handler_stops_time_which_is_not_made_up_for(staging, monkeypatch):
+    monkeypatch.setattr("haspassed.staging.clock.AFTER_A_FAILURE", 0.3)
+    shop, broken = staging.service(), [True]
+
+    @shop.on(DayHasPassed)
+    async def close(tick):
+        if broken:
+            raise RuntimeError("the ledger is locked")
+
+    async with shop.running(), staging.simulating(start=START, speed=2 * DAY, wait_for=["shop", "typo"]):
+        await staging.run("advance", "--drop", "typo")
+        seen = await staging.until(lambda seen: "failed" in (seen.trouble or ""))
+        assert (
+            seen.trouble == "shop: 'close' failed at 2027-03-26T00:00:00Z: RuntimeError: the ledger is locked"
+        )
+        mended = time.monotonic()
+        broken.clear()
+        later = await staging.until(lambda later: later.now > seen.now + DAY and not later.trouble)
+        assert later.now - seen.now <= 2 * DAY * (time.monotonic() - mended + 1)
+
+
 async def test_a_jump_outlives_its_clock_and_ends_with_its_asker(staging, spawn):
     shop, port = staging.service(), free_port()
     start = "--start", format_instant(START), "--speed", "0", "--http", port
@@ -205,6 +230,9 @@ async def test_reset_clears_stores_queues_and_time(staging):
             await staging.run("reset", "staged:shop", "--yes")
     async with FakeClock(broker=own.url, exchange=own.exchange, start=format_instant(START + DAY)) as clock:
         await clock.advance(days=100)  # these wait in the queues
+    async with open_channel(own.url) as channel:
+        stale = Message(b'{"specversion": "1.0", "id": "1", "source": "till", "type": "sold"}')
+        await (await channel.get_exchange(f"{own.exchange}:events")).publish(stale, "sold")
     with pytest.raises(ValueError, match="give --yes"):
         await staging.run("reset", "staged:shop")
     assert await shop.expiry.get("old")
@@ -222,7 +250,7 @@ async def test_reset_clears_stores_queues_and_time(staging):
         async with shop.running():
             await staging.run("advance", "2d")
             assert shop.nights == nights(START - 50 * DAY, 2)
-            assert await shop.pending() == []
+            assert (await shop.pending(), shop.heard) == ([], [])
 
 
 async def test_a_real_exchange_and_a_real_store_are_refused(staging):

@@ -56,7 +56,7 @@ def advance(
         by=None if duration is None else int(duration.total_seconds()),
         to=read_instant(to),
         wait_for=[check_subscriber(name) for name in wait_for],
-        timeout=min(timeout, 1e9),
+        timeout=min(1e9, timeout),  # JSON has no infinity
         units=units,
         zones=zones,
     )

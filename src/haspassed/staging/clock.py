@@ -16,7 +16,7 @@ from haspassed.rabbitmq.connection import LOST, Broker, BrokerRefused, plain_err
 from haspassed.recurrence import LAST_INSTANT, format_instant
 from haspassed.staging.desk import SAVE_EVERY, Asked, Desk
 from haspassed.staging.link import Interrupted, StagingLink
-from haspassed.staging.messages import Jump, Order, State
+from haspassed.staging.messages import Jump, Order, Outcome, State
 from haspassed.staging.speeds import format_speed
 from haspassed.testing.link import HandlerFailed
 from haspassed.testing.stepper import Stepper
@@ -45,6 +45,7 @@ class StagingClock:
     def __init__(self, broker: Broker, settings: Settings, only: str | None = None) -> None:
         self._broker = broker
         self._settings = settings
+        self._wait_for = list(settings.wait_for)
         self._only = only
         self._leader: _Leader | None = None
         self._disconnected: str | None = f"not connected to {broker} yet"
@@ -65,8 +66,8 @@ class StagingClock:
         await topology.refuse_real_exchange(connection, exchange)
         self._disconnected = None
         log.info("connected to %s, exchange %r; standing by", self._broker, exchange)
-        desk = await Desk.open(connection, exchange, self._only)
-        link = await StagingLink.join(self._broker, connection, desk, self._settings.wait_for)
+        desk = await Desk.open(connection, exchange, self._wait_for, self._only)
+        link = await StagingLink.join(self._broker, connection, desk)
         self._leader = _Leader(desk, link, self._settings, paced=not self._only)
         try:
             await self._leader.lead()
@@ -159,7 +160,8 @@ class _Leader:
             self._has_called_the_roll = True
 
     async def _obey(self, asked: Asked) -> None:
-        desk, outcome, why = self.desk, "done", ""
+        desk, why = self.desk, ""
+        outcome: Outcome = "done"
         if not await desk.reply(asked.reply_to, "moving"):
             return
         self._link.work_for(asked)

@@ -17,7 +17,7 @@ from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.checkpoint import send_to_queue
 from haspassed.rabbitmq.cursor_copy import read_copy
 from haspassed.rabbitmq.lease import Lease
-from haspassed.staging.messages import ORDER, REPLY, Order, Reply, State
+from haspassed.staging.messages import ORDER, REPLY, Order, Outcome, Reply, State
 from haspassed.staging.speeds import format_speed
 
 log = logging.getLogger("haspassed.clock")
@@ -41,6 +41,7 @@ class Desk:
         lease: Lease,
         letters: deque[AbstractIncomingMessage],
         state: State,
+        wait_for: list[str],
         only: str | None,
     ) -> None:
         self.state = self._saved = state
@@ -50,24 +51,31 @@ class Desk:
         self._exchange = exchange
         self._lease = lease
         self._letters = letters
+        self._wait_for = wait_for
         self._only = only
         self._taken: deque[str] = deque(maxlen=1000)
         self._saved_at = self._renewed_at = monotonic()
 
     @classmethod
-    async def open(cls, connection: AbstractConnection, exchange: str, only: str | None) -> Self:
-        """Return as the leader."""
+    async def open(
+        cls, connection: AbstractConnection, exchange: str, wait_for: list[str], only: str | None
+    ) -> Self:
+        """Return as the leader. A name that is dropped is taken out of `wait_for`."""
         letters = deque[AbstractIncomingMessage]()
         lease = await Lease.join(connection, exchange, simulated=State, on_letter=letters.append)
         await lease.acquire()
         stored = lease.checkpoint or await read_copy(connection, topology.simulation(exchange), State)
         replies = await (await connection.channel()).get_underlay_channel()
         state = stored if isinstance(stored, State) else State()
-        return cls(connection, replies, exchange, lease, letters, state, only)
+        return cls(connection, replies, exchange, lease, letters, state, wait_for, only)
 
     @property
     def is_unsaved(self) -> bool:
         return self.state != self._saved
+
+    @property
+    def awaited(self) -> list[str]:
+        return sorted({*self._wait_for, *self.state.subscribers})
 
     def change(self, **fields: Any) -> None:
         self.state = self.state.model_copy(update=fields)
@@ -100,7 +108,7 @@ class Desk:
         self.change(serial=(await self._lease.save(self.state)).serial)
         self._saved, self._saved_at = self.state, monotonic()
 
-    async def reply(self, to: str, outcome: Any, error: str = "") -> bool:
+    async def reply(self, to: str, outcome: Outcome, error: str = "") -> bool:
         """Whether the asker is still there. Its queue goes with its connection."""
         body = Reply(outcome=outcome, state=self.state, error=error).model_dump_json().encode()
         try:
@@ -155,11 +163,12 @@ class Desk:
                 f"no `haspassed simulate` is running on exchange {self._exchange!r}, so time has no speed: "
                 "start one, with --speed"
             )
-        if unknown := [name for name in order.drop if name not in self.state.subscribers]:
-            known = ", ".join(self.state.subscribers) or "none"
+        if unknown := [name for name in order.drop if name not in self.awaited]:
+            known = ", ".join(self.awaited) or "none"
             raise ValueError(f"the clock knows no subscriber {unknown[0]!r}: it knows {known}")
         if order.drop:
             await self.forget(order.drop, for_good=True)
+            self._wait_for[:] = [name for name in self._wait_for if name not in order.drop]
             self.change(holding=None)
             log.info("dropped %s", ", ".join(order.drop))
         if order.speed is not None:

@@ -31,19 +31,17 @@ class Interrupted(Exception):
 class StagingLink(RemoteLink):
     """It keeps the desk's cursor at the latest instant that the broker has taken."""
 
-    def __init__(self, broker: Broker, desk: Desk, wait_for: Sequence[str]) -> None:
-        super().__init__(broker, wait_for, timeout=30)
+    def __init__(self, broker: Broker, desk: Desk) -> None:
+        super().__init__(broker, (), timeout=30)
         self._desk = desk
         self._asked: Asked | None = None
         self._sent: int | None = None
         self._attended = self._named = 0.0
 
     @classmethod
-    async def join(
-        cls, broker: Broker, connection: AbstractConnection, desk: Desk, wait_for: Sequence[str]
-    ) -> Self:
+    async def join(cls, broker: Broker, connection: AbstractConnection, desk: Desk) -> Self:
         """On the lease's connection, so that a clock which has lost the one has lost the other."""
-        link = cls(broker, desk, wait_for)
+        link = cls(broker, desk)
         await link._join(connection)
         return link
 
@@ -88,14 +86,14 @@ class StagingLink(RemoteLink):
         return answers
 
     async def _take(self, seconds: float) -> list[AbstractIncomingMessage]:
-        replies = await super()._take(seconds)
+        replies = await self._inbox.take(seconds)
         for reply in replies:
             self._desk.meet(reply.body)
         return replies
 
     def _awaited(self) -> Sequence[str]:
         ordered = self._asked.order.wait_for if self._asked else []
-        return list(dict.fromkeys([*self._wait_for, *ordered, *self._desk.state.subscribers]))
+        return list(dict.fromkeys([*ordered, *self._desk.awaited]))
 
     async def _keep_waiting(self, silent: list[str], seconds: float, ignored: str | None) -> None:
         patience = self._asked.order.timeout if self._asked else math.inf
@@ -105,7 +103,7 @@ class StagingLink(RemoteLink):
             )
         if seconds > NAMED_AFTER and monotonic() - self._named > 1:
             self._named = monotonic()
-            why = ignored or await self._name_the_down(silent) or f"{', '.join(silent)} is still working"
+            why = ignored or await self._name_the_down(silent) or f"{_are(silent)} still working"
             if why != self._desk.state.holding:
                 log.log(logging.INFO if self._asked else logging.WARNING, "time stands still: %s", why)
                 self._desk.change(holding=why)
@@ -114,9 +112,9 @@ class StagingLink(RemoteLink):
     async def _name_the_down(self, silent: list[str]) -> str | None:
         if not (down := [name for name in silent if not await self._desk.is_running(name)]):
             return None
-        known = ",".join(name for name in down if name in self._desk.state.subscribers)
-        retire = f", or if it is retired run `haspassed advance --drop {known}`" if known else ""
-        return f"{', '.join(down)} is down: start it, with --simulated{retire}"
+        known = [name for name in down if name in self._desk.awaited]
+        retire = f", and drop any that is retired: `haspassed advance --drop {known[0]}`" if known else ""
+        return f"{_are(down)} down: start each with --simulated{retire}"
 
     async def _attend(self) -> None:
         if monotonic() - self._attended < ATTEND_EVERY:
@@ -128,3 +126,7 @@ class StagingLink(RemoteLink):
         if not wanted:
             raise Interrupted
         self._attended = monotonic()
+
+
+def _are(names: list[str]) -> str:
+    return f"{', '.join(names)} {'are' if names[1:] else 'is'}"

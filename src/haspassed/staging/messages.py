@@ -11,6 +11,8 @@ from haspassed.staging.speeds import FASTEST
 ORDER = "order"
 REPLY = "reply"
 
+Outcome = Literal["queued", "moving", "done", "refused", "silent", "failed"]
+
 
 class _Value(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -61,6 +63,6 @@ class Order(_Value):
 
 
 class Reply(_Value):
-    outcome: Literal["queued", "moving", "done", "refused", "silent", "failed"]
+    outcome: Outcome
     state: State
     error: str = ""

@@ -110,6 +110,7 @@ class LocalCarrier:
 
     def __init__(self, exchange: str) -> None:
         self._exchange = exchange
+        self._unheard: set[str] = set()
 
     async def send(self, messages: Sequence[Encoded]) -> list[str | None]:
         """An event is kept for any subscriber of this process that handles it and cannot take it yet."""
@@ -124,6 +125,14 @@ class LocalCarrier:
             if declared.subscriber not in running
             for handler in declared.handlers.events
         }
+        handled = set(refusals).union(*(inbox.types for inbox, _ in running.values()))
+        for event_type in {each.routing_key for each in messages} - handled - self._unheard:
+            self._unheard.add(event_type)
+            log.warning(
+                "events of type %r are dropped: under local:// they reach only this process, and no "
+                "subscriber in it handles them",
+                event_type,
+            )
         for name, (inbox, loop) in running.items():
             types = inbox.types
             if bodies := [each.body for each in messages if each.routing_key in types]:

@@ -51,6 +51,8 @@ class Stepper:
                 await self._stop_at(target)
             while self.now < target:
                 stop = target if self._next_due is None or self._next_due > target else self._next_due
+                if self._on_move:  # a full batch of ticks goes out before the stop's question
+                    self._on_move(stop)
                 if self._series:
                     for tick in timeline.take(stop):
                         await self.link.send(tick)
