@@ -109,6 +109,17 @@ async def test_a_day_is_a_day_however_far_staging_is_from_the_host(staging, days
         assert shop.nights == nights(start, 1)
 
 
+async def test_one_subscriber_that_is_ahead_is_named_and_moves_nobody(staging, caplog):
+    shop, early = staging.service(), staging.service("early")
+    await early._access.store.write("early", lambda tx: (tx.follow(True), tx.reach(START + 208 * DAY)))
+    async with shop.running():
+        await staging.run("advance", "0s", "--start", format_instant(START), "--wait-for", "shop")
+        async with early.running():
+            await staging.run("advance", "1d")
+    assert shop.nights == nights(START, 1)
+    assert "early is ahead of this clock" in caplog.text
+
+
 async def test_advances_at_once_add_up_and_status_gives_the_time(staging):
     with pytest.raises(ValueError, match="time has not begun"):
         await staging.run("advance", "1d", "--timeout", "0.1")

@@ -105,11 +105,12 @@ async def declare_private(channel: AbstractChannel) -> AbstractQueue:
 
 
 async def refuse_real_exchange(connection: AbstractConnection, exchange: str) -> None:
-    if await count_consumers(connection, lease_queue(exchange)) is not None:
-        raise BrokerRefused(
-            f"exchange {exchange!r} belongs to a real clock, whose lease queue is there: "
-            "give simulated time an exchange of its own"
-        )
+    for kind, queue in ("lease", lease_queue(exchange)), ("status", status_queue(exchange)):
+        if await count_consumers(connection, queue) is not None:
+            raise BrokerRefused(
+                f"exchange {exchange!r} belongs to a real clock, whose {kind} queue is there: "
+                "give simulated time an exchange of its own"
+            )
 
 
 async def count_simulators(connection: AbstractConnection, exchange: str) -> int | None:

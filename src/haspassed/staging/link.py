@@ -13,7 +13,7 @@ from haspassed.events.encoding import Encoded, encode_question
 from haspassed.events.stepping import Finished, TimeHasReached
 from haspassed.events.ticks import Tick
 from haspassed.rabbitmq.connection import Broker
-from haspassed.recurrence import to_seconds
+from haspassed.recurrence import format_instant, to_seconds
 from haspassed.staging.desk import Asked, Desk
 from haspassed.testing.remote import RemoteLink
 
@@ -37,6 +37,7 @@ class StagingLink(RemoteLink):
         self._asked: Asked | None = None
         self._sent: int | None = None
         self._attended = self._named = 0.0
+        self._ahead: set[str] = set()
 
     @classmethod
     async def join(cls, broker: Broker, connection: AbstractConnection, desk: Desk) -> Self:
@@ -79,6 +80,18 @@ class StagingLink(RemoteLink):
     async def _ask(self, question: TimeHasReached) -> list[Finished]:
         answers = await super()._ask(question)
         await self._take(0)
+        for each in answers:
+            if (
+                question.end
+                and each.reached
+                and each.reached > question.end
+                and each.subscriber not in self._ahead
+            ):
+                self._ahead.add(each.subscriber)
+                until = format_instant(to_seconds(each.reached))
+                log.warning(
+                    "%s is ahead of this clock, and has nothing to do until %s", each.subscriber, until
+                )
         if self._named:
             log.info("all have answered, and time goes on")
             self._named = 0
