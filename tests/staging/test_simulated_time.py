@@ -155,9 +155,8 @@ async def test_at_speed_it_waits_for_the_slow_names_the_down_and_drops_the_retir
                 await FakeClock(broker=staging.own.url, exchange=staging.own.exchange).__aenter__()
             shop.free.clear()
             await staging.run("advance", "--speed", "30d/1s")
-            seen = await staging.until(lambda seen: seen.trouble)
-            assert (seen.trouble, [seen.now]) == ("shop is still working", nights(START, 1))
-            assert old.nights == nights(START, 1)
+            seen = await staging.until(lambda seen: seen.trouble == "shop is still working")
+            assert [seen.now] == old.nights == nights(START, 1)
         shop.free.set()
 
         seen = await staging.until(lambda seen: "old is down" in (seen.trouble or ""))
@@ -179,7 +178,7 @@ async def test_at_speed_it_waits_for_the_slow_names_the_down_and_drops_the_retir
     assert await staging.broker.once("test", lambda link: topology.count_consumers(link, queue)) is None
 
 
-async def test_a_failing_handler_stops_time_which_is_not_made_up_for(staging, monkeypatch):
+async def test_a_failing_handler_stops_time_and_the_speed_is_a_limit(staging, monkeypatch):
     monkeypatch.setattr("haspassed.staging.clock.AFTER_A_FAILURE", 0.3)
     shop, broken = staging.service(), [True]
 

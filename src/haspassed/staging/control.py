@@ -9,6 +9,8 @@ from time import monotonic
 
 from aio_pika.abc import AbstractConnection
 from aiormq import spec
+from aiormq.abc import AbstractChannel
+from aiormq.exceptions import DeliveryError
 
 from haspassed.events.series import choose_series
 from haspassed.rabbitmq import topology
@@ -119,18 +121,10 @@ async def _follow(
     channel = await connection.channel()
     queue = await topology.declare_private(channel)
     inbox, underlay = await Inbox.consume(queue, no_ack=True), await channel.get_underlay_channel()
-    properties = spec.Basic.Properties(message_type=ORDER, reply_to=queue.name)
-    body, to = order.model_dump_json().encode(), topology.simulation(exchange)
     heard, mentioned = monotonic(), False
     while True:
-        try:
-            async with asyncio.timeout(order.timeout + MENTION_AFTER):
-                outcome = await underlay.basic_publish(
-                    body, routing_key=to, properties=properties, mandatory=True
-                )
-        except TimeoutError:
-            raise ConnectionError("it takes no messages: look for a memory or disk alarm") from None
-        while messages := await inbox.take(REPEAT_AFTER if isinstance(outcome, spec.Basic.Ack) else 0.05):
+        is_queued = await _send(underlay, topology.simulation(exchange), order, queue.name)
+        while messages := await inbox.take(REPEAT_AFTER if is_queued else 0.05):
             heard = monotonic()
             for reply in (Reply.model_validate_json(message.body) for message in messages):
                 if reply.outcome not in ("queued", "moving"):
@@ -140,3 +134,21 @@ async def _follow(
         if not mentioned and monotonic() - heard > MENTION_AFTER:
             mentioned = True
             log.warning("waiting for the clock of exchange %r, which is busy with another jump", exchange)
+
+
+async def _send(channel: AbstractChannel, queue: str, order: Order, reply_to: str) -> bool:
+    """The broker returns it while the queue is yet to be made, and refuses it while that is under way."""
+    body, properties = (
+        order.model_dump_json().encode(),
+        spec.Basic.Properties(message_type=ORDER, reply_to=reply_to),
+    )
+    try:
+        async with asyncio.timeout(order.timeout + MENTION_AFTER):
+            outcome = await channel.basic_publish(
+                body, routing_key=queue, properties=properties, mandatory=True
+            )
+    except DeliveryError:
+        return False
+    except TimeoutError:
+        raise ConnectionError("it takes no messages: look for a memory or disk alarm") from None
+    return isinstance(outcome, spec.Basic.Ack)
