@@ -1,7 +1,12 @@
+import importlib
+import os
+import sys
 from contextlib import ExitStack
+from subprocess import CompletedProcess
 
 import pytest
 
+from haspassed import cli
 from tests.support.needs import need
 from tests.support.pgbouncer import find_pgbouncer, pgbouncer
 from tests.support.postgres import Postgres, find_postgres
@@ -46,6 +51,33 @@ def sql_url(request):
 @pytest.fixture(params=["memory", "sqlite", "postgresql"])
 def store_url(request):
     return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def command_line(monkeypatch, tmp_path, capsys):
+    """Runs `haspassed` in this process and in tmp_path. Each call imports its `app.py` anew."""
+    for name in os.environ:
+        if name.startswith("HASPASSED_"):
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("logging.basicConfig", lambda **_: None)  # pytest's own handlers stay
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def call(*arguments):
+        capsys.readouterr()
+        importlib.invalidate_caches()
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "argv", ["haspassed", *map(str, arguments)])
+            patch.setattr(sys, "path", sys.path[:])
+            try:
+                status = cli.main()
+            except SystemExit as left:
+                status = left.code
+            finally:
+                sys.modules.pop("app", None)
+        return CompletedProcess(arguments, status or 0, *capsys.readouterr())
+
+    return call
 
 
 @pytest.fixture

@@ -62,7 +62,10 @@ def test_commands_have_real_flags(page):
     for line in "".join(blocks(page, "sh|bash|console")).replace("\\\n", " ").splitlines():
         words = shlex.split(line.removeprefix("$ "), comments=True) if "haspassed " in line else []
         if words and words[0].endswith("haspassed"):
-            flags = {flag for option in haspassed.commands[words[1]].params for flag in option.opts}
+            command = haspassed.commands[words[1]]
+            if words[1] == "manage":
+                [command] = [command.commands[word] for word in words[2:4] if word in command.commands]
+            flags = {flag for option in command.params for flag in option.opts}
             assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags, line
         elif target := re.match(r"make ([a-z-]+)", line):
             assert re.search(rf"^{target[1]}:", (ROOT / "Makefile").read_text(), re.MULTILINE), line

@@ -84,6 +84,17 @@ FLAGS = {
     "status": "broker exchange json",
     "rewind": "broker exchange",
     "inspect": "key runs retry skip json",
+    "manage upcoming": "within group limit json",
+    "manage runs": "key since json",
+    "manage pause": "json",
+    "manage resume": "skip-missed yes json",
+    "manage trigger": "key json",
+    "manage rerun": "from to yes json",
+    "manage rename": "json",
+    "manage forget": "yes json",
+    "manage sql": "",
+    "manage migrate": "json",
+    "manage copy": "simulated json",
 }
 
 
@@ -129,9 +140,11 @@ def test_values():
 
 
 def test_flags():
+    commands = dict(command_line.commands)
+    commands |= {f"manage {name}": verb for name, verb in commands.pop("manage").commands.items()}
     found = {
         name: {flag[2:] for option in command.params for flag in option.opts if flag.startswith("--")}
-        for name, command in command_line.commands.items()
+        for name, command in commands.items()
     }
     assert found == {name: {*flags.split(), "config"} for name, flags in FLAGS.items()}
 

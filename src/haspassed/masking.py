@@ -1,5 +1,6 @@
-"""Other people's text, made safe to store and to show. Both functions take linear time."""
+"""Other people's text, made safe to store and to show. It takes linear time."""
 
+import logging
 import re
 
 _USER = re.compile(r"://[^:/]*:")
@@ -16,6 +17,15 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
 def without_passwords(text: str) -> str:
     """For text that is escaped in another way, as JSON is."""
     return _SETTING.sub(r"\1***", re.sub(r"\S+", _mask_url, text))
+
+
+def mask_record(record: logging.LogRecord) -> bool:
+    """A logger's filter, since the handlers may be the application's own. The exception itself stays."""
+    if (shown := printable(message := record.getMessage())) != message:
+        record.msg, record.args = shown, ()
+    if record.exc_info:
+        record.exc_text = printable(logging.Formatter().formatException(record.exc_info), keep_lines=True)
+    return True
 
 
 def _mask_url(word: re.Match[str]) -> str:

@@ -5,7 +5,6 @@ import pytest
 
 from haspassed import DayHasPassed
 from haspassed.testing import FakeClock, HandlerFailed
-from tests.support.processes import haspassed
 
 APP = """
 from haspassed import DayHasPassed, Subscriber
@@ -22,7 +21,7 @@ def expire(due):
 
 
 @pytest.fixture
-def inspect(tmp_path, sqlite_url):
+def inspect(tmp_path, sqlite_url, command_line):
     (tmp_path / "app.py").write_text(APP.format(store=sqlite_url))
     app = runpy.run_path(tmp_path / "app.py")
     with FakeClock(app["policies"], start="2027-03-25T15:00:00Z", store=sqlite_url) as clock:
@@ -30,7 +29,7 @@ def inspect(tmp_path, sqlite_url):
         app["expire"].start_sync("policy-1", days=5, whole=True, repeat=30, payload={"sum": 1})
         with pytest.raises(HandlerFailed):
             clock.tick_sync(DayHasPassed)
-    return lambda *arguments, target="app:policies": haspassed("inspect", target, *arguments, cwd=tmp_path)
+    return lambda *arguments, target="app:policies": command_line("inspect", target, *arguments)
 
 
 def test_positions_countdowns_and_runs(inspect):

@@ -7,6 +7,7 @@ import click
 
 from haspassed.cli.advance import advance
 from haspassed.cli.inspect import inspect
+from haspassed.cli.manage import manage
 from haspassed.cli.output import OutputFailed, ReaderLeft
 from haspassed.cli.preview import preview
 from haspassed.cli.replay import replay
@@ -39,7 +40,7 @@ def haspassed() -> None:
     """
 
 
-for command in (run, tail, preview, subscribe, advance, replay, status, rewind, inspect):
+for command in (run, tail, preview, subscribe, advance, replay, status, rewind, inspect, manage):
     haspassed.add_command(command)
 add_settings(haspassed)
 

@@ -1,17 +1,16 @@
 """haspassed inspect"""
 
-import asyncio
 import json
-from collections.abc import Sequence
 
 import click
 
 from haspassed.cli.loading import load_subscriber
-from haspassed.cli.logs import start_logging
+from haspassed.cli.operating import operating
 from haspassed.cli.options import json_option
-from haspassed.masking import printable
+from haspassed.cli.tables import brief, counted, local, print_json, print_line, print_table, run_lines
 from haspassed.operations import Operator, Row
-from haspassed.subscriber.subscriber import Subscriber
+from haspassed.recurrence import format_duration
+from haspassed.subscriber.handlers import Declared
 
 RUNS_IN_A_TABLE = 20
 
@@ -28,7 +27,7 @@ def inspect(
 ) -> None:
     """Show a subscriber's positions, countdowns and runs, or retry or skip failed work.
 
-    It reads the subscriber's store, and needs no broker.
+    It reads the subscriber's store, and needs no broker. Tables give times in the handler's zone.
 
     \b
     Examples:
@@ -37,73 +36,117 @@ def inspect(
       haspassed inspect app:policies --runs --json
       haspassed inspect app:policies --skip expiry --key policy-1
     """
-    from sqlalchemy.exc import DBAPIError
-
-    start_logging()
     if retry and skip:
         raise ValueError("give --retry or --skip, not both")
-    try:
-        report = asyncio.run(_inspect(load_subscriber(target), key, runs, retry, skip))
-    except DBAPIError as error:
-        raise ConnectionError(f"the store failed: {error.orig}") from None
+    with operating(load_subscriber(target)) as (operator, loop):
+        report = loop.run(_inspect(operator, key, runs, retry, skip))
     if as_json:
-        click.echo(json.dumps(report, indent=2))
+        print_json(report)
+    elif "runs" not in report:
+        print_line(f"retrying: {retry}" if retry else f"skipped: {report['skipped']}")
     else:
-        _show(report, tracebacks=runs)
+        _show(report, operator.declared, tracebacks=runs)
 
 
 async def _inspect(
-    subscriber: Subscriber, key: str | None, runs: bool, retry: str | None, skip: str | None
+    operator: Operator, key: str | None, runs: bool, retry: str | None, skip: str | None
 ) -> Row:
-    operator = Operator(subscriber)
-    try:
-        await operator.check_store()
-        if retry:
-            await operator.retry(retry, key)
-            return {"retrying": retry}
-        if skip:
-            return {"skipped": await operator.skip(skip, key)}
-        if key is not None:
-            return {"keys": await operator.key(key), "runs": await operator.runs(key=key)}
-        return {**({} if runs else await operator.overview()), "runs": await operator.runs()}
-    finally:
-        await operator.close()
+    await operator.check_store()
+    if retry:
+        await operator.retry(retry, key)
+        return {"retrying": retry}
+    if skip:
+        return {"skipped": await operator.skip(skip, key)}
+    if key is not None:
+        return {"keys": await operator.key(key), "runs": await operator.runs(key=key)}
+    return {**({} if runs else await operator.overview()), "runs": await operator.runs()}
 
 
-def _show(report: Row, *, tracebacks: bool) -> None:
-    for title, value in report.items():
-        if not (isinstance(value, list) and value and isinstance(value[0], dict)):
-            click.echo(f"{title.replace('_', ' ')}: {_cell(value)}")
-    for title, rows in report.items():
-        if isinstance(rows, list) and rows and isinstance(rows[0], dict):
-            click.echo(f"\n{title.replace('_', ' ')}:")
-            _table(rows[-RUNS_IN_A_TABLE:] if title == "runs" and not tracebacks else rows)
-    for run in report["runs"] if tracebacks and "runs" in report else ():
+def _show(report: Row, declared: Declared, *, tracebacks: bool) -> None:
+    if "handlers" in report:
+        _show_overview(report, declared)
+    for title in "keys", "runs":
+        if report.get(title) == []:
+            print_line(f"{title}: none")
+    print_table([_key(row, declared) for row in report.get("keys", ())], "keys")
+    print_table(run_lines(report["runs"][0 if tracebacks else -RUNS_IN_A_TABLE :], declared), "runs")
+    for run in report["runs"] if tracebacks else ():
         if run["error"]:
-            click.echo(printable(f"\n{run['name']} run {run['number']}:"))
-            click.echo("\n".join(f"  {printable(line)}" for line in run["error"].splitlines()))
+            lines = [f"  {line}" for line in run["error"].splitlines()]
+            for line in "", f"{run['name']} run {run['number']}:", *lines:
+                print_line(line)
 
 
-def _table(rows: Sequence[Row]) -> None:
-    lines = [[name.replace("_", " ").upper() for name in rows[0]]]
-    lines += [[_cell(_brief(name, value)) for name, value in row.items()] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        click.echo("  " + "  ".join(map(str.ljust, line, widths)).rstrip())
+def _show_overview(report: Row, declared: Declared) -> None:
+    def at(row: Row, field: str) -> str | None:
+        return local(row[field], declared.zone_of(row["name"]))
+
+    def line(row: Row, middle: Row, next_due: str = "next due") -> Row:
+        states = [
+            row["paused_since"] and f"paused since {at(row, 'paused_since')}",
+            row.get("failure") and "failing",
+            row.get("extra_runs") and f"{counted(row['extra_runs'], 'extra run')} waiting",
+            row.get("ahead_seconds") and f"has run {format_duration(row['ahead_seconds'])} into the future",
+        ]
+        return {
+            "name": row["name"],
+            **middle,
+            next_due: at(row, "next_due"),
+            "lag": format_duration(row["lag_seconds"]) or None,
+            "last success": at(row, "last_success"),
+            "state": ", ".join(filter(None, states)) or None,
+        }
+
+    def of_ticks(row: Row) -> Row:
+        every = f"every {row['every']} of " if row["every"] > 1 else ""
+        declaration = every + " ".join(row["declaration"].split())
+        return line(row, {"schedule": brief(declaration), "position": at(row, "position")})
+
+    def counts(row: Row) -> Row:
+        others = {"overdue": "overdue", "failing": "failing", "given up": "given_up", "paused keys": "paused"}
+        return {"live": row["live"], **{title: row.get(field) or None for title, field in others.items()}}
+
+    lag = format_duration(report["lag_seconds"] or 0)
+    print_line(f"subscriber: {report['subscriber']}{' (simulated)' if report['simulated'] else ''}")
+    reached = local(report["reached"], declared.zone) or "no tick yet"
+    print_line(f"reached: {reached}{f' ({lag} ago)' if lag else ''}")
+    if report["events_set_aside"]:
+        print_line(f"events set aside: {report['events_set_aside']}")
+    print_table([of_ticks(row) for row in report["handlers"]], "handlers")
+    print_table([line(row, counts(row)) for row in report["countdowns"]], "countdowns")
+    print_table(report["counters"], "counters")
+    print_table([line(row, counts(row), "oldest") for row in report["events"]], "events")
+    print_table(
+        [{**row, "position": at(row, "position")} for row in report["undeclared_state"]],
+        "undeclared, so nothing runs for them (declare with name=, or see `manage` for rename and forget)",
+    )
+    failed = [row for row in (*report["handlers"], *report["failed_keys"]) if row["failure"]]
+    print_table(
+        [
+            {"name": row["name"], "key": row.get("key"), "for": at(row | row["failure"], "instant")}
+            | _failure(row["failure"], declared.zone_of(row["name"]))
+            for row in failed
+        ],
+        "failed work",
+    )
 
 
-def _brief(name: str, value: object) -> object:
-    if name == "failure" and isinstance(value, dict):
-        state = "given up" if value["given_up"] else f"next at {value['retry_at']}"
-        return f"{value['attempts']} attempts, {state}: {_brief('error', value['error'])}"
-    if name == "error" and isinstance(value, str):
-        return value.splitlines()[-1][:100]
-    if name == "payload" and value is not None:
-        return json.dumps(value)[:100]
-    return value
+def _key(row: Row, declared: Declared) -> Row:
+    zone = declared.zone_of(row["name"])
+    return {
+        "name": row["name"],
+        "key": row["key"],
+        "due": local(row["due"], zone),
+        "why": row["why"],
+        "group": row["group"],
+        "payload": None if row["payload"] is None else brief(json.dumps(row["payload"])),
+        **_failure(row["failure"], zone),
+    }
 
 
-def _cell(value: object) -> str:
-    if isinstance(value, list):
-        return printable(", ".join(value)) or "none"
-    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else printable(str(value))
+def _failure(failure: Row | None, zone: str) -> Row:
+    return {
+        "attempts": failure and failure["attempts"],
+        "next try": failure and ("given up" if failure["given_up"] else local(failure["retry_at"], zone)),
+        "error": brief(failure["error"]) if failure else None,
+    }

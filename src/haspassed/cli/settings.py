@@ -17,7 +17,8 @@ LONGEST_FILE = 1_000_000
 
 def add_settings(group: click.Group) -> None:
     """Give each option its variable, and each command --config. One file can serve them all."""
-    keys = sorted({_key(option) for command in group.commands.values() for option in _options(command)})
+    commands = _leaves(group)
+    keys = sorted({_key(option) for command in commands for option in _options(command)})
 
     def load(context: click.Context, _: click.Parameter, path: Path | None) -> None:
         _warn_of_misspelt_variables(keys)
@@ -30,7 +31,7 @@ def add_settings(group: click.Group) -> None:
                 if _key(option) in values
             }
 
-    for command in group.commands.values():
+    for command in commands:
         config = click.Option(
             ["--config"],
             type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -44,9 +45,15 @@ def add_settings(group: click.Group) -> None:
             option.envvar = _variable(_key(option))
 
 
+def _leaves(command: click.Command) -> list[click.Command]:
+    if not isinstance(command, click.Group):
+        return [command]
+    return [leaf for each in command.commands.values() for leaf in _leaves(each)]
+
+
 def _options(command: click.Command) -> list[click.Option]:
     options = (parameter for parameter in command.params if isinstance(parameter, click.Option))
-    return [option for option in options if option.opts[0] not in FLAGS_ONLY]
+    return [option for option in options if option.allow_from_autoenv and option.opts[0] not in FLAGS_ONLY]
 
 
 def _key(option: click.Option) -> str:

@@ -37,8 +37,11 @@ class Operator:
         name = self.declared.subscriber
         return await self._access.store.read(name, lambda tx: query(View(self.declared, tx)))
 
+    async def has_begun(self) -> bool:
+        return bool(await self.read(lambda view: view.simulated is not None or view.tx.tally(0)))
+
     async def check_store(self) -> None:
-        if not await self.read(lambda view: view.simulated is not None or view.tx.tally(0)):
+        if not await self.has_begun():
             name = self.declared.subscriber
             raise ValueError(
                 f"the store holds nothing for {name!r}: has it run, and with this folder's store?"

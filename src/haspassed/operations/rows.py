@@ -6,6 +6,7 @@ from typing import Any
 
 from haspassed import host
 from haspassed.deadlines import describe
+from haspassed.masking import printable
 from haspassed.recurrence import format_instant
 from haspassed.stores.records import Entry, Failure, RunRecord, Wait
 
@@ -17,7 +18,8 @@ def instant(seconds: float | None) -> str | None:
 
 
 def run_row(run: RunRecord) -> Row:
-    return run._asdict() | {"instant": instant(run.instant), "began": instant(run.began)}
+    times = {"instant": instant(run.instant), "began": instant(run.began)}
+    return run._asdict() | times | {"error": run.error and _shown(run.error)}
 
 
 def key_row(name: str, key: str, entry: Entry, *, is_event: bool = False) -> Row:
@@ -44,6 +46,11 @@ def failure_row(failure: Failure | None) -> Row | None:
         "instant": instant(failure.instant),
         "attempts": failure.attempts,
         "retry_at": None if given_up else instant(failure.retry_at or host.now()),
-        "error": failure.error,
+        "error": _shown(failure.error),
         "given_up": given_up,
     }
+
+
+def _shown(error: str) -> str:
+    """0.1 stored errors as they came."""
+    return printable(error, keep_lines=True)

@@ -40,6 +40,9 @@ class MemoryStore:
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
         return self._apply(subscriber, query)
 
+    async def snapshot(self, subscriber: str, query: Action[Result]) -> Result:
+        return self._apply(subscriber, query)
+
     async def write(self, subscriber: str, change: Action[object], db: "Db | None" = None) -> None:
         if db is None:
             self._apply(subscriber, change)
@@ -225,6 +228,10 @@ class MemoryTransaction:
     def last_runs(self, wanted: Sequence[Named]) -> dict[Named, RunRecord]:
         found = ((each, self._last_runs.get(each) or self._last_successes.get(each)) for each in wanted)
         return {named: run._replace(key=named[1] or None) for named, run in found if run}
+
+    def last_runs_after(self, after: Named, limit: int) -> dict[Named, RunRecord]:
+        later = (named for named in (*self._last_runs, *self._last_successes) if named > after)
+        return self.last_runs(nsmallest(limit, later))
 
     def record_last(self, runs: Mapping[Named, RunRecord], forget_before: float) -> None:
         for named, run in runs.items():

@@ -196,7 +196,11 @@ class SqlTransaction:
 
     def last_runs(self, wanted: Sequence[Named]) -> dict[Named, RunRecord]:
         rows = self._with_rows(self._sql.last_runs, wanted).all() if self._migrated and wanted else []
-        return {(name, key): RunRecord(name, 0, key or None, *rest) for name, key, *rest in rows}
+        return _last_runs(rows)
+
+    def last_runs_after(self, after: Named, limit: int) -> dict[Named, RunRecord]:
+        values = {"_name": after[0], "_key": after[1], "_limit": limit}
+        return _last_runs(self._run(self._sql.last_runs_after, **values).all() if self._migrated else [])
 
     def record_last(self, runs: Mapping[Named, RunRecord], forget_before: float) -> None:
         self._with_rows(self._sql.record_last, [(*named, *run[3:]) for named, run in runs.items()])
@@ -212,6 +216,10 @@ class SqlTransaction:
 @lru_cache(maxsize=64)
 def _numbered(names: tuple[str, ...]) -> str:
     return json.dumps([(name, index) for index, name in enumerate(names)], ensure_ascii=False)
+
+
+def _last_runs(rows: Iterable[Sequence[Any]]) -> dict[Named, RunRecord]:
+    return {(name, key): RunRecord(name, 0, key or None, *rest) for name, key, *rest in rows}
 
 
 def _band(wait: Wait | None) -> int:

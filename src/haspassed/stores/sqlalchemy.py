@@ -10,7 +10,7 @@ from haspassed.stores import StoreSetting
 from haspassed.stores.callers import on_outcome, with_connection
 from haspassed.stores.engines import Engines, place_of
 from haspassed.stores.memory import MemoryTransaction
-from haspassed.stores.migrations import REVISION, migrate, revision_of
+from haspassed.stores.migrations import REVISION, migrate, revision_of, script
 from haspassed.stores.queries import SqlTransaction
 from haspassed.stores.records import Locked
 from haspassed.stores.sessions import SqlSession
@@ -22,6 +22,7 @@ from haspassed.stores.transactions import (
     Purpose,
     begin,
     check_staleness,
+    hold_still,
     on_a_live_connection,
     roll_back,
     state_of,
@@ -57,6 +58,10 @@ class SqlStore:
             await self._transact("write", partial(migrate, self._tables))
             self._revision = REVISION
 
+    def script(self) -> list[str]:
+        """The statements that do what `migrate` does. It opens nothing."""
+        return script(self._tables, self._engines.dialect, self._engines.schemas or None)
+
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
         def ask(connection: sa.Connection) -> Result:
             if self._revision is None and revision_of(self._tables, connection) is None:
@@ -67,6 +72,15 @@ class SqlStore:
             await self._look()
         if db is not None and not await self._is_elsewhere(db):
             return await self._join(db, ask)
+        return await self._transact("read", ask)
+
+    async def snapshot(self, subscriber: str, query: Action[Result]) -> Result:
+        def ask(connection: sa.Connection) -> Result:
+            hold_still(connection)
+            return query(self._rows(subscriber, LONGEST_CALL, connection))
+
+        if await self._look() is None:
+            return query(MemoryTransaction(subscriber))
         return await self._transact("read", ask)
 
     async def write(self, subscriber: str, change: Action[object], db: "Db | None" = None) -> None:

@@ -140,6 +140,9 @@ class Statements:
         self.forget_runs = table.delete().where(_named(table), c.number <= _given("through"))
         columns = "name", "key", *OUTCOME_COLUMNS
         self.last_runs = sa.select(*last.c[columns]).where(self._among(last, "name", "key"))
+        later = sa.tuple_(*last.c["name", "key"]) > sa.tuple_(_given("name", sa.Text), _given("key", sa.Text))
+        in_order = sa.select(*last.c[columns]).where(_ours(last), later).order_by(*last.c["name", "key"])
+        self.last_runs_after = in_order.limit(_given("limit", sa.Integer))
         self.record_last = _overwriting(self._insert_rows(last, *columns), last)
         old = last.alias()
         oldest = sa.select(*old.c["subscriber", "name", "key"]).order_by(old.c.began)

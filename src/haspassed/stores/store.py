@@ -140,6 +140,9 @@ class Transaction(Protocol):
 
     def last_runs(self, wanted: Sequence[Named]) -> dict[Named, RunRecord]: ...
 
+    def last_runs_after(self, after: Named, limit: int) -> dict[Named, RunRecord]:
+        """In byte order."""
+
     def record_last(self, runs: Mapping[Named, RunRecord], forget_before: float) -> None:
         """Overwrite them, and forget some of the keys' that began before a time."""
 
@@ -182,6 +185,9 @@ class Store(Protocol):
 
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
         """Ask, creating nothing."""
+
+    async def snapshot(self, subscriber: str, query: Action[Result]) -> Result:
+        """Like `read`, but all that it asks is as of one moment. On SQLite, writers wait for it."""
 
     async def write(self, subscriber: str, change: Action[object], db: "Db | None" = None) -> None:
         """Make the whole change or none of it. A compare-and-set comes first."""

@@ -50,6 +50,16 @@ def take_write_lock(connection: sa.Connection, *, fresh: bool) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
+def hold_still(connection: sa.Connection) -> None:
+    """Make a transaction that was begun for reading see the database as of one moment."""
+    driver: Any = connection.connection.driver_connection
+    if connection.dialect.name != "sqlite":
+        connection.rollback()
+        connection.execution_options(isolation_level="REPEATABLE READ")
+    elif not driver.in_transaction:
+        connection.exec_driver_sql("BEGIN")
+
+
 def limit_pings(dialect: Any) -> None:
     """`pool_pre_ping` runs before a pool hands a connection out, and would wait for ever on a silent one."""
 

@@ -9,6 +9,7 @@ from itertools import islice, takewhile
 from typing import Any, Literal, NamedTuple, get_args
 
 from haspassed.deadlines import check_count
+from haspassed.masking import printable
 from haspassed.names import check_text, suggest
 from haspassed.recurrence import parse_instant, to_datetime, to_seconds
 from haspassed.stores.records import Claim, Entry, Keyed, Named, Wait
@@ -105,7 +106,9 @@ def as_pending(handler: CountdownHandler, key: str, entry: Entry, claims: Iterab
     payload = entry.payload
     with suppress(ValueError, RecursionError):  # one that no longer fits is shown as its text
         payload = handler.payloads.read(payload)
-    attempts, error = (failure.attempts, failure.error or None) if failure else (0, None)
+    attempts, error = (
+        (failure.attempts, printable(failure.error, keep_lines=True) or None) if failure else (0, None)
+    )
     return Pending(
         handler.name, key, to_datetime(entry.due or 0), payload, entry.group, attempts, error, state
     )

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
 
+from haspassed.masking import mask_record, printable
 from haspassed.recurrence import format_instant
 from haspassed.stores.memory import MemoryTransaction
 from haspassed.stores.records import Entry, Named
@@ -127,7 +128,8 @@ def tag_log_records() -> None:
 
     def make_tagged(*args: Any, **kwargs: Any) -> logging.LogRecord:
         record = make(*args, **kwargs)
-        record.haspassed_run = str(CURRENT.get() or "")
+        record.haspassed_run = printable(str(run)) if (run := CURRENT.get()) else ""
         return record
 
     logging.setLogRecordFactory(make_tagged)
+    logging.getLogger("haspassed.subscriber").addFilter(mask_record)

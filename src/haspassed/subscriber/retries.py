@@ -1,11 +1,13 @@
 """When failed work is tried next, and in batches of what size. Pure: time is passed in."""
 
 import math
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from random import Random
 
+from haspassed.masking import printable
 from haspassed.recurrence import parse_duration
 from haspassed.stores.records import LONGEST_BACKOFF, Failure, Wait
 
@@ -51,7 +53,8 @@ class Ladder:
         if failure.rung <= len(self.delays):
             return failure._replace(retry_at=math.ceil(actual) + self.delays[failure.rung - 1])
         if self._has_then:
-            text = f"{type(error).__name__}: {error}".removesuffix(": ")[:1000]
+            message = traceback.TracebackException.from_exception(error)  # its __str__ may raise
+            text = printable(f"{type(error).__name__}: {message}".removesuffix(": "), keep_lines=True)[:1000]
             return failure._replace(retry_at=math.floor(actual), last_expected=text)
         return failure._replace(wait=Wait.GIVEN_UP, retry_at=failure.instant)
 

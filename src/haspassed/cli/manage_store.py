@@ -1,0 +1,74 @@
+"""The verbs of `manage` that act on a whole store."""
+
+import click
+
+from haspassed.cli.manage_options import TYPED_ONLY, the_subscriber
+from haspassed.cli.operating import Meter, note, operating
+from haspassed.cli.options import json_option
+from haspassed.cli.output import stream
+from haspassed.cli.tables import counted, local, print_json, print_line
+from haspassed.operations import copying
+from haspassed.stores import MEMORY, make_store
+from haspassed.stores.memory import MemoryStore
+from haspassed.stores.store import Store
+
+
+@click.command()
+def sql() -> None:
+    """Print the statements that make or upgrade the tables. It opens no database."""
+    from haspassed.stores.sqlalchemy import SqlStore
+
+    store = _with_tables(the_subscriber()._access.store)
+    if not isinstance(store, SqlStore):
+        raise ValueError("Django makes the tables of a django:// store: see manage.py sqlmigrate")
+    stream("\n".join(f"{statement};\n" for statement in store.script()).rstrip())
+
+
+@click.command()
+@json_option
+def migrate(as_json: bool) -> None:
+    """Make or upgrade the tables."""
+    subscriber = the_subscriber()
+    with operating(subscriber) as (_, loop):
+        loop.run(_with_tables(subscriber._access.store).migrate())
+    prefix = subscriber._access.prefix
+    print_json({"table_prefix": prefix}) if as_json else print_line(f"the tables {prefix}* are up to date")
+
+
+@click.command()
+@click.argument("url")
+@click.option(
+    "--simulated", is_flag=True, help="Make the copy follow a fake clock, for staging.", **TYPED_ONLY
+)
+@json_option
+def copy(url: str, simulated: bool, as_json: bool) -> None:
+    """Copy the subscriber's state to another store, which must hold none of it.
+
+    It copies all as of one moment, or nothing. To move for good, first stop the replicas and all that
+    starts countdowns. The application's own tables are not copied.
+    """
+    subscriber = the_subscriber()
+    source = _with_tables(subscriber._access.store)
+    target = _with_tables(make_store(url, subscriber._access.prefix))
+    with operating(subscriber) as (operator, loop), Meter("keys copied") as meter:
+        try:
+            loop.run(operator.check_store())
+            done = copying.copy(subscriber.name, source, target, simulated=simulated, report=meter.set)
+        finally:
+            loop.run(target.close())
+    counts = ", ".join(counted(done[f"{noun}s"], noun) for noun in ("key", "position", "run"))
+    time = (
+        f"; the copy is simulated, at {local(done['reached'], subscriber.zone)}" if done["simulated"] else ""
+    )
+    print_json(done) if as_json else print_line(f"copied and checked {counts} of {subscriber.name!r}{time}")
+    if done["source_in_use"] and not simulated:
+        note(
+            "warning: the source is in use, or a replica on it did not stop cleanly. The copy lacks all that "
+            "is started there from now on, and does again all that is done there"
+        )
+
+
+def _with_tables(store: Store) -> Store:
+    if isinstance(store, MemoryStore):
+        raise ValueError(f"{MEMORY} has no tables, and ends with its process: use SQLite or PostgreSQL")
+    return store
