@@ -7,7 +7,7 @@ from haspassed.cli.run import run
 from haspassed.clock.metrics import ClockMetrics
 from tests.support.processes import HASPASSED, until
 
-PAGE = (Path(__file__).resolve().parents[2] / "docs" / "operating.md").read_text("utf-8")
+PAGE = (Path(__file__).resolve().parents[2] / "docs" / "commands.md").read_text("utf-8")
 
 
 async def test_the_config_file_runs(spawn, tmp_path):

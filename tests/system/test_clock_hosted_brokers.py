@@ -18,7 +18,7 @@ from tests.support.clocks import SetTime, running_clock, sample
 from tests.support.listener import open_channel, seconds
 from tests.support.processes import until
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "operating.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "rabbitmq.md"
 STRICT = {"overflow": "reject-publish", "max-length": 8_000_000, "delivery-limit": 2}
 
 

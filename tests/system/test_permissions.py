@@ -1,4 +1,4 @@
-"""The permissions of docs/operating.md, given by the page's own commands."""
+"""The permissions of docs/rabbitmq.md, given by the page's own commands."""
 
 import asyncio
 import re
@@ -20,7 +20,7 @@ from tests.support.clocks import command, running_clock
 from tests.support.listener import open_channel
 from tests.support.processes import HASPASSED, until
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "operating.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "rabbitmq.md"
 APP = """
 from haspassed import SecondHasPassed, Subscriber
 
