@@ -208,6 +208,14 @@ def test_a_target_in_use_is_refused_untouched(source, sqlite_url):
     assert source.manage("copy", sqlite_url).returncode == 0
 
 
+def test_a_target_that_cannot_be_opened_is_named(on, sqlite_url, postgresql_url):
+    (app := on(sqlite_url)).expire.start_sync("key", days=1)
+    for url in "sqlite:///no/such/folder.db", postgresql_url.replace("postgres@", "nobody:s3cret@"):
+        done = app.manage("copy", url)
+        assert (done.returncode, "s3cret" in done.stderr) == (1, False)
+        assert done.stderr.startswith("haspassed: at the target, the store failed: ")
+
+
 def test_a_store_of_the_first_release_is_copied_for_staging_and_left_as_it_is(on, sqlite_url, postgresql_url):
     load_version_1(engine := engine_of(sqlite_url))
     apply(sqlite_url, "UPDATE haspassed_subscribers SET simulated = false")

@@ -3,6 +3,7 @@ import time
 from pathlib import Path
 
 from haspassed import Subscriber
+from haspassed.cli.manage import manage
 from haspassed.cli.run import run
 from haspassed.clock.metrics import ClockMetrics
 from tests.support.processes import HASPASSED, until
@@ -30,3 +31,10 @@ def test_the_metrics_are_those_on_the_page():
     suffixes = {"counter": "_total", "info": "_info"}
     names = {each.name + suffixes.get(each.type, "") for each in [*clock.collect(), *subscriber.collect()]}
     assert names == set(re.findall(r"`(haspassed_\w+)`", PAGE))
+
+
+def test_every_verb_of_manage_is_on_the_page_with_its_flags():
+    for name, verb in manage.commands.items():
+        flags = {flag for option in verb.params for flag in option.opts if flag.startswith("--")}
+        row = re.search(rf"^\| `{name}\b[^`]*`", PAGE, re.MULTILINE)[0]
+        assert set(re.findall(r"--[a-z-]+", row)) == flags - {"--json", "--yes", "--config"}

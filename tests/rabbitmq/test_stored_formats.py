@@ -1,11 +1,14 @@
 """What running brokers hold. A change here needs a new version and a migration."""
 
 import json
+import time
 
 import pytest
 
 from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.checkpoint import Checkpoint
+from tests.support.clocks import running_clock, sample
+from tests.support.listener import open_channel
 
 VERSION_1 = (
     b'{"version":1,"cursor":1798761600,"rewinds":1,"serial":9,"holding":null,"series":["day/UTC"],'
@@ -38,3 +41,12 @@ def test_queue_names_and_arguments():
     assert single == topology.LEASE_ARGUMENTS
     assert quorum | {"x-max-length": 1} == topology.STATUS_ARGUMENTS == topology.REPLICAS_ARGUMENTS
     assert single | {"x-max-length": 1000, "x-overflow": "drop-head"} == topology.SUBSCRIBER_ARGUMENTS
+
+
+async def test_a_queues_version_is_only_a_label_as_the_manual_says(haspassed_exchange):
+    own = haspassed_exchange
+    async with open_channel(own.url) as channel:
+        arguments = topology.LEASE_ARGUMENTS | {"x-haspassed-version": 2}
+        await channel.declare_queue(topology.lease_queue(own.exchange), durable=True, arguments=arguments)
+    async with running_clock(own, time.time) as clock:
+        assert sample(clock, "reconnects_total") == 0

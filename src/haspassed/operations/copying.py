@@ -4,6 +4,7 @@ Claims and heartbeats stay behind, so work that was in hand is owed in the copy.
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from haspassed.operations.rows import Row, instant
 from haspassed.stores.records import Position, Progress, Tally
 from haspassed.stores.store import Store, Transaction, blocking
 from haspassed.subscriber.handlers import LONGEST_LOG
+from haspassed.subscriber.store_link import describe_trouble
 
 AT_ONCE = 2000
 
@@ -50,8 +52,7 @@ def copy(subscriber: str, source: Store, target: Store, *, simulated: bool, repo
             _copy_the_rest(old, new, contents)
             _check(contents, Contents.of(new))
 
-        blocking(target.read)(subscriber, lambda tx: _refuse_use(subscriber, progress.simulated, tx))
-        blocking(target.migrate)()
+        _prepare(subscriber, progress.simulated, target)
         blocking(target.write)(subscriber, write)
         return contents, progress, bool(old.workers())
 
@@ -67,6 +68,17 @@ def copy(subscriber: str, source: Store, target: Store, *, simulated: bool, repo
         "reached": instant(progress.reached),
         "source_in_use": had_replicas or blocking(source.read)(subscriber, Contents.of) != contents,
     }
+
+
+def _prepare(subscriber: str, simulated: bool, target: Store) -> None:
+    """One that is refused is not migrated either."""
+    try:
+        blocking(target.read)(subscriber, partial(_refuse_use, subscriber, simulated))
+        blocking(target.migrate)()
+    except (ValueError, PermissionError):
+        raise
+    except Exception as error:
+        raise ConnectionError(f"at the target, {describe_trouble(error)}") from None
 
 
 def _refuse_use(subscriber: str, simulated: bool, tx: Transaction) -> None:
