@@ -255,7 +255,7 @@ def test_mistakes_are_one_line_that_names_the_cause(manage, command_line):
         f"{rerun} 1d --to 2027-02-30": '--to: time "2027-02-30" does not exist',
         f"{rerun} 1month --to now": "months and years have no fixed length",
         f"{rerun} now --to 3d": "after its end",
-        f"{rerun} 2027-04-05 --to 2027-04-06": "has run no tick",
+        f"{rerun} 2027-04-05 --to 2027-04-06": "has no past tick",
         "upcoming --within soon": "--within",
         "copy memory://": "memory:// has no tables",
         "copy mysql://app:s3cret@127.0.0.1/app": "cannot be kept in mysql",

@@ -55,7 +55,7 @@ def rerun(handler: TickHandler, start: int, end: int, really: bool, view: View) 
     count, first, last = _span(islice(ticks, LONGEST_RERUN + 1))
     if not (first and last):
         raise ValueError(
-            f"{handler.name!r} has run no tick that ends from {instant(start)} to {instant(end)}: "
+            f"{handler.name!r} has no past tick that ends from {instant(start)} to {instant(end)}: "
             f"it has come as far as {instant(min(position, view.now))}"
         )
     if count > LONGEST_RERUN:
