@@ -38,7 +38,7 @@ async def show(tick):
 @pytest.fixture(scope="session")
 def users(private_node):
     found = {}
-    pages = "".join(PAGE.with_stem(name).read_text("utf-8") for name in ("operating", "events", "staging"))
+    pages = "".join(PAGE.with_stem(name).read_text("utf-8") for name in ("rabbitmq", "events", "staging"))
     for line in re.findall(r"^rabbitmqctl (set_permissions .*)", pages, re.MULTILINE):
         arguments = shlex.split(line)
         name = arguments[1]
