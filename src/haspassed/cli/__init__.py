@@ -8,12 +8,15 @@ import click
 from haspassed.cli.advance import advance
 from haspassed.cli.inspect import inspect
 from haspassed.cli.loading import Project
+from haspassed.cli.manage import manage
 from haspassed.cli.output import OutputFailed, ReaderLeft
 from haspassed.cli.preview import preview
 from haspassed.cli.replay import replay
+from haspassed.cli.reset import reset
 from haspassed.cli.rewind import rewind
 from haspassed.cli.run import run
 from haspassed.cli.settings import add_settings
+from haspassed.cli.simulate import simulate
 from haspassed.cli.status import status
 from haspassed.cli.subscribe import subscribe
 from haspassed.cli.tail import tail
@@ -40,7 +43,20 @@ def haspassed() -> None:
     """
 
 
-for command in (run, tail, preview, subscribe, advance, replay, status, rewind, inspect):
+for command in (
+    run,
+    tail,
+    preview,
+    subscribe,
+    simulate,
+    advance,
+    reset,
+    replay,
+    status,
+    rewind,
+    inspect,
+    manage,
+):
     haspassed.add_command(command)
 add_settings(haspassed)
 
