@@ -86,6 +86,9 @@ call_command("migrate", verbosity=0)
 for words in [], ["library"], ["lending.timers:library"]:
     call_command("haspassed", "inspect", "--key", "k", *words, "--json", stdout=(printed := io.StringIO()))
     assert '"name": "overdue"' in printed.getvalue()
+call_command("haspassed", "manage", "pause", "overdue")
+call_command("haspassed", "manage", "library", "upcoming", "--within", "30d")
+call_command("haspassed", "manage", "copy", "sqlite:///copy.db")
 assert "HASPASSED_BROKER" not in os.environ
 try:
     call_command("haspassed", "inspect", "libary")
@@ -101,7 +104,13 @@ except ValueError as error:
 def test_djangos_commands_and_its_own(library_on):
     library = library_on()
     printed = library.script(COMMANDS)
-    for expected in "did you mean 'library'?", "status 2", "is not that of a test run":
+    for expected in (
+        "did you mean 'library'?",
+        "status 2",
+        "is paused",
+        "copied and checked 1 key",
+        "is not that of a test run",
+    ):
         assert expected in printed
     shown = library.manage("haspassed", "inspect", "--json", "--settings", "settings")
     assert json.loads(shown)["countdowns"][0]["live"] == 1
