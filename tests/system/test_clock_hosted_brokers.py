@@ -11,11 +11,14 @@ from pathlib import Path
 import aio_pika
 import pytest
 
+from haspassed import Subscriber
 from haspassed.clock.status import read_status, rewind_cursor
 from haspassed.rabbitmq.connection import Broker
 from haspassed.rabbitmq.subscription import Subscription
+from tests.chaos.proxy import Proxy
 from tests.support.clocks import SetTime, running_clock, sample
 from tests.support.listener import open_channel, seconds
+from tests.support.pgbouncer import through
 from tests.support.processes import until
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "operating.md"
@@ -108,6 +111,28 @@ async def test_a_subscribers_queue_that_refused_ticks_takes_them_once_it_is_read
             returned = now.seconds
             await until(lambda: read_through(returned))
     listener.assert_tiled()
+
+
+async def test_events_outlast_a_delivery_limit_while_their_receivers_store_is_down(
+    set_policy, own, postgres, postgresql_url, caplog
+):
+    await set_policy(STRICT | {"delivery-limit": 1})
+    own.subscribers.update(["shop", "billing"])
+    shop, ports, heard = Subscriber("shop", zone="UTC", store="memory://"), [postgres.port], []
+    async with Proxy(ports) as database:
+        billing = Subscriber("billing", zone="UTC", store=through(postgresql_url, database.port))
+        billing.on_event("sold", name="bill")(lambda event: heard.append(event.data))
+        async with billing.lifespan(own.url, exchange=own.exchange):
+            ports.clear()
+            async with shop.lifespan(own.url, exchange=own.exchange):
+                database.cut()
+                for number in range(3):
+                    await shop.publish("sold", number)
+                await until(lambda: "its events were left there" in caplog.text)
+                await asyncio.sleep(1.5)  # in which it could connect three more times
+                ports.append(postgres.port)
+                await until(lambda: len(heard) == 3)
+    assert heard == [0, 1, 2]
 
 
 async def test_the_manuals_policy_lets_a_full_queue_drop_its_oldest_again(control, set_policy, own):

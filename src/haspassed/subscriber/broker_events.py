@@ -92,6 +92,7 @@ class BrokerEvents:
         self._queue: EventQueue | None = None
         self._bound: set[str] = set()
         self._markers: dict[str, asyncio.Event] = {}
+        self._unstored: list[bytes] = []
 
     async def run(self) -> None:
         while not self._inbox.types:
@@ -128,6 +129,9 @@ class BrokerEvents:
         self.attempted.set()
 
     async def _listen(self, connection: AbstractConnection) -> None:
+        if self._unstored:  # to take the queue sooner would use up a policy's `delivery-limit`
+            await self._link.persist(partial(self._inbox.take, self._unstored))
+            self._unstored = []
         queue = await EventQueue.open(connection, self._broker.exchange, self._link.subscriber)
         bind_at = 0.0
         while True:
@@ -143,6 +147,7 @@ class BrokerEvents:
             try:
                 await self._store(bodies, list(filter(None, markers)))
             except Exception as error:
+                self._unstored = bodies
                 # Leaving gives the queue to a replica whose store may be in reach.
                 raise ConnectionError(f"its events were left there, as {describe_trouble(error)}") from error
             await messages[-1].ack(multiple=True)
