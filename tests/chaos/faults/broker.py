@@ -104,9 +104,9 @@ async def policy_that_rejects(world, rng):
 async def policy_that_limits_deliveries(world, rng):
     """Each `status` is a delivery of the cursor's copy, which is then all that is left."""
     async with world.claim(lambda: [BROKER, *world.clocks]):
-        await set_policy(world, {"delivery-limit": 2})
+        await set_policy(world, {"delivery-limit": 5})
         async with down(world.clocks):
-            for _ in range(4):
+            for _ in range(7):
                 await to_thread(haspassed, "status", "--broker", world.nodes[0].url)
             await delete(world, LEASE)
         await sleep(QUEUE_IS_SAFE)
