@@ -49,6 +49,12 @@ def leaps_believed():
     LeapGuard.observe = lambda guard, now, since_boot: 0
 
 
+def early_ticks_trusted():
+    from haspassed.subscriber.wrong_time import Recovery
+
+    Recovery.trusted = lambda recovery, reached, now: reached
+
+
 def progress_first():
     from haspassed.stores.sessions import SqlSession
 
@@ -121,6 +127,7 @@ FLAWS = {
         checkpoint_first,
         run_fast,
         leaps_believed,
+        early_ticks_trusted,
         progress_first,
         effects_first,
         keys_unordered,

@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import NamedTuple
 
-from tests.chaos.owed import Violation, as_text, piece_of
+from tests.chaos.owed import EVENTS, Violation, as_text, piece_of
 from tests.chaos.work_checker import check_work
 
 # Each series and its period, in the order in which they go out at one instant.
@@ -13,6 +13,7 @@ MAX_CATCH_UP = 3600
 SUBSCRIBERS_REFUSE_BEYOND = 300
 LEAP = 300
 ACCEPT_LEAP_AFTER = 20
+SETTLING = 10  # for work that was claimed while its host was ahead
 
 
 class Heard(NamedTuple):
@@ -90,15 +91,15 @@ def _no_tick_is_missing(record, heard):
 
 def _no_tick_is_early(record, heard):
     for end, rank, received, _ in heard:
-        if end > _furthest_belief(record, received):
+        if end > _furthest_belief(record.steps, received):
             yield Violation("early tick", f"{_name(end, rank)} by {end - received:.3f} s")
 
 
-def _furthest_belief(record, moment):
+def _furthest_belief(steps, moment):
     """The latest time that any clock has had cause to believe by a moment. A leap must stand first."""
     beliefs = (
         min(moment, step.ended) + step.error
-        for step in record.steps
+        for step in steps
         if step.error <= MAX_CATCH_UP
         and step.began + (ACCEPT_LEAP_AFTER if step.error > LEAP else 0) <= min(moment, step.ended)
     )
@@ -116,8 +117,18 @@ def _first_deliveries_are_in_order(heard):
 def _no_work_is_early(record):
     effects = [("early effect", effect.written, effect) for effect in record.effects if effect.verb == "run"]
     for rule, moment, row in *effects, *(("early call", visit.began, visit) for visit in record.visits):
-        if row.instant > min(_furthest_belief(record, moment), moment + SUBSCRIBERS_REFUSE_BEYOND):
+        if row.handler != EVENTS and row.instant > _furthest_work(record, moment):
             yield Violation(rule, f"{piece_of(row)} by {row.instant - moment:.3f} s")
+
+
+def _furthest_work(record, moment):
+    """A subscriber whose host is right refuses a tick that is far ahead, or stops trusting it."""
+    alone = [step for step in record.steps if not step.subscribers_too]
+    shared = [step for step in record.steps if step.subscribers_too and moment <= step.ended + SETTLING]
+    return max(
+        min(_furthest_belief(alone, moment), moment + SUBSCRIBERS_REFUSE_BEYOND),
+        _furthest_belief(shared, moment),
+    )
 
 
 def _name(end, rank):

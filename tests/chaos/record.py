@@ -59,11 +59,12 @@ class Line(NamedTuple):
 
 
 class Step(NamedTuple):
-    """For a while, one clock's host was `error` seconds ahead."""
+    """For a while, a clock's host was `error` seconds ahead, and perhaps the subscriber's hosts too."""
 
     began: float
     ended: float
     error: int
+    subscribers_too: bool = False
 
 
 class Loss(NamedTuple):

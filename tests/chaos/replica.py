@@ -12,6 +12,7 @@ from tests.chaos.record import Line, Spell, Visit
 from tests.support.processes import clean_environment
 
 ROOT = Path(__file__).parents[2]
+BOOTED = time.time() - time.monotonic()
 STATES = {
     "; standing by": "connected",
     "is listening to exchange": "connected",
@@ -113,15 +114,16 @@ class Replica:
         async for raw in process.stdout:
             said = json.loads(raw)
             if "began" in said:
+                self.worked_at = BOOTED + said["began"]
                 open_ones[said["visit"]] = range(len(visits), len(visits) + len(said["pieces"]))
                 for piece, attempt in zip(said["pieces"], said["attempts"], strict=True):
-                    visits.append(Visit(self.name, said["handler"], *piece, attempt, said["began"]))
-                self.worked_at = said["began"]
+                    visits.append(Visit(self.name, said["handler"], *piece, attempt, self.worked_at))
                 if said["pause"]:
                     self._dawdling.set()
             else:
+                ended = BOOTED + said["ended"]
                 for index in open_ones.pop(said["visit"]):
-                    visits[index] = visits[index]._replace(ended=said["ended"], finished=said["finished"])
+                    visits[index] = visits[index]._replace(ended=ended, finished=said["finished"])
 
     async def _read(self, process):
         visits = asyncio.create_task(self._read_visits(process))

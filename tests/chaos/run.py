@@ -13,7 +13,7 @@ from tests.chaos.record import Record
 from tests.chaos.world import Stuck, World, wait_until
 from tests.support.postgres import Postgres
 
-LAST = "step_far_and_rewind"
+LAST = ["leap_every_host_and_rewind", "step_far_and_rewind"]  # they leave handlers far ahead
 AT_ONCE = 5
 LONGEST_PAUSE = 1.5
 # The system must recover unaided this often, so that a later kill cannot hide a replica that is stuck.
@@ -26,7 +26,7 @@ def plan(seed, count, kinds):
     names = rng.sample(kinds, min(count, len(kinds)))
     names += rng.choices(kinds, [KINDS[kind].weight or 1e-9 for kind in kinds], k=count - len(names))
     rng.shuffle(names)
-    return sorted(names, key=lambda name: name == LAST)
+    return sorted(names, key=lambda name: LAST.index(name) if name in LAST else -1)
 
 
 def run(server, postgres_programs, names, *, seed, nodes=1, flaws=(), until=None, report=lambda text: None):

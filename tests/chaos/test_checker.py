@@ -89,6 +89,13 @@ def test_no_error_excuses_work_more_than_five_minutes_early(record):
     assert broken(record) == {"early effect", "early call"}
 
 
+@pytest.mark.parametrize(("corrected", "allowed"), [(T + 22, True), (T + 15, False)])
+def test_once_the_subscribers_host_is_right_again_work_waits_its_time(record, corrected, allowed):
+    record.steps = [Step(T - 400, corrected, 600, subscribers_too=True)]
+    record.effects[-1] = record.effects[-1]._replace(written=T + 29)
+    assert broken(record) == (set() if allowed else {"early effect"})
+
+
 def test_early_ticks_must_come_again_after_a_rewind(record):
     record.deliveries = ticks(1, 10) + ticks(11, 30, received=T + 10.5)
     record.steps, record.rewinds = [Step(T - 10, T + 11, 600)], [T + 12]

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.timeout(600)
 def test_a_plan_follows_its_seed_and_has_every_kind():
     names = plan(7, 200, list(KINDS))
     assert names == plan(7, 200, list(KINDS)) != plan(8, 200, list(KINDS))
-    assert (len(names), set(names), names.index(LAST)) == (200, set(KINDS), 199)
+    assert (len(names), set(names), names[-2:]) == (200, set(KINDS), LAST)
 
 
 def has_races_and_events(record):

@@ -82,7 +82,7 @@ class World:
         self.clocks = []
         self.subscribers = []
         self.receivers = []  # the replicas of the second service
-        self._folder = folder
+        self.folder = folder
         self._command = [sys.executable, "-m", "tests.chaos.broken", ",".join(flaws)] if flaws else HASPASSED
         self._claimed = set()
         self._stack = AsyncExitStack()
@@ -105,7 +105,7 @@ class World:
             # Time begins only then, since an event that nobody has bound goes nowhere.
             await wait_until("the second service listens", lambda: self.receivers[0].state == "connected")
             for n in range(3):
-                host = Host(self._folder / f"time{n}")
+                host = Host(self.folder / f"time{n}")
                 self.clocks.append(await self._start(f"clock{n}", n, CLOCK, host.environment, host=host))
             self.workers = self.subscribers + self.receivers
             self.pooled = self.subscribers[:2] + self.receivers[:1]
@@ -160,6 +160,14 @@ class World:
     async def effects(self):
         rows = await self._query("SELECT written, handler, key, instant, verb FROM effects ORDER BY number")
         return [Effect(*row) for row in rows]
+
+    async def has_heard(self, instant):
+        return await self._query(
+            f"SELECT FROM haspassed_turns WHERE subscriber = 'ledger' AND reached >= {instant}"
+        )
+
+    async def has_started_a_key(self, since):
+        return await self._query(f"SELECT FROM effects WHERE verb = 'start' AND written > {since}")
 
     async def administer(self, action):
         """Do something on a channel of one's own. A node that has just booted may refuse at first."""

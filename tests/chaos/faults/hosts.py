@@ -1,14 +1,17 @@
-"""Steps in the time of a clock's host."""
+"""Steps in the time of a host."""
 
 import time
 from asyncio import sleep, to_thread
 from contextlib import asynccontextmanager
 
-from tests.chaos.checker import ACCEPT_LEAP_AFTER, LEAP, MAX_CATCH_UP, SUBSCRIBERS_REFUSE_BEYOND
+from tests.chaos.checker import ACCEPT_LEAP_AFTER, LEAP, MAX_CATCH_UP, SETTLING, SUBSCRIBERS_REFUSE_BEYOND
 from tests.chaos.faults.aiming import fault, logged
 from tests.chaos.record import Step
+from tests.chaos.replica import Host
 from tests.chaos.world import Stuck, wait_until
 from tests.support.processes import haspassed
+
+FAR = 2 * SUBSCRIBERS_REFUSE_BEYOND
 
 
 @asynccontextmanager
@@ -24,7 +27,7 @@ async def wrong_time(world, error, clocks=None):
         return hosts + chosen if LEAP < error <= MAX_CATCH_UP else hosts
 
     async with world.claim(choose) as claimed:
-        hit = [clock for clock in world.clocks if clock.host in claimed]
+        hit = [clock for clock in world.clocks + world.subscribers if clock.host in claimed]
         if LEAP < error <= MAX_CATCH_UP:
             await wait_until(
                 "the clocks have started", lambda: all(clock.state != "starting" for clock in hit)
@@ -38,7 +41,7 @@ async def wrong_time(world, error, clocks=None):
         finally:
             for clock in hit:
                 clock.host.set_error(0)
-            world.record.steps.append(Step(began, time.time(), error))
+            world.record.steps.append(Step(began, time.time(), error, hit[-1] in world.subscribers))
         await sleep(2)  # a clock looks at its host every second, and must see that this step is over
 
 
@@ -72,17 +75,40 @@ async def step_past_max_catch_up(world, rng):
         await sleep(rng.uniform(1.5, 4))
 
 
-@fault(0, alone=True)
-async def step_far_and_rewind(world, rng):
-    """A leap that stands until it is believed. It comes last, as it leaves the subscribers far ahead."""
-    await world.application.kill()
-    since, error = time.time(), 2 * SUBSCRIBERS_REFUSE_BEYOND
-    async with wrong_time(world, error, world.clocks):
-        await wait_until("the wrong clock publishes", lambda: world.recorder.furthest >= since + error)
-        await logged(world, "subscriber", "ahead of this host", since)
+async def rewind(world, since):
     await logged(world, "clock", "haspassed rewind", since)
     done = await to_thread(haspassed, "rewind", "--broker", world.nodes[0].url)
     if done.returncode:
         raise Stuck(f"haspassed rewind failed: {done.stderr}")
     world.record.rewinds.append(time.time())
     await sleep(3)
+
+
+@fault(0, alone=True)
+async def step_far_and_rewind(world, rng):
+    """A leap of the clocks' hosts that stands until it is believed."""
+    await world.application.kill()
+    since = time.time()
+    async with wrong_time(world, FAR, world.clocks):
+        await wait_until("the wrong clock publishes", lambda: world.recorder.furthest >= since + FAR)
+        await logged(world, "subscriber", "ahead of this host", since)
+    await rewind(world, since)
+
+
+@fault(0, alone=True)
+async def leap_every_host_and_rewind(world, rng):
+    """The subscriber believes it too. Keys that are started once the hosts are right must wait their time."""
+    await world.application.kill()
+    for replica in world.subscribers:  # libfaketime is slow, so they get it only now
+        await replica.terminate()
+        replica.host = Host(world.folder / replica.name)
+        await replica.start(**replica.host.environment)
+    await world.recovery()
+    since = time.time()
+    async with wrong_time(world, FAR, world.clocks + world.subscribers):
+        await wait_until("the subscriber hears the wrong time", lambda: world.has_heard(since + FAR))
+    await world.application.start()
+    settled = time.time() + SETTLING
+    await wait_until("a key is started", lambda: world.has_started_a_key(settled))
+    await sleep(3)
+    await rewind(world, since)
