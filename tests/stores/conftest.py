@@ -1,1 +1,3 @@
-from tests.support.stores import store_url  # noqa: F401
+from tests.support.stores import with_django_on
+
+store_url = with_django_on("sqlite", "postgresql")

@@ -3,7 +3,9 @@ from sqlalchemy import create_engine, text
 
 from haspassed import Subscriber, host
 from tests.subscriber.rig import HostTime, Replica
-from tests.support.stores import store_url  # noqa: F401
+from tests.support.stores import with_django_on
+
+store_url = with_django_on("postgresql")
 
 
 @pytest.fixture

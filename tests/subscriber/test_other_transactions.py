@@ -10,7 +10,6 @@ from sqlalchemy.orm import Session
 from haspassed import DayHasPassed
 from tests.subscriber.rig import seconds, write
 from tests.support.processes import until
-from tests.support.stores import while_others_write
 
 on_postgresql = pytest.mark.parametrize("sql_url", ["postgresql"], indirect=True)
 
@@ -94,7 +93,6 @@ async def test_an_engine_may_put_the_tables_in_a_schema(subscriber_on, engine):
     assert await expire.remaining("a") == 1
 
 
-@while_others_write
 async def test_a_finished_key_is_committed_before_the_next_begins(subscriber_on, replica, store_url):
     policies, done, go = subscriber_on(store_url), [], asyncio.Event()
 

@@ -12,7 +12,6 @@ from haspassed import DayHasPassed, HourHasPassed
 from haspassed.testing import FakeClock
 from tests.subscriber.rig import write
 from tests.support.processes import until
-from tests.support.stores import while_others_write
 
 on_postgresql = pytest.mark.parametrize("sql_url", ["postgresql"], indirect=True)
 MIDNIGHT = "2027-03-26T00:00:00Z"
@@ -74,7 +73,6 @@ async def test_each_replica_fills_its_slots_earliest_first(
     assert sorted(books()) == (keys if "db" in kind else [])
 
 
-@while_others_write
 async def test_concurrent_work_holds_back_only_its_own_key(subscriber_on, replica, store_url):
     billing, gate, done = subscriber_on(store_url), Gate(), []
     charge = billing.countdown("charge", concurrency=1)(lambda due: gate.awaited(due.key))
@@ -91,7 +89,6 @@ async def test_concurrent_work_holds_back_only_its_own_key(subscriber_on, replic
     assert (done[4:], [each for each in gate.waiting if isinstance(each, int)]) == (["a", "b"], [25, 26, 27])
 
 
-@while_others_write
 async def test_concurrent_work_waits_for_the_ordered_work_before_it(subscriber_on, replica, store_url):
     billing, gate, done = subscriber_on(store_url), Gate(), []
     charge = billing.countdown("charge", concurrency=5)(lambda due: done.append(due.key))
