@@ -83,12 +83,25 @@ FLAGS = {
     "tail": "broker exchange",
     "preview": "zone after count json dialect",
     "subscribe": "broker exchange simulated http log-level log-format",
-    "advance": "broker exchange wait-for timeout start units zone",
+    "advance": "broker exchange wait-for timeout start units zone to speed drop",
+    "simulate": "broker exchange start speed wait-for units zone http log-level log-format",
+    "reset": "broker exchange yes",
     "replay": "broker exchange wait-for timeout",
     "status": "broker exchange json",
     "rewind": "broker exchange",
     "dashboard": "http broker exchange allow-host show-payloads",
     "inspect": "key runs retry skip json",
+    "manage upcoming": "within group limit json",
+    "manage runs": "key since json",
+    "manage pause": "json",
+    "manage resume": "skip-missed yes json",
+    "manage trigger": "key json",
+    "manage rerun": "from to yes json",
+    "manage rename": "json",
+    "manage forget": "yes json",
+    "manage sql": "",
+    "manage migrate": "json",
+    "manage copy": "simulated json",
 }
 
 
@@ -134,15 +147,17 @@ def test_values():
 
 
 def test_flags():
+    commands = dict(command_line.commands)
+    commands |= {f"manage {name}": verb for name, verb in commands.pop("manage").commands.items()}
     found = {
         name: {flag[2:] for option in command.params for flag in option.opts if flag.startswith("--")}
-        for name, command in command_line.commands.items()
+        for name, command in commands.items()
     }
     assert found == {name: {*flags.split(), "config"} for name, flags in FLAGS.items()}
 
 
 def test_importing_loads_no_server_and_no_database():
     heavy = {"aiohttp", "aio_pika", "sqlalchemy", "prometheus_client", "dateutil", "testcontainers"}
-    heavy.add("icalendar")
+    heavy |= {"icalendar", "django"}
     program = f"import sys, haspassed, haspassed.testing; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

@@ -8,6 +8,8 @@ import click
 from haspassed.cli.advance import advance
 from haspassed.cli.dashboard import dashboard
 from haspassed.cli.inspect import inspect
+from haspassed.cli.loading import Project
+from haspassed.cli.manage import manage
 from haspassed.cli.output import OutputFailed, ReaderLeft
 from haspassed.cli.preview import preview
 from haspassed.cli.replay import replay
@@ -42,16 +44,29 @@ def haspassed() -> None:
     """
 
 
-for command in (run, tail, preview, subscribe, simulate, advance, reset, replay, status, rewind, inspect):
+for command in (
+    run,
+    tail,
+    preview,
+    subscribe,
+    simulate,
+    advance,
+    reset,
+    replay,
+    status,
+    rewind,
+    inspect,
+    manage,
+):
     haspassed.add_command(command)
 haspassed.add_command(dashboard)
 add_settings(haspassed)
 
 
-def main() -> None:
+def main(words: list[str] | None = None, name: str = "haspassed", project: Project | None = None) -> None:
     """Run the command line. What the user can put right is one line, with no traceback."""
     try:
-        sys.exit(haspassed.main(prog_name="haspassed", standalone_mode=False))
+        sys.exit(haspassed.main(words, name, standalone_mode=False, obj=project))
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
     except ReaderLeft:

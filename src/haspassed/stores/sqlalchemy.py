@@ -10,37 +10,40 @@ from haspassed.stores import StoreSetting
 from haspassed.stores.callers import on_outcome, with_connection
 from haspassed.stores.engines import Engines, place_of
 from haspassed.stores.memory import MemoryTransaction
-from haspassed.stores.migrations import REVISION, migrate, revision_of
+from haspassed.stores.migrations import REVISION, migrate, revision_of, script
 from haspassed.stores.queries import SqlTransaction
-from haspassed.stores.records import Locked
 from haspassed.stores.sessions import SqlSession
 from haspassed.stores.statements import Statements
-from haspassed.stores.store import BLOCKING, LOCK_PATIENCE, Action, Db, Result, Transaction, blocking
+from haspassed.stores.store import BLOCKING, Action, Db, Result, Transaction, blocking
 from haspassed.stores.tables import Tables
 from haspassed.stores.transactions import (
     LONGEST_CALL,
+    NO_TABLE,
     Purpose,
     begin,
     check_staleness,
+    hold_still,
     on_a_live_connection,
     roll_back,
     state_of,
     take_write_lock,
+    worker_errors,
 )
 from haspassed.stores.watchdog import WATCHDOG
-from haspassed.threads import Threads
+from haspassed.threads import WORKERS, Threads
 
 # The application's writes may all be waiting for a handler's lock, so its reads and its worker have others.
 _THREADS = {
     "write": Threads("haspassed write", limit=12),
     "read": Threads("haspassed read", limit=4),
-    "work": Threads("haspassed worker"),
+    "work": WORKERS,
 }
 LONGEST_LOOK = 30
-_LOCK_TIMEOUT, _NO_TABLE = "55P03", "42P01"
 
 
 class SqlStore:
+    is_ambient = False
+
     def __init__(self, setting: StoreSetting, prefix: str, *, scratch: bool = False) -> None:
         self._engines = Engines(setting, durable=not scratch)
         self._tables = Tables(prefix)
@@ -57,6 +60,10 @@ class SqlStore:
             await self._transact("write", partial(migrate, self._tables))
             self._revision = REVISION
 
+    def script(self) -> list[str]:
+        """The statements that do what `migrate` does. It opens nothing."""
+        return script(self._tables, self._engines.dialect, self._engines.schemas or None)
+
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
         def ask(connection: sa.Connection) -> Result:
             if self._revision is None and revision_of(self._tables, connection) is None:
@@ -67,6 +74,15 @@ class SqlStore:
             await self._look()
         if db is not None and not await self._is_elsewhere(db):
             return await self._join(db, ask)
+        return await self._transact("read", ask)
+
+    async def snapshot(self, subscriber: str, query: Action[Result]) -> Result:
+        def ask(connection: sa.Connection) -> Result:
+            hold_still(connection)
+            return query(self._rows(subscriber, LONGEST_CALL, connection))
+
+        if await self._look() is None:
+            return query(MemoryTransaction(subscriber))
         return await self._transact("read", ask)
 
     async def write(self, subscriber: str, change: Action[object], db: "Db | None" = None) -> None:
@@ -93,19 +109,13 @@ class SqlStore:
         return await on_outcome(db, committed=lambda: blocking(self._transact)("write", apply))
 
     async def work(self, subscriber: str, worker: int, action: Action[Result], seconds: float = 10) -> Result:
-        try:
+        with worker_errors(sa.exc.DBAPIError):
             return await self._transact(
                 "work",
                 lambda connection: action(self._rows(subscriber, seconds, connection)),
                 worker,
                 seconds,
             )
-        except sa.exc.DBAPIError as error:
-            if state_of(error) == _LOCK_TIMEOUT:
-                raise Locked(f"another transaction has held a row for {LOCK_PATIENCE} s") from None
-            if type(error.orig).__name__ == "ConnectionTimeout":  # psycopg's, which may not be installed
-                raise TimeoutError("the database did not answer a new connection in time") from error
-            raise
 
     def session(self, subscriber: str, worker: int, *, asynchronous: bool) -> SqlSession:
         engine = self._engines.get("async handlers" if asynchronous else "plain handlers")
@@ -151,7 +161,7 @@ class SqlStore:
             try:
                 return action(connection)
             except sa.exc.DBAPIError as error:
-                if state_of(error) == _NO_TABLE:
+                if state_of(error) == NO_TABLE:
                     raise _another_database(connection.engine.url) from error
                 raise
 

@@ -1,5 +1,6 @@
 """What the subscriber needs of a store."""
 
+import asyncio
 import functools
 from collections.abc import Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
@@ -153,6 +154,9 @@ class Transaction(Protocol):
 
     def last_runs(self, wanted: Sequence[Named]) -> dict[Named, RunRecord]: ...
 
+    def last_runs_after(self, after: Named, limit: int) -> dict[Named, RunRecord]:
+        """In byte order."""
+
     def record_last(self, runs: Mapping[Named, RunRecord], forget_before: float) -> None:
         """Overwrite them, and forget some of the keys' that began before a time."""
 
@@ -164,6 +168,9 @@ class HandlerSession(Protocol):
     """The transaction that a handler with `db` shares with its own progress."""
 
     db: Any
+
+    def in_thread(self, call: Callable[[], Result]) -> asyncio.Future[Result]:
+        """Where a plain handler is to begin, run and commit."""
 
     async def begin(self, first: Action[object]) -> None: ...
 
@@ -179,9 +186,15 @@ class HandlerSession(Protocol):
     def is_under(self, db: "Db") -> bool:
         """Whether a session or connection is part of this transaction."""
 
+    async def is_current(self) -> bool:
+        """Whether a call to the store from here, with no `db`, would join this transaction."""
+
 
 class Store(Protocol):
     """One set of tables, for any number of subscribers. `db` is a transaction of the caller's to join."""
+
+    is_ambient: bool
+    """Whether transactions belong to threads, as Django's do. Every handler then runs in a session."""
 
     @property
     def place(self) -> Hashable:
@@ -195,6 +208,9 @@ class Store(Protocol):
 
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
         """Ask, creating nothing."""
+
+    async def snapshot(self, subscriber: str, query: Action[Result]) -> Result:
+        """Like `read`, but all that it asks is as of one moment. On SQLite, writers wait for it."""
 
     async def write(self, subscriber: str, change: Action[object], db: "Db | None" = None) -> None:
         """Make the whole change or none of it. A compare-and-set comes first."""
