@@ -36,11 +36,11 @@ VIEWS = {
     "search": [f"q={text}" for text in ("key-77", "team-77", "everyone", "nobody")],
 }
 
-# Copies of one key, in no order over the next half year. Half are in one group, and one in 21 is given up.
+# Copies of one key, in no order over half a year. Half are in one group, and one in 21 is given up.
 FILL = """
     INSERT INTO haspassed_keys
-    SELECT subscriber, 'countdown-' || n %% 4, 'key-' || n, n, started, due + n * 7919 %% (180 * 86400), terms,
-        payload, CASE WHEN n %% 8 < 4 THEN 'everyone' ELSE 'team-' || n %% 5000 END, failure.*
+    SELECT subscriber, 'countdown-' || n %% 4, 'key-' || n, n, started, due + n * 7919 %% (180 * 86400),
+        terms, payload, CASE WHEN n %% 8 < 4 THEN 'everyone' ELSE 'team-' || n %% 5000 END, failure.*
     FROM haspassed_keys, generate_series(1, %s::bigint) n
         LEFT JOIN LATERAL (SELECT 0, 4, 2e12, 'Declined' WHERE n %% 21 = 0) failure ON true
 """

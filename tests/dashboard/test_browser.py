@@ -73,7 +73,7 @@ async def test_the_keyboard_opens_a_mark_and_a_refresh_keeps_the_readers_place(p
 
         await page.locator("#failures summary").click()
         await page.locator("a.mark.due").last.focus()
-        await shop.charge.start("eve", days=4)
+        await shop.charge.start("eve", days=2)
         await shop.clock.advance(minutes=1)
         await page.clock.fast_forward(5000)
         await expect(page.locator(":focus")).to_have_accessible_name(

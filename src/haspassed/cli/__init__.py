@@ -57,9 +57,9 @@ for command in (
     rewind,
     inspect,
     manage,
+    dashboard,
 ):
     haspassed.add_command(command)
-haspassed.add_command(dashboard)
 add_settings(haspassed)
 
 
