@@ -76,7 +76,10 @@ def test_the_days_that_a_mapping_leaves_out_are_not_business_days():
         ({"hours": "09:00-09:00"}, "are never open"),
         ({"hours": "9-25"}, "'25' is not a time"),
         ({"hours": "9-17pm"}, "'17pm' is not a time"),
-        *(({"hours": text}, "can be read in two ways") for text in ("9-5", "9:00-5:30", "9am-5", "1-5pm")),
+        *(
+            ({"hours": text}, "can be read in two ways")
+            for text in ("9-5", "9:00-5:30", "9am-5", "1-5pm", "9-12, 1-5")
+        ),
         ({"hours": {"mon-fri": "9-17", "fri": "9-12"}}, "names Friday twice"),
         ({"hours": {"sat": "9-12"}, "weekend": "sat"}, "Saturday is in weekend= and has hours"),
         ({"holidays": ["2027-12-25"]}, "holiday '2027-12-25' is not a date"),

@@ -109,8 +109,7 @@ def test_other_text_is_refused(text):
 @pytest.mark.parametrize(
     ("terms", "error", "message"),
     [
-        ({}, TypeError, "give exactly one of minutes=, hours=, days= and at="),
-        ({"days": 1, "hours": 1}, TypeError, "give exactly one of minutes=, hours=, days= and at="),
+        ({"days": 1, "whole": "false"}, TypeError, "whole='false' is text: give True or False"),
         (
             {"at": "2028-01-01T00:00Z", "whole": True},
             TypeError,

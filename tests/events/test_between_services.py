@@ -226,3 +226,27 @@ async def test_a_subscriber_that_answers_itself_is_named_and_many_short_chains_a
         await policies.publish("page", -1)
         with pytest.raises(HandlerFailed, match="events of policies answer"):
             await clock.advance(days=1)
+
+
+async def test_an_event_from_the_future_moves_no_simulated_time(monkeypatch):
+    monkeypatch.setattr("haspassed.subscriber.inbox.LONGEST_OVERTAKING", 0)
+    early, billing, seen = Subscriber("early", zone="UTC"), Subscriber("billing", zone="UTC"), []
+    billing.on(DayHasPassed, name="close")(seen.append)
+    billing.on_event("sold", name="book")(lambda event: seen.append(event.data))
+    async with FakeClock(early, billing, start=START) as clock:
+        await early._access.store.write("early", lambda tx: tx.reach(int(clock.now.timestamp()) + 10**7))
+        await early.publish("sold", 7)
+        await clock.advance(seconds=1)
+    assert seen == [7]
+
+
+async def test_an_old_event_that_keeps_coming_is_handled_once_and_starts_nothing_early():
+    billing, dues = Subscriber("billing", zone="UTC"), []
+    remind = billing.countdown("remind")(print)
+    billing.on_event("sold", name="book")(lambda event: dues.append(remind.start_sync("k", days=5)))
+    body = b'{"specversion": "1.0", "id": "1", "source": "s", "type": "sold", "time": "2020-01-01T00:00:00Z"}'
+    async with FakeClock(billing, start="2027-03-01T12:00Z") as clock:
+        for _ in range(3):
+            await clock._stepper.link._carrier.inboxes[0].take([body, body])
+            await clock.advance(days=20)
+    assert [f"{each:%F}" for each in dues] == ["2027-03-06"]

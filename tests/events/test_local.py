@@ -167,3 +167,40 @@ def test_nothing_can_move_it():
         FakeClock(broker="local://")
     done = haspassed("advance", "1d", "--broker", "local://")
     assert (done.returncode, "local://" in done.stderr, "RabbitMQ" in done.stderr) == (2, True, True)
+
+
+async def test_events_keep_their_order_while_their_receiver_starts(sqlite_url, monkeypatch):
+    policies, billing = (
+        Subscriber("p", zone="UTC", store=sqlite_url),
+        Subscriber("b", zone="UTC", store="memory://"),
+    )
+    seen, migrate = [], billing._access.store.migrate
+    billing.on_event("ordered", name="note")(lambda event: seen.append(event.data))
+    await policies.publish("ordered", 1)
+
+    async def slowly():
+        await until(lambda: policies._workers and next(iter(policies._workers)).reached)
+        await asyncio.sleep(0.1)
+        await migrate()
+
+    monkeypatch.setattr(billing._access.store, "migrate", slowly)
+    both = asyncio.gather(policies.run("local://"), billing.run("local://"))
+    await until(lambda: billing._workers and next(iter(billing._workers)).reached)
+    await policies.publish("ordered", 2)
+    await until(lambda: len(seen) == 2)
+    both.cancel()
+    await asyncio.wait([both])
+    assert seen == [1, 2]
+
+
+async def test_a_store_that_ran_ahead_comes_back_once_the_hosts_time_has_stood(shift):
+    shop = Subscriber("shop", zone="UTC", store="memory://")
+    shift(20 * DAY, leaps=True)
+    service = shop._service("local://", None)
+    await service._worker.open()
+    await service._source.step()
+    for stood, is_ready in (0, False), (15 * 60, True):
+        shift(stood)
+        await service._source.step()
+        assert (service._source.trouble is None) == is_ready
+    assert (await service._worker.drain()).reached < time.time() + DAY

@@ -209,3 +209,31 @@ async def test_state_whose_handler_is_gone_is_in_a_metric(deploy, subscriber_on,
     assert (await replica(billing)).undeclared == ["job", "old"]
     labels = [{"subscriber": "billing", "handler": name} for name in ("job", "old")]
     assert [registry.get_sample_value("haspassed_undeclared_state", each) for each in labels] == [1, 2]
+
+
+async def test_what_was_owed_under_a_calendar_that_is_gone_still_runs(deploy, runs):
+    await (await deploy("2027-03-01T00:00Z", "0 9 * * *", holidays=())).stop()
+    await (await deploy("2027-03-02T12:00Z", "0 10 * * *")).hear("2027-03-03T12:00Z")
+    assert runs == ["03-01 09:00", "03-02 09:00", "03-03 10:00"]
+
+
+async def test_holidays_that_raise_hold_only_their_own_handler(deploy, runs, subscriber_on, replica, caplog):
+    class Unknown:
+        def __contains__(self, day):
+            raise KeyError("no holiday data")
+
+    billing = subscriber_on("memory://")
+    billing.schedule("@daily", name="job", calendar=billing.calendar("uk", holidays=Unknown()))(print)
+    billing.on(DayHasPassed, name="other")(runs.append)
+    running = await replica(billing)
+    await running.hear("2027-03-27T00:00Z")
+    assert (len(runs), caplog.messages) == (2, ["handler 'job' waits, as its calendar has failed"])
+    assert "no holiday data" in (await running.overview())["handlers"][1]["failure"]["error"]
+
+
+async def test_a_tick_that_waits_for_its_roll_runs_once_through_an_edit(deploy, runs):
+    await (await deploy("2027-09-01T00:00Z", "0 9 25 * *", holidays=(), roll="next")).stop()
+    await (await deploy("2027-09-26T12:00Z", "0 10 25 * *", holidays=(), roll="next")).hear(
+        "2027-10-26T00:00Z"
+    )
+    assert runs == ["09-25 09:00", "10-25 10:00"]

@@ -329,3 +329,29 @@ async def test_slow_failures_cannot_starve_other_work(subscriber_on, replica, ho
     await expire.start("good", days=1)
     await running.hear("2027-03-27T00:00:00Z")
     assert calls == ["bad 1", "bad 2", "good", "good", "bad 1", "bad 2"]
+
+
+async def test_only_a_stop_interrupts_a_handler(subscriber_on, replica):
+    policies, calls = subscriber_on("memory://"), []
+
+    async def fail():
+        raise ConnectionError
+
+    @policies.countdown("expiry")
+    async def expire(due):
+        calls.append(due.key)
+        if due.key == "base":
+            raise BaseException("no Exception")
+        if due.key == "cancels itself":
+            asyncio.current_task().cancel()
+            await asyncio.sleep(1)
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(fail())
+        except* ConnectionError:
+            pass
+
+    await expire.start_many(keys := ["base", "cancels itself", "task group"], days=1)
+    await (await replica(policies)).hear("2027-03-26T00:00:00Z")
+    assert calls == keys
+    assert [(each.key, each.attempts) for each in await policies.pending()] == [(key, 1) for key in keys[:2]]

@@ -221,4 +221,105 @@ async def test_a_pause_made_during_a_run_outlasts_its_failure_and_an_extension(
     await renew.extend("k", days=2)
     await running.hear("2027-05-01T00:00:00Z")
     left = await renew.get("k")
-    assert (calls, left.at, left.state) == ([day(26), day(28)], day(7, 4), "paused")
+    assert (calls, left.at, left.state) == ([day(26)], day(28), "paused")
+    await renew.resume("k")
+    await running.hear("2027-05-04T00:00:00Z")
+    assert (calls[1:], (await renew.get("k")).state) == ([day(3, 5)], "waiting")
+
+
+async def test_a_pause_during_a_run_that_fails_holds_its_retries(subscriber_on, replica, store_url):
+    billing, calls, go = subscriber_on(store_url, zone="UTC"), [], asyncio.Event()
+
+    @billing.countdown("charge", concurrency=3, retry=Retry(after=["1d"], on=KeyError))
+    async def charge(due):
+        calls.append((due.key, due.at.day))
+        await go.wait()
+        if due.attempt == 1:
+            raise KeyError
+
+    await charge.start_many([Start("monthly", months=1, repeat=1, since="2027-02-26"), Start("once", days=1)])
+    await charge.start("resumed", days=1)
+    running = await replica(billing)
+    working = asyncio.ensure_future(running.hear(MIDNIGHT))
+    await until(lambda: len(calls) == 3)
+    for key in "monthly", "once", "resumed":
+        await charge.pause(key)
+    await charge.resume("resumed")
+    go.set()
+    await working
+    await running.hear("2027-03-29T00:00:00Z")
+    assert calls[3:] == [("resumed", 26)]
+    assert [each.state for each in await billing.pending()] == ["paused", "paused"]
+    for key in "monthly", "once":
+        await charge.resume(key)
+    await running.hear("2027-03-30T00:00:00Z")
+    assert sorted(calls[4:]) == [("monthly", 26), ("once", 26)]
+    assert [(each.key, each.state) for each in await billing.pending()] == [("monthly", "waiting")]
+
+
+@on_postgresql
+async def test_a_handler_whose_call_meets_a_locked_key_lets_later_work_pass(
+    subscriber_on, replica, engine, caplog
+):
+    billing, fired = subscriber_on(engine), []
+    charge = billing.countdown("charge")(lambda due: fired.append(due.key))
+    plan = billing.countdown("plan")(lambda due, db: charge.start_sync("held", days=30))
+    await plan.start("first", hours=1)
+    await charge.start("later", days=1)
+    running = await replica(billing)
+    with Session(engine) as session:
+        await charge.start("held", days=9, db=session)
+        await running.hear(MIDNIGHT)
+        assert (fired, running.worker.gauges()[0]) == (["later"], {"plan": 1})
+        assert "plan/first/2027-03-25T16:00:00Z#1 waits for a row" in caplog.text
+        session.commit()
+    await until(lambda: plan.get_sync("first") is None)
+    assert (await charge.get("held")).at.day == 23
+
+
+@on_postgresql
+async def test_a_plain_session_on_the_loop_waits_for_an_async_handler(subscriber_on, replica, engine):
+    billing, began = subscriber_on(engine), asyncio.Event()
+
+    @billing.countdown("charge")
+    async def charge(due, db):
+        began.set()
+        await asyncio.sleep(0.3)
+
+    await charge.start("k", days=1, repeat=1)
+    working = asyncio.ensure_future((await replica(billing)).hear(MIDNIGHT))
+    await began.wait()
+    with Session(engine) as session, session.begin():
+        with pytest.raises(RuntimeError, match="await the call without _sync"):
+            charge.cancel_sync("k", db=session)
+        await charge.cancel("k", db=session)
+    await working
+    assert await billing.pending() == []
+
+
+async def test_a_countdown_started_after_a_retrys_delays_counts_from_then(subscriber_on):
+    billing, seen = subscriber_on("memory://", zone="UTC"), []
+    delete = billing.countdown("delete")(print)
+
+    async def suspend(due):
+        seen.extend([await billing.now(), await delete.start(due.key, days=7)])
+
+    charge = billing.countdown("charge", retry=Retry(after=["1d", "3d"], on=KeyError, then=suspend))(
+        lambda due: {}[0]
+    )
+    async with FakeClock(billing, start=day(1)) as clock:
+        await charge.start("k", days=1)
+        await clock.advance(days=6)
+    assert seen == [day(2), day(13)]
+
+
+@pytest.mark.parametrize("verb", ["skip", "fire"])
+async def test_repeats_count_a_later_holiday_also_after_a_skip_or_a_fire(subscriber_on, verb):
+    billing, holidays = subscriber_on("memory://", zone="UTC"), set()
+    charge = billing.countdown("charge")(repr)
+    async with FakeClock(billing, start=day(31, 1)) as clock:
+        await charge.start("k", business_days=3, repeat=3, calendar=billing.calendar("uk", holidays=holidays))
+        holidays.add(day(2, 2).date())
+        await change(charge, verb, "k")
+        await clock.advance(hours=1)
+        assert (await charge.get("k")).at == day(9, 2)

@@ -6,8 +6,9 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from haspassed import DayHasPassed, HourHasPassed, Retry
-from haspassed.operations import bulk
+from haspassed.operations import Operator, bulk
 from haspassed.subscriber import heartbeat
+from haspassed.testing import FakeClock
 from tests.subscriber.rig import seconds, write
 
 
@@ -247,3 +248,50 @@ async def test_a_store_is_erased_for_one_subscriber_alone(shop, replica):
         return tx.progress(), tx.positions(), tx.tally(0), tx.runs(), tx.controls(), tx.of("other").progress()
 
     assert await running.store.read("policies", all_of) == (None, {}, {}, [], None, (False, None))
+
+
+async def test_keys_in_a_dead_replicas_hands_are_passed_over_too(
+    subscriber_on, replica, sqlite_url, monkeypatch
+):
+    monkeypatch.setattr("haspassed.operations.operator.LONGEST_SILENCE", 1)
+    shop = subscriber_on(sqlite_url)
+    await shop.countdown("expiry", batch=2)(print).start_many(list("abc"), days=1)
+    running = await replica(shop)
+    await running.store_time("2027-03-26T00:00Z")
+    slots = running.worker._in_hand.slots(shop._declared.handlers, {})
+    assert (await running.worker.link.once(lambda tx: running.worker._rounds.make(tx, slots, {}, 0))).claimed
+    await running.operator.pause("expiry")
+    assert (await running.operator.skip_missed("expiry"))["count"] == 3
+
+
+async def test_state_under_a_name_that_another_kind_has_taken(subscriber_on, replica, sqlite_url, seen):
+    old, new = subscriber_on(sqlite_url), subscriber_on(sqlite_url)
+    old.on(DayHasPassed, name="was ticks")(print)
+    await old.countdown("was keys")(print).start("old", days=1)
+    await (await replica(old)).stop()
+    new.on(DayHasPassed, name="was keys")(lambda tick: seen.append("tick"))
+    await new.countdown("was ticks")(lambda due: seen.append(due.key)).start("new", days=1)
+    running = await replica(new)
+    assert running.undeclared == ["was keys", "was ticks"]
+    assert [(await running.operator.forget(name))["keys"] for name in running.undeclared] == [1, 0]
+    await running.hear("2027-03-26T00:00Z")
+    assert (seen, (await running.overview())["undeclared"]) == (["tick", "new"], [])
+
+
+async def test_waiting_events_move_only_to_an_event_handler(subscriber_on, sqlite_url, seen):
+    old, new = subscriber_on(None), subscriber_on(None)
+    old.on_event("paid", name="on_paid")(print)
+    new.on_event("paid", name="record")(lambda event: seen.append(event.data))
+    new.countdown("remind")(print)
+    async with FakeClock(old, store=sqlite_url) as clock:
+        await Operator(old).pause("on_paid")
+        await old.publish("paid", 7)
+        await clock.advance(days=1)
+    async with FakeClock(new, store=sqlite_url) as clock:
+        with pytest.raises(
+            ValueError, match="holds the keys of an event handler, and 'remind' is a countdown"
+        ):
+            await Operator(new).rename("on_paid", "remind")
+        await Operator(new).rename("on_paid", "record")
+        await clock.advance(days=1)
+    assert seen == [7]

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import pydantic
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
@@ -70,6 +71,15 @@ async def test_a_datetime_in_a_repeated_hour_keeps_its_instant(subscriber_on, fo
     assert (await expire.get("k")).payload == {"paid": [datetime(2027, 10, 31, fold, 30, tzinfo=UTC)]}
 
 
+class Bill(pydantic.BaseModel):
+    total: int
+    token: str = pydantic.Field("", exclude=True)
+
+
+class TaxedBill(Bill):
+    vat: int
+
+
 @pytest.mark.parametrize(
     ("payload_type", "given", "message"),
     [
@@ -78,6 +88,8 @@ async def test_a_datetime_in_a_repeated_hour_keeps_its_instant(subscriber_on, fo
         (None, [datetime(2027, 1, 1, tzinfo=UTC)], "payload_type="),
         (Plan, {"name": "team"}, "does not fit.*seats: Field required"),
         (Plan, None, "does not fit"),
+        (Bill, TaxedBill(total=1, vat=2), "would not come back"),
+        (Bill, Bill(total=1, token="t"), "would not come back"),
         (float, float("nan"), "does not fit"),
         (SecretStr, "hunter2", "would not come back"),
         (dict[str, Any], {"id": UUID(int=1)}, "would not come back"),
@@ -85,7 +97,7 @@ async def test_a_datetime_in_a_repeated_hour_keeps_its_instant(subscriber_on, fo
         (str, "\ud800", "would not come back"),
         (str, "x" * 70_000, "the limit is 65536"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 async def test_a_bad_payload_is_refused_and_stores_nothing(subscriber_on, payload_type, given, message):
     billing = subscriber_on("memory://")

@@ -67,3 +67,14 @@ async def test_a_host_that_is_behind_makes_nothing_early(subscriber_on, replica,
     await running.wait(0)
     await running.hear("2027-03-25T15:02:00Z")
     assert (seen, (await expire.get("declined")).attempts) == ([], 1)
+
+
+async def test_a_handler_that_is_deployed_on_a_slow_host_is_owed_no_past(
+    subscriber_on, replica, sqlite_url, host_time
+):
+    await (await replica(subscriber_on(sqlite_url))).hear("2027-03-25T15:01:00Z")
+    host_time.set("2027-03-05T15:01:00Z")
+    policies, seen = subscriber_on(sqlite_url), []
+    policies.on(DayHasPassed, name="new")(lambda tick: seen.append(str(tick.date)))
+    await (await replica(policies)).hear("2027-03-26T00:00:00Z")
+    assert seen == ["2027-03-25"]

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from haspassed.cli.operating import Meter, note
 from haspassed.cli.tables import brief, counted
 from haspassed.operations import Operator
+from haspassed.operations.operator import LONGEST_SILENCE
 from haspassed.operations.view import View
 from haspassed.stores.records import Failure
 from haspassed.subscriber.handlers import EXTRA
 
 NO_REPLICA = "no replica is running: the request is stored, and is done when one starts"
 LOOK_EVERY = 0.1
-LONGEST_SILENCE = 3  # seconds with no heartbeat, of which a replica has one each second
 LONGEST_STALL = 10  # seconds in which no tick ends
 
 

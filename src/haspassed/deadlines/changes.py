@@ -19,6 +19,7 @@ def following(deadline: Deadline, calendars: Calendars) -> Deadline | None:
     if not (terms.repeat_ticks or terms.repeat_seconds or terms.schedule):
         return None
     timer = Timer.read(deadline, calendars)
+    timer = _corrected(timer) if terms.calendar else timer  # it may have been skipped, or fired early
     timer = timer.repeated(1 + (0 if terms.resumed is None else timer.repeats_by(terms.resumed)))
     return timer.write() if timer.due <= LAST_INSTANT else None
 

@@ -4,6 +4,7 @@ import datetime
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import pairwise
 
 from haspassed.names import suggest
 
@@ -35,7 +36,13 @@ def read_weekdays(names: str | Iterable[str]) -> set[int]:
 def read_spans(hours: str | Iterable[str] | None) -> tuple[Span, ...]:
     """The spans in "09:00-12:00, 1pm to 5pm" or a list of such texts, by opening time."""
     items = _items(hours or (), "hours are text, as in '09:00-17:00'")
-    return tuple(sorted(_span(item) for item in items if item != "closed"))
+    spans = {item: _span(item) for item in items if item != "closed"}
+    for (_, earlier), (text, span) in pairwise(spans.items()):
+        if span < earlier and all(_TWELVE_HOUR.fullmatch(end.strip()) for end in _RANGE.split(text)):
+            raise ValueError(
+                f"hours {text!r} can be read in two ways: write them as '13:00-17:00' or '1pm-5pm'"
+            )
+    return tuple(sorted(spans[item] for item in items if item != "closed"))
 
 
 def read_time(time: str | datetime.time) -> int:

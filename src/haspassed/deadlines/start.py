@@ -25,8 +25,18 @@ from .spellings import read_time
 from .terms import TICK_UNITS, Deadline, Terms, check_count
 from .timer import Timer, schedule_series
 
-_FIRST_KINDS = ("minutes", "hours", "days", "at")
-_KINDS = (*_FIRST_KINDS, "weeks", "months", "years", "business_days", "working_hours", "schedule")
+_KINDS = (
+    "minutes",
+    "hours",
+    "days",
+    "at",
+    "weeks",
+    "months",
+    "years",
+    "business_days",
+    "working_hours",
+    "schedule",
+)
 _kinds_of = attrgetter(*_KINDS)
 _DATE = re.compile(r"\W*(\d{4}-\d\d-\d\d|\d{8})\W*")
 _LIMIT = f"past {format_instant(LAST_INSTANT)}, the limit"
@@ -81,8 +91,6 @@ def _kind(start: Start) -> str:
     given = [kind for kind, value in zip(_KINDS, _kinds_of(start), strict=True) if value is not None]
     if len(given) == 1:
         return given[0]
-    if set(given) <= set(_FIRST_KINDS) and start.time is start.since is start.calendar is None:
-        raise TypeError("give exactly one of minutes=, hours=, days= and at=")
     shown = " and ".join(f"{kind}={getattr(start, kind)!r:.60}" for kind in given) or "none"
     raise TypeError(f"give exactly one of {'=, '.join(_KINDS[:-1])}= and {_KINDS[-1]}=, not {shown}")
 
@@ -90,6 +98,8 @@ def _kind(start: Start) -> str:
 def _check_company(start: Start, kind: str) -> None:
     """Refuse the keywords that mean nothing beside this kind of deadline."""
     unit = kind.removesuffix("s")
+    if isinstance(start.whole, str):
+        raise TypeError(f"whole={start.whole!r} is text: give True or False")
     if start.whole and kind == "at":
         raise TypeError("whole= counts ticks, so it does not go with at=")
     if start.whole and kind in ("schedule", "working_hours"):
@@ -133,7 +143,7 @@ def _counted(start: Start, kind: str, now: float, zone: Zone, calendar: Calendar
     point = scale.add(origin, steps)
     due = scale.instant(point)
     if due > LAST_INSTANT:
-        if kind in _FIRST_KINDS and start.since is None:
+        if kind in ("minutes", "hours", "days") and start.since is None:
             raise ValueError(f"{steps} {kind} from now is {_LIMIT}")
         raise ValueError(f"{kind}={amount} from {format_instant(since)} is {_LIMIT}: count fewer")
     terms = Terms(

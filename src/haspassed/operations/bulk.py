@@ -3,16 +3,18 @@
 A step is given the last key of the step before. It leaves alone a key that is running or locked.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from haspassed.deadlines import following, latest_missed
 from haspassed.operations.view import View
 from haspassed.stores.records import Keyed, Wait
+from haspassed.subscriber.event_rows import is_event
 from haspassed.subscriber.pending import is_running
 from haspassed.subscriber.work import deadline_of, successor_of, with_deadline
 
 AT_ONCE = 1000
+_COUNTDOWN, _COUNTER, _EVENTS = "a countdown", "a counter", "an event handler"
 
 
 class Step(NamedTuple):
@@ -21,9 +23,12 @@ class Step(NamedTuple):
     last: str | None  # None at the end
 
 
-def step(name: str, change: Callable[[View, list[Keyed]], int], after: str, view: View) -> Step:
+def step(
+    name: str, change: Callable[[View, list[Keyed]], int], dead: Container[int | None], after: str, view: View
+) -> Step:
     view.tx.take_turn()
-    keys, claims = view.tx.keys(name, after, AT_ONCE), view.tx.claims()
+    keys = view.tx.keys(name, after, AT_ONCE)
+    claims = [claim for claim in view.tx.claims() if claim.name == name and claim.worker not in dead]
     found = view.tx.entries([(name, key) for key in keys], "skip")
     keyed = [(key, each) for (_, key), each in found.items() if not is_running(name, key, each, claims)]
     changed = change(view, keyed) if keyed else 0
@@ -37,10 +42,11 @@ def remove(name: str, view: View, keyed: list[Keyed]) -> int:
 
 def move(old: str, new: str, view: View, keyed: list[Keyed]) -> int:
     """A key that the new name has already stays where it is."""
-    is_counter = new in view.declared.counters
-    if any((entry.due is None) != is_counter for _, entry in keyed):
-        kinds = ("countdown", "counter") if is_counter else ("counter", "countdown")
-        raise ValueError(f"{old!r} holds the keys of a {kinds[0]}, and {new!r} is a {kinds[1]}")
+    is_for_events = any(each.name == new for each in view.declared.handlers.events)
+    wanted = _EVENTS if is_for_events else _COUNTER if new in view.declared.counters else _COUNTDOWN
+    for _, entry in keyed:
+        if (kind := _EVENTS if is_event(entry) else _COUNTER if entry.due is None else _COUNTDOWN) != wanted:
+            raise ValueError(f"{old!r} holds the keys of {kind}, and {new!r} is {wanted}")
     taken = view.tx.entries([(new, key) for key, _ in keyed])
     keyed = [(key, entry) for key, entry in keyed if (new, key) not in taken]
     view.tx.put(new, keyed, replace=False)

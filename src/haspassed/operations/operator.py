@@ -1,5 +1,6 @@
 """One subscriber's store, in an operator's hands. It needs no broker, and replicas may be running."""
 
+import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -17,6 +18,7 @@ from haspassed.subscriber.handlers import RESERVED, CountdownHandler, EventHandl
 from haspassed.subscriber.subscriber import Subscriber
 
 Progress = Callable[[int], object]  # told how many more keys have been looked at
+LONGEST_SILENCE = 3  # seconds, in each of which a worker beats
 
 
 def _quiet(count: int) -> None:
@@ -111,6 +113,11 @@ class Operator:
             return {"name": name, "count": (await self._tally(name, now)).overdue}
         count, _ = await self._each_key(name, partial(bulk.skip_missed, name, now), progress)
         await self._change(lambda view: changes.record(view, name, "skipped", count))
+        if left := (await self._tally(name, now)).overdue:
+            raise ValueError(
+                f"{name!r} has passed over {count:,} keys and stays paused, as {left:,} more are running or "
+                "locked: try again when they have ended"
+            )
         return {"name": name, "count": count}
 
     async def trigger(self, name: str, key: str | None = None) -> Row:
@@ -136,33 +143,39 @@ class Operator:
 
     async def rename(self, old: str, new: str, *, progress: Progress = _quiet) -> Row:
         """`left` counts the keys that were running or locked, or that the new name has already."""
-        if await self.read(lambda view: old in view.positions):
+        if await self.read(lambda view: old in view.positions and not view.tx.keys(old, "", 1)):
             raise ValueError(f"{old!r} is a tick handler: to keep its position, declare it with name={old!r}")
-        _known(
-            new, [*self.declared.handlers.countdown_names, *self.declared.counters], "countdown or counter"
-        )
+        ticks = {each.name for each in self.declared.handlers.ticks}
+        _known(new, {*self.declared.names} - ticks, "countdown, counter or event handler")
         _known(
             old,
             {*await self.read(lambda view: view.tx.tally(0))} - {new} - {*RESERVED},
-            "other countdown or counter with keys",
+            "other state with keys",
         )
+        await self._change(lambda view: view.tx.follow(bool(view.simulated)))  # 0.1 had no turns
         moved, left = await self._each_key(old, partial(bulk.move, old, new), progress)
         for name, status in (old, "moved out"), (new, "moved in"):
             await self._change(partial(changes.record, name=name, status=status, size=moved))
         return {"old": old, "new": new, "moved": moved, "left": left}
 
     async def forget(self, name: str, *, really: bool = True, progress: Progress = _quiet) -> Row:
-        if name in self.declared.names:
+        undeclared = await self._undeclared()
+        if name in self.declared.names and name not in undeclared:
             raise ValueError(
                 f"{name!r} is declared, and only the state of a handler that is gone can be forgotten: "
                 "to pass over what it has missed, pause it and resume it with --skip-missed"
             )
-        _known(name, await self._undeclared(), "state without a handler")
-        position = await self.read(lambda view: view.positions.get(name))
-        keys, left = (await self._tally(name, 0)).live, 0
+        _known(name, undeclared, "state without a handler")
+        # The name may have gone to a handler of another kind, whose own state stays.
+        is_ticks = isinstance(self.declared.handlers.by_name.get(name), TickHandler)
+        has_keys = name in self.declared.names and not is_ticks
+        position = None if is_ticks else await self.read(lambda view: view.positions.get(name))
+        keys, left = 0 if has_keys else (await self._tally(name, 0)).live, 0
         if really:
-            keys, left = await self._each_key(name, partial(bulk.remove, name), progress)
-            await self._change(partial(changes.forget, name, keys))
+            if not has_keys:
+                keys, left = await self._each_key(name, partial(bulk.remove, name), progress)
+            forget = partial(changes.record, name=name, status="forgotten", size=keys)
+            await self._change(forget if is_ticks else partial(changes.forget, name, keys))
         return {"name": name, "keys": keys, "left": left, "position": instant(position and position.through)}
 
     async def record(self, name: str, status: str, key: str | None = None) -> None:
@@ -192,19 +205,34 @@ class Operator:
     async def _each_key(
         self, name: str, change: Callable[[View, list[Keyed]], int], progress: Progress
     ) -> tuple[int, int]:
-        done = bulk.Step(0, 0, "")
+        done, dead = bulk.Step(0, 0, ""), await self._dead_holders(name)
         while done.last is not None:
-            step = await self._change(partial(bulk.step, name, change, done.last))
+            step = await self._change(partial(bulk.step, name, change, dead, done.last))
             progress(step.changed + step.left)
             done = bulk.Step(done.changed + step.changed, done.left + step.left, step.last)
         return done.changed, done.left
+
+    async def _dead_holders(self, name: str) -> set[int]:
+        """Workers that have this name's keys in hand and have stopped beating, as in a restored backup."""
+        claims, first = await self.read(lambda view: (view.tx.claims(), view.tx.workers()))
+        silent = {claim.worker for claim in claims if claim.name == name and claim.worker}
+        for _ in range(LONGEST_SILENCE * 10):
+            if not silent:
+                break
+            await asyncio.sleep(0.1)
+            beats = await self.read(lambda view: view.tx.workers())
+            silent = {worker for worker in silent if beats.get(worker) == first.get(worker)}
+        return silent
 
     async def _tally(self, name: str, through: int) -> Tally:
         return (await self.read(lambda view: view.tx.tally(through))).get(name, Tally())
 
     async def _undeclared(self) -> list[str]:
-        stored = await self.read(lambda view: [*view.positions, *view.controls, *view.tx.tally(0)])
-        return self.declared.without_a_handler(stored)
+        def look(view: View) -> list[str]:
+            paused = view.controls.keys() - self.declared.names
+            return self.declared.without_a_handler([*view.positions, *paused], view.tx.tally(0))
+
+        return await self.read(look)
 
     async def _check_pausable(self, name: str) -> None:
         if name not in self.declared.handlers.by_name:

@@ -7,9 +7,10 @@ from itertools import islice
 
 from haspassed.operations.rows import Row, failure_row, instant, key_row
 from haspassed.operations.view import View
-from haspassed.stores.records import TICK, Keyed, Tally, Wait
+from haspassed.stores.records import TICK, Failure, Keyed, Tally, Wait
 from haspassed.subscriber.failed_work import failed_keys
 from haspassed.subscriber.handlers import EXTRA, OUTBOX, SET_ASIDE, TickHandler
+from haspassed.subscriber.run_log import describe_error
 from haspassed.subscriber.wrong_time import seconds_ahead
 
 FAILED_KEYS_SHOWN = 20
@@ -40,7 +41,14 @@ def overview(view: View, tallies: dict[str, Tally] | None = None) -> Row:
     def of_ticks(handler: TickHandler) -> Row:
         name, timetable = handler.name, view.timetable(handler)
         position, extra = view.positions.get(name), view.positions.get(EXTRA + name)
-        owed, eras = position and timetable.owed(position), view.control(name).eras
+        failure, eras = (
+            (position and position.failure) or (extra and extra.failure) or None,
+            view.control(name).eras,
+        )
+        try:
+            owed, extras = position and timetable.owed(position), extra_runs(view, handler)
+        except Exception as error:  # of its calendar
+            owed, extras, failure = None, 0, Failure(view.now, 1, describe_error(error))
         declaration = eras[-1].declaration if eras else handler.schedule.declaration
         return {
             "name": name,
@@ -49,8 +57,8 @@ def overview(view: View, tallies: dict[str, Tally] | None = None) -> Row:
             "position": instant(position and position.through),
             **timing(name, owed[0] if owed else None),
             "ahead_seconds": seconds_ahead(timetable, position, view.now) if position else 0,
-            "extra_runs": extra_runs(view, handler),
-            "failure": failure_row((position and position.failure) or (extra and extra.failure) or None),
+            "extra_runs": extras,
+            "failure": failure_row(failure),
         }
 
     def of_keys(name: str) -> Row:
@@ -64,7 +72,7 @@ def overview(view: View, tallies: dict[str, Tally] | None = None) -> Row:
         due = min((entry.started for entry in oldest), default=None)
         return {"name": name, "live": tally.live, "failing": tally.failing, **timing(name, due)}
 
-    undeclared = declared.without_a_handler([*view.positions, *tallies])
+    undeclared = declared.without_a_handler(view.positions, tallies)
     return {
         "subscriber": declared.subscriber,
         "simulated": view.simulated,

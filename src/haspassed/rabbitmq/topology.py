@@ -109,7 +109,8 @@ async def refuse_real_exchange(connection: AbstractConnection, exchange: str) ->
         if await count_consumers(connection, queue) is not None:
             raise BrokerRefused(
                 f"exchange {exchange!r} belongs to a real clock, whose {kind} queue is there: "
-                "give simulated time an exchange of its own"
+                "give simulated time an exchange of its own. If that clock ran there by mistake, delete the "
+                f"queues {lease_queue(exchange)} and {status_queue(exchange)}"
             )
 
 

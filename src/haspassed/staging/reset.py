@@ -1,5 +1,6 @@
 """Making simulated subscribers as new: their stores, their queues and, with the last of them, the time."""
 
+import logging
 from collections.abc import Sequence
 
 from aio_pika.abc import AbstractConnection
@@ -12,6 +13,8 @@ from haspassed.staging.messages import Order, State
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.store_link import describe_trouble
 from haspassed.subscriber.subscriber import Subscriber
+
+log = logging.getLogger("haspassed.clock")
 
 
 async def check(broker: Broker, subscribers: Sequence[Subscriber]) -> None:
@@ -53,9 +56,12 @@ async def _visit(subscriber: Subscriber, *, erase: bool) -> None:
         tx.follow(True)
 
     try:
-        if await store.read(name, has_begun) and erase:
-            await store.migrate()
-            await store.write(name, begin_anew)
+        if await store.read(name, has_begun):
+            if erase:
+                await store.migrate()
+                await store.write(name, begin_anew)
+        elif erase:
+            log.warning("the store of %r held nothing: if it has run, that was with another store", name)
     except ValueError:
         raise
     except Exception as error:

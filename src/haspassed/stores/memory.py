@@ -91,6 +91,9 @@ class MemoryTransaction:
     def of(self, subscriber: str) -> "MemoryTransaction":
         return self._all.get(subscriber) or MemoryTransaction(subscriber, self._all)
 
+    def impatiently(self, change: Action[object]) -> None:
+        change(self)
+
     def progress(self) -> Progress | None:
         return None if self._simulated is None else Progress(self._simulated, self._reached)
 

@@ -16,6 +16,7 @@ from haspassed.stores.records import (
     Entry,
     Failure,
     Keyed,
+    Locked,
     Named,
     Position,
     Progress,
@@ -26,8 +27,9 @@ from haspassed.stores.records import (
     Wait,
 )
 from haspassed.stores.statements import NO_HEAD, POSITION_COLUMNS, Statements
-from haspassed.stores.store import Lock, Place
+from haspassed.stores.store import LOCK_PATIENCE, Action, Lock, Place
 from haspassed.stores.tables import BAND
+from haspassed.stores.transactions import worker_errors
 
 KEYS_AT_ONCE = 1000
 _MORE = "\n"
@@ -41,6 +43,11 @@ _END_TRANSACTIONS = sa.text(
     """
 )
 
+_SAVE, _UNDO = sa.text("SAVEPOINT haspassed"), sa.text("ROLLBACK TO SAVEPOINT haspassed")
+_RELEASE = sa.text("RELEASE SAVEPOINT haspassed")
+_HURRY = sa.text(f"SET LOCAL lock_timeout = '{LOCK_PATIENCE}s'")
+_WAIT_AGAIN = sa.text("SET LOCAL lock_timeout TO DEFAULT")
+
 Execute = Callable[[sa.Executable, dict[str, Any]], Any]
 
 
@@ -53,6 +60,21 @@ class SqlTransaction:
 
     def of(self, subscriber: str) -> "SqlTransaction":
         return SqlTransaction(self._execute, self._sql, subscriber, migrated=self._migrated)
+
+    def impatiently(self, change: Action[object]) -> None:
+        if not self._sql.on_postgresql:
+            change(self)
+            return
+        self._execute(_SAVE, {})
+        self._execute(_HURRY, {})
+        try:
+            with worker_errors(Exception):
+                change(self)
+        except Locked:
+            self._execute(_UNDO, {})
+            raise
+        self._execute(_WAIT_AGAIN, {})
+        self._execute(_RELEASE, {})
 
     def progress(self) -> Progress | None:
         row = self._run(self._sql.progress).first()

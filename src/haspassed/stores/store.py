@@ -45,6 +45,9 @@ class Transaction(Protocol):
     def of(self, subscriber: str) -> "Transaction":
         """Another subscriber's rows, in the same transaction."""
 
+    def impatiently(self, change: "Action[object]") -> None:
+        """Make a change. If it has to wait long for a row, undo it and raise Locked."""
+
     # Time
 
     def progress(self) -> Progress | None: ...

@@ -12,7 +12,7 @@ from haspassed.stores.records import Claim, Conflict, Failure, Locked, RunRecord
 from haspassed.stores.store import Action, Transaction
 from haspassed.subscriber.calling import HandlerCall, Overran
 from haspassed.subscriber.pending_calls import FAILED, SUCCESSFUL, TERMINATED, Run
-from haspassed.subscriber.retries import BatchSize, backed_off, counted
+from haspassed.subscriber.retries import DEATHS_BEFORE_ALONE, BatchSize, backed_off, counted
 from haspassed.subscriber.rounds import Claimed
 from haspassed.subscriber.run_log import describe_error
 from haspassed.subscriber.store_link import StoreLink
@@ -24,11 +24,13 @@ _LOST = "the work was cancelled, restarted or done elsewhere, so nothing was com
 
 
 class Attempt:
-    def __init__(self, link: StoreLink, claimed: Claimed, sizes: BatchSize | None) -> None:
+    def __init__(
+        self, link: StoreLink, claimed: Claimed, sizes: BatchSize | None, *, in_a_test: bool = False
+    ) -> None:
+        self._in_a_test = in_a_test
         self.work, self._claims = claimed
         self.run = Run(link.subscriber, link.store.place, self.work)
         self.since = monotonic()
-        self.is_locked_out = False  # it has run, and waits for a row that the application holds
         self.error: BaseException | None = None  # once its failure is stored
         self.was_expected = False
         self.unfinished: asyncio.Future[object] | None = None  # a handler that overran, and goes on
@@ -37,7 +39,7 @@ class Attempt:
 
     @property
     def is_aside(self) -> bool:
-        return self.is_locked_out or self.unfinished is not None
+        return self.run.is_locked_out or self.unfinished is not None
 
     @property
     def claims(self) -> list[Claim]:
@@ -46,6 +48,11 @@ class Attempt:
     async def make(self, simulated: bool) -> RunRecord | None:
         """Gives nothing when the handler was not called after all."""
         work, text, was_called = self.work, None, False
+        if self._claims[0].deaths >= DEATHS_BEFORE_ALONE:
+            log.warning(
+                "%s was in hand at two deaths, so it runs alone and this replica starts nothing else",
+                self.run,
+            )
         try:
             argument = work.argument(self.run.subscriber, simulated)
             if isinstance(work, KeyWork):
@@ -91,7 +98,7 @@ class Attempt:
             self.run.session = link.store.session(
                 link.subscriber, link.worker, asynchronous=function.is_async
             )
-        call = HandlerCall(self.run, argument)
+        call = HandlerCall(self.run, argument, in_a_test=self._in_a_test)
         try:
             return await call.make()
         finally:
@@ -170,9 +177,5 @@ class Attempt:
             try:
                 return await self._link.finish(change)
             except Locked:
-                if not self.is_locked_out:
-                    log.warning(
-                        "%s waits for a row that another transaction holds; later work goes on", self.run
-                    )
-                self.is_locked_out = True
+                self.run.stand_aside()
                 await asyncio.sleep(0.5)

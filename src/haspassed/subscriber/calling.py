@@ -30,7 +30,9 @@ def not_plain(name: str) -> str:
 class HandlerCall:
     """A plain handler's begin, call and commit happen on one thread. An async one's are the same code."""
 
-    def __init__(self, run: Run, argument: object) -> None:
+    def __init__(self, run: Run, argument: object, *, in_a_test: bool) -> None:
+        """In a test it runs in the task that moves the fake clock, which anybody may cancel."""
+        self._in_a_test = in_a_test
         self.unfinished: asyncio.Future[Any] | None = None  # a call that was given up on, and goes on
         self._run = run
         self._argument = argument
@@ -82,7 +84,7 @@ class HandlerCall:
         run, session = self._run, self._run.session
         if session is None:
             return await self._call(loop, None)
-        run.unlocked = threading.Event()
+        run.unlocked, run.thread = threading.Event(), threading.get_ident()
         IN_TRANSACTION.add(run)
         try:
             await session.begin(run.work.complete)
@@ -105,21 +107,20 @@ class HandlerCall:
         token = CURRENT.set(run)
         try:
             if loop is None:
-                result = call(self._argument, **keywords)
-                if inspect.isawaitable(result):
-                    await result
-                if is_cancelling():  # it swallowed the cancellation
-                    raise asyncio.CancelledError
+                await self._call_in_this_task(call, keywords)
             else:
                 self._call_plainly(loop, call, keywords)
             with self._deciding:
                 self._returned = run.status == PENDING
             if session and self._returned:
-                await session.commit(run.apply_calls)  # which can fail for what the handler wrote
+                await session.commit(
+                    run.apply_calls_in_its_session
+                )  # which can fail for what the handler wrote
         except BaseException as error:
+            is_interruption = self._is_interruption(error, in_loop=loop is None)
             if run.status != TERMINATED:
                 run.status = FAILED
-            if _is_interruption(error, in_loop=loop is None):
+            if is_interruption:
                 # These frames may hold an interrupted cursor, for which SQLite keeps its write lock.
                 traceback.clear_frames(error.__traceback__)
                 raise
@@ -127,6 +128,34 @@ class HandlerCall:
         finally:
             CURRENT.reset(token)
         return None
+
+    async def _call_in_this_task(self, call: Any, keywords: dict[str, Any]) -> None:
+        task = asyncio.current_task()
+        assert task
+        before = task.cancelling()
+        try:
+            result = call(self._argument, **keywords)
+            if inspect.isawaitable(result):
+                await result
+        except asyncio.CancelledError:
+            before = task.cancelling() if self._in_a_test else before
+            raise
+        finally:
+            if self._was_stopped():  # whatever the handler has made of its cancellation
+                raise asyncio.CancelledError
+            while task.cancelling() > before:  # on Python 3.11 a TaskGroup whose child failed leaves one
+                task.uncancel()
+
+    def _was_stopped(self) -> bool:
+        return self._run.is_stopped or self._run.status in (FAILED, TERMINATED)
+
+    def _is_interruption(self, error: BaseException, *, in_loop: bool) -> bool:
+        """Whether to stop. A handler's stray exit or cancellation is a failure like any other."""
+        if isinstance(error, asyncio.CancelledError):
+            return in_loop and (self._was_stopped() or (self._in_a_test and is_cancelling()))
+        if self._in_a_test:
+            return not isinstance(error, Exception | SystemExit)
+        return isinstance(error, KeyboardInterrupt | GeneratorExit)
 
     def _call_plainly(self, loop: asyncio.AbstractEventLoop, call: Any, keywords: dict[str, Any]) -> None:
         token = BLOCKING.set(False)  # the handler may run a loop of its own
@@ -145,10 +174,3 @@ class HandlerCall:
         if self._run.status != PENDING:
             self._awaiting.cancel()
         await self._awaiting
-
-
-def _is_interruption(error: BaseException, *, in_loop: bool) -> bool:
-    """Whether to stop, as against count a failure. A handler's stray exit or cancellation is a failure."""
-    if isinstance(error, asyncio.CancelledError):
-        return in_loop and is_cancelling()
-    return not isinstance(error, Exception | SystemExit)

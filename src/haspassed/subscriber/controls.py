@@ -51,13 +51,16 @@ class Control:
     def timetable(self, handler: TickHandler, calendars: Calendars) -> Timetable:
         """Every replica follows the stored declarations, whichever its own code has."""
         own = handler.schedule
-        eras = [
-            (
-                era.since,
-                own if era.declaration == own.declaration else Schedule.read(era.declaration, calendars),
-            )
-            for era in self.eras
-        ]
+
+        def read(stored: Declaration, *, is_last: bool) -> Schedule | None:
+            if stored == own.declaration:
+                return own
+            if stored.calendar is None or stored.calendar in calendars:
+                return Schedule.read(stored, calendars.get(stored.calendar or ""))
+            # A replica that has the calendar is running, unless it has been renamed or removed since.
+            return None if is_last else Schedule.read(stored, own.calendar)
+
+        eras = [(era.since, read(era.declaration, is_last=era is self.eras[-1])) for era in self.eras]
         return Timetable(eras or [(0, own)])
 
 

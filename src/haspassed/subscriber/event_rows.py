@@ -36,6 +36,10 @@ class Arrival(NamedTuple):
         return cls(body, envelope)
 
 
+def is_event(entry: Entry) -> bool:
+    return entry.terms == _FORMAT
+
+
 def unhandled(event_type: str) -> str:
     """Where an event waits that was taken by a replica with no handler for it, as during a deploy."""
     return f"unhandled:{event_type}"
@@ -62,11 +66,11 @@ def receive(handlers: Handlers, arrivals: Sequence[Arrival], now: int, tx: Trans
     place = max(map(tx.last, lines), default=0)
     rows: defaultdict[str, list[Keyed]] = defaultdict(list)
     for body, envelope, key in events:
+        rows[SEEN].append((key, _remembered(now)))  # anew, as a publisher may go on sending it for ever
         if key not in seen:
             seen.add(key)
             place += 1
             instant = min(now, int(envelope.time.timestamp())) if envelope.time else now
-            rows[SEEN].append((key, _remembered(now)))
             for name in names[envelope.type]:
                 rows[name].append((key, Entry(new_token(), instant, place, _FORMAT, body.decode())))
     refused = {
@@ -75,7 +79,7 @@ def receive(handlers: Handlers, arrivals: Sequence[Arrival], now: int, tx: Trans
         if isinstance(error, BadMessage)
     }
     for name, keyed in [*rows.items(), (SET_ASIDE, list(refused.items()))]:
-        tx.put(name, keyed)
+        tx.put(name, dict(keyed).items())
 
 
 def note_marker(marker: str, now: int, tx: Transaction) -> None:

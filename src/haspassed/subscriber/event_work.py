@@ -46,6 +46,7 @@ class _Rows(KeyWork):
     def __init__(self, handler: CountdownHandler, keyed: Sequence[Keyed]) -> None:
         super().__init__(handler, keyed, {})
         self.instant = self.now = keyed[0][1].started
+        self.counts_from_actual = True  # the event's time is another host's
 
     @cached_property
     def successors(self) -> list[Keyed]:

@@ -161,8 +161,11 @@ class Declared:
         handler = self.handlers.by_name.get(name)
         return handler.zone if handler and not isinstance(handler, EventHandler) else self.zone
 
-    def without_a_handler(self, stored: Iterable[str]) -> list[str]:
-        return sorted(name for name in {*stored} - {*self.names, *RESERVED} if not name.startswith(EXTRA))
+    def without_a_handler(self, positions: Iterable[str], with_keys: Iterable[str]) -> list[str]:
+        """A tick handler does nothing for keys of its name, nor a countdown for a position."""
+        ticks = {each.name for each in self.handlers.ticks}
+        strays = {name for name in positions if not name.startswith(EXTRA)} - ticks
+        return sorted(strays | {*with_keys} - ({*self.names, *RESERVED} - ticks))
 
     def add(self, item: TickHandler | CountdownHandler | str) -> None:
         name = check_text("a name", item if isinstance(item, str) else item.name)

@@ -40,10 +40,20 @@ class KeyChange(NamedTuple):
             paused = with_deadline(entry, deadline)
             return paused._replace(failure=entry.failure, sequel=_kept(entry, paused))
 
-        return self._apply(tx, pause)
+        def hold(running: Entry) -> Entry:
+            held = deadlines.pause(deadline_of(running), self.now, self.calendars, tried=True)
+            return running._replace(terms=held.terms, paused=deadlines.paused_since(held))
+
+        return self._apply(tx, pause, hold)
 
     def resume(self, tx: Transaction) -> Entry | None:
-        return self._apply(tx, self._resumed)
+        def release(running: Entry) -> Entry:
+            if running.paused is None:
+                return running
+            released = deadlines.resume(deadline_of(running), self.now, self.calendars, tried=True)
+            return running._replace(terms=(released or running).terms, paused=None)
+
+        return self._apply(tx, self._resumed, release)
 
     def fire(self, due: int | None, tx: Transaction) -> Entry | None:
         """`due` names the firing that the caller saw. If that has since run, the next is left alone."""
@@ -78,14 +88,17 @@ class KeyChange(NamedTuple):
             failure=failure._replace(instant=self.now, wait=Wait.BACKOFF, retry_at=0), paused=None
         )
 
-    def _apply(self, tx: Transaction, rule: Rule) -> Entry | None:
+    def _apply(
+        self, tx: Transaction, rule: Rule, in_case_it_fails: Callable[[Entry], Entry] | None = None
+    ) -> Entry | None:
         if (entry := self._lock(tx)) is None:
             return None
         if is_running(self.name, self.key, entry, tx.claims()):
             following = successor_of(entry, self.calendars)
             changed = following and rule(following)
-            if changed != following:
-                tx.put(self.name, [(self.key, _followed_by(entry, changed))])
+            running = in_case_it_fails(entry) if in_case_it_fails else entry
+            if (running, changed) != (entry, following):
+                tx.put(self.name, [(self.key, _followed_by(running, changed))])
         elif (changed := rule(entry)) is None:
             tx.take(self.name, [(self.key, entry)])
         elif changed != entry:

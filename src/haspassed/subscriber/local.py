@@ -3,8 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from time import monotonic
 from typing import NamedTuple
 from urllib.parse import parse_qsl
+from weakref import WeakKeyDictionary
 
 from haspassed import host
 from haspassed.events.encoding import Encoded
@@ -21,6 +23,9 @@ TOLERATED_SKEW = 2
 
 # By exchange and subscriber. Any one of a subscriber's replicas can store its events.
 _RUNNING: list[tuple[str, EventInbox, asyncio.AbstractEventLoop]] = []
+# Those that are opening their stores, and since when. Events wait for them, and so keep their order.
+_STARTING: "WeakKeyDictionary[LocalTime, float]" = WeakKeyDictionary()
+LONGEST_START = 30
 
 
 class Guards(NamedTuple):
@@ -53,7 +58,7 @@ def reason_to_hold(reached: int | None, now: float, leap: float, guards: Guards)
     if reached is not None and reached > now + TOLERATED_SKEW:
         return (
             f"the store has reached {format_instant(reached)}, which is in the future: if this host's time "
-            "is wrong, correct it; meanwhile work goes by this host's time"
+            f"is wrong, correct it; if not, time goes on within {format_duration(guards.accept_leap_after)}"
         )
     if reached is not None and int(now) - reached > guards.max_catch_up:
         return (
@@ -81,10 +86,13 @@ class LocalTime:
         self._exchange = exchange
         self._guards = guards
         self._leaps = LeapGuard(guards.accept_leap_after)
+        self._agreed_at = host.since_boot()
+        _STARTING[self] = monotonic()
 
     async def run(self) -> None:
         running = self._exchange, self._inbox, asyncio.get_running_loop()
         _RUNNING.append(running)
+        _STARTING.pop(self, None)
         log.info("%s follows this host's time, with no broker", self._worker.declared.subscriber)
         try:
             while True:
@@ -97,7 +105,12 @@ class LocalTime:
     async def step(self) -> None:
         now = host.now()
         leap = self._leaps.observe(now, host.since_boot())
-        trouble = reason_to_hold(self._worker.reached, now, leap, self._guards)
+        reached, guards = self._worker.reached, self._guards
+        if reached is None or reached <= now + LEAP:
+            self._agreed_at = host.since_boot()
+        elif host.since_boot() - self._agreed_at >= guards.accept_leap_after:
+            reached = None  # the host's time has stood, so the store ran ahead; hearing it brings that back
+        trouble = reason_to_hold(reached, now, leap, guards)
         if trouble and trouble != self.trouble:
             log.error("time stands still for %s, as %s", self._worker.declared.subscriber, trouble)
         self.trouble = trouble
@@ -106,11 +119,14 @@ class LocalTime:
 
 
 class LocalCarrier:
-    trouble = None
-
     def __init__(self, exchange: str) -> None:
         self._exchange = exchange
         self._unheard: set[str] = set()
+
+    @property
+    def trouble(self) -> str | None:
+        is_starting = any(monotonic() < since + LONGEST_START for since in list(_STARTING.values()))
+        return "a subscriber of this process is starting" if is_starting else None
 
     async def send(self, messages: Sequence[Encoded]) -> list[str | None]:
         """An event is kept for any subscriber of this process that handles it and cannot take it yet."""

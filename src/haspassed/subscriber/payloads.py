@@ -1,10 +1,11 @@
 """A countdown's payloads, to JSON and back."""
 
+import dataclasses
 import json
 from datetime import UTC, datetime
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 LARGEST_PAYLOAD = 64 * 1024
 DEEPEST_PAYLOAD = 200
@@ -63,19 +64,25 @@ def _typed(adapter: TypeAdapter[Any], payload: object) -> str:
         raise ValueError(f"payload does not fit the countdown's payload_type: {_problems(error)}") from None
     except ValueError as error:
         raise ValueError(f"{_NOT_BACK} ({error})") from None
-    before, after = (adapter.dump_python(each, warnings=False) for each in (value, back))
-    if before != after and _in_utc(before) != _in_utc(after):
+    if _comparable(value) != _comparable(back):
         raise ValueError(_NOT_BACK)
     return text.decode()
 
 
-def _in_utc(value: object) -> object:
-    """A time that a clock change repeats or skips is equal to none with another tzinfo."""
+def _comparable(value: Any) -> object:
+    """Field by field, and in UTC: a time that a clock change repeats is equal to none with another tzinfo."""
+    if isinstance(value, BaseModel):
+        return type(value), _comparable(dict(value))
+    if dataclasses.is_dataclass(value):
+        return type(value), [_comparable(getattr(value, field.name)) for field in dataclasses.fields(value)]
     if isinstance(value, dict):
-        return {_in_utc(key): _in_utc(each) for key, each in value.items()}
-    for kind in list, tuple, set, frozenset:
-        if isinstance(value, kind):
-            return kind(map(_in_utc, value))
+        return {_in_utc(key): _comparable(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return isinstance(value, list), [_comparable(each) for each in value]
+    return {_in_utc(each) for each in value} if isinstance(value, set | frozenset) else _in_utc(value)
+
+
+def _in_utc(value: object) -> object:
     return value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value
 
 

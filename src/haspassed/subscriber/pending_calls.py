@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 from haspassed.masking import mask_record, printable
 from haspassed.recurrence import format_instant
 from haspassed.stores.memory import MemoryTransaction
-from haspassed.stores.records import Entry, Named
+from haspassed.stores.records import Entry, Locked, Named
 from haspassed.stores.store import Action, Db, HandlerSession, Transaction
 from haspassed.subscriber.work import KeyWork, Work
+
+log = logging.getLogger("haspassed.subscriber")
 
 PENDING, SUCCESSFUL, FAILED, TERMINATED = "pending", "successful", "failed", "terminated"
 
@@ -40,6 +42,9 @@ class Run:
         self.place = place
         self.work = work
         self.status = PENDING
+        self.is_stopped = False  # by its worker, which is closing
+        self.is_locked_out = False  # it waits for a row that another transaction holds
+        self.thread: int | None = None  # the one that has its transaction
         self.calls: list[Call] = []
         self.changed_by_itself: set[str] = set()  # its own keys, in a transaction other than its `db`
         self.session: HandlerSession | None = None
@@ -64,6 +69,22 @@ class Run:
         self.status = SUCCESSFUL  # from here on, no call is part of this run
         for call in self.calls:
             call.apply(tx.of(call.subscriber))
+
+    def apply_calls_in_its_session(self, tx: Transaction) -> None:
+        self.apply_or_stand_aside(self.apply_calls, tx) if self.calls else self.apply_calls(tx)
+
+    def apply_or_stand_aside(self, change: Action[object], tx: Transaction) -> None:
+        """In the handler's own transaction, which cannot be begun again."""
+        try:
+            tx.impatiently(change)
+        except Locked:
+            self.stand_aside()
+            change(tx)
+
+    def stand_aside(self) -> None:
+        if not self.is_locked_out:
+            log.warning("%s waits for a row that another transaction holds; later work goes on", self)
+        self.is_locked_out = True
 
     def keys_touched(self, subscriber: str) -> list[Named]:
         own = self.work.tokens if subscriber == self.subscriber and isinstance(self.work, KeyWork) else ()
@@ -132,4 +153,4 @@ def tag_log_records() -> None:
         return record
 
     logging.setLogRecordFactory(make_tagged)
-    logging.getLogger("haspassed.subscriber").addFilter(mask_record)
+    log.addFilter(mask_record)

@@ -1,5 +1,7 @@
 """A round: the one short transaction in which a worker gives back what it has done, and claims more."""
 
+import logging
+import math
 from collections.abc import Mapping
 from time import monotonic
 from typing import NamedTuple
@@ -15,6 +17,8 @@ from haspassed.subscriber.retries import DEATHS_BEFORE_ALONE
 from haspassed.subscriber.tick_offers import extra_ticks, owed_ticks
 from haspassed.subscriber.work import KeyWork, Work, attempt_after
 from haspassed.subscriber.wrong_time import Recovery
+
+log = logging.getLogger("haspassed.subscriber")
 
 Claims = dict[Named, Claim]
 
@@ -49,6 +53,7 @@ class Rounds:
         self._worker = worker
         self._simulated = simulated
         self._held_since: float | None = None
+        self._reported: dict[str, float] = {}
         self._recovery = Recovery()
         self.deploys = Deploys(declared, worker)
 
@@ -64,16 +69,18 @@ class Rounds:
         handlers, now = self._declared.handlers, host.now()
         through = BEFORE_TIME if reached is None else reached
         actual = through if self._simulated else now
-        positions = deploys.meet(tx, handlers, turn.controls, int(actual))
+        latest = max(int(actual), through)  # a slow host must not date a deploy in the past
+        positions = deploys.meet(tx, handlers, turn.controls, latest)
         if not self._simulated:
             if self._recovery.mend(tx, handlers, deploys, now, through):
-                positions = deploys.meet(tx, handlers, tx.controls(), int(actual))
+                positions = deploys.meet(tx, handlers, tx.controls(), latest)
             through = self._recovery.trusted(through, now)
         if deploys.paused:
             slots = slots._replace(paused=deploys.paused)
-        ticks = [*owed_ticks(handlers, deploys, positions, through)]
+        report = _raise if slots.only_one else self._report
+        ticks = [*owed_ticks(handlers, deploys, positions, through, report)]
         if deploys.has_extras or len(positions) > len(handlers.ticks):
-            ticks += extra_ticks(tx, handlers, deploys, positions, in_hand, retry_through)
+            ticks += extra_ticks(tx, handlers, deploys, positions, in_hand, retry_through, report)
         patient = self._held_since is None or monotonic() - self._held_since < LOCK_PATIENCE
         choice = Choice(tx, handlers, self._declared.calendars, slots, in_hand, patient=patient)
         choice.choose(ticks, through, actual, retry_through)
@@ -104,6 +111,11 @@ class Rounds:
             reached, claimed, settled, failing, choice.held, choice.next, len(due) < len(choice.works)
         )
 
+    def _report(self, name: str, error: Exception) -> None:
+        if monotonic() > self._reported.get(name, -math.inf) + 60:
+            self._reported[name] = monotonic()
+            log.error("handler %r waits, as its calendar has failed", name, exc_info=error)
+
     def _claims(self, work: Work, slots: Slots, dead: Claims, began: float) -> Claimed:
         name = work.handler.name
         lane: Lane = "concurrent" if work.handler.concurrency and not slots.only_one else "ordered"
@@ -133,6 +145,11 @@ class Rounds:
         if aside:
             tx.claim(aside)
         return in_hand | mine, dead
+
+
+def _raise(name: str, error: Exception) -> None:
+    error.add_note(f"in the calendar of handler {name!r}")
+    raise error
 
 
 def _move(tx: Transaction, work: Work) -> bool:

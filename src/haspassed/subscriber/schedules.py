@@ -3,11 +3,12 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
 
-from haspassed.deadlines import Calendar, Calendars, Roll, rolled, rolled_position
+from haspassed.deadlines import Calendar, Roll, rolled, rolled_position
 from haspassed.events.series import Period, Series
 from haspassed.recurrence import Recurrence, RecurrenceError, has_fixed_times, same_reading
 from haspassed.stores.records import Position
@@ -55,11 +56,8 @@ class Schedule:
         )
 
     @classmethod
-    def read(cls, stored: Declaration, calendars: Calendars) -> "Schedule | None":
-        """None for one that only a replica with other code can follow."""
-        calendar = calendars.get(stored.calendar) if stored.calendar else None
-        if stored.calendar and not calendar:
-            return None
+    def read(cls, stored: Declaration, calendar: Calendar | None) -> "Schedule | None":
+        """None for one that only a later release can follow."""
         try:
             return cls(_series(stored.series, stored.recurrence), stored.every, calendar, stored.roll)
         except RecurrenceError:
@@ -71,7 +69,8 @@ class Schedule:
     def start(self, now: int) -> Position:
         """The position that is owed just what runs after `now`."""
         if self.calendar:
-            now = rolled_position(self.series, self.calendar, self.roll, now)
+            with suppress(Exception):  # holidays that raise are reported where the ticks are worked out
+                now = rolled_position(self.series, self.calendar, self.roll, now)
         return self.position_at(now)
 
     def resume(self, position: Position) -> int:
@@ -123,7 +122,7 @@ class Timetable:
             else:
                 after = schedule.resume(position) if through == position.through <= until else through
             for owed in islice(schedule.ticks(after), schedule.every - 1, None, schedule.every):
-                if owed[0] > until:
+                if min(owed[0], owed[1][0]) > until:
                     break
                 through = owed[1][0]
                 yield owed
@@ -133,18 +132,18 @@ class Timetable:
         for schedule, start, until in self._spans():
             last = next(schedule.series.periods(position), (0, 0, 1))[2] - 1 if schedule.every > 1 else 0
             for owed in schedule.ticks(int(max(start, after))):
-                if owed[0] > until or owed[1][0] > through:
+                if min(owed[0], owed[1][0]) > until or owed[1][0] > through:
                     break
                 if (owed[1][2] - last) % schedule.every == 0:
                     after = owed[1][0]
                     yield owed
 
     def _spans(self) -> Iterator[tuple[Schedule, float, float]]:
-        """Each schedule, with its first position and its last instant."""
+        """Each schedule, its first position, and the instant by which its last tick has ended or run."""
         ends = [*(since for since, _ in self.eras[1:]), math.inf]
         for index, ((since, schedule), until) in enumerate(zip(self.eras, ends, strict=True)):
             if schedule:
-                yield schedule, schedule.start(since).through if index else -math.inf, until
+                yield schedule, max(since, schedule.start(since).through) if index else -math.inf, until
 
     def _step(self) -> None:
         self._owed, self._following = self._following, next(self._rest, None)

@@ -88,5 +88,5 @@ class InHand:
         """By handler: the keys that wait for a lock, and the age of the oldest run. For any thread."""
         attempts, now = list(self.attempts), monotonic()
         locked = Counter(name for name, _ in held)
-        locked.update(attempt.work.handler.name for attempt in attempts if attempt.is_locked_out)
+        locked.update(attempt.work.handler.name for attempt in attempts if attempt.run.is_locked_out)
         return locked, {attempt.work.handler.name: now - attempt.since for attempt in reversed(attempts)}

@@ -1,9 +1,13 @@
 """A subscriber's store as domain code reaches it: inside a handler, a transaction, or neither."""
 
+import asyncio
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
+from time import monotonic
 
 from haspassed import host
 from haspassed.recurrence import to_datetime
@@ -16,6 +20,7 @@ from haspassed.subscriber.pending_calls import IN_TRANSACTION, SUCCESSFUL, Call,
 
 # How long a blocking call waits for a handler of its own process, which may be waiting for the call.
 WAIT_FOR_HANDLER = 5
+LONGEST_WAIT_ON_THE_LOOP = 600
 
 
 class StoreAccess:
@@ -62,7 +67,8 @@ class StoreAccess:
             self.lent = None
 
     async def now(self, db: "Db | None" = None, *, actual: bool = False) -> datetime:
-        if not actual and (run := current_run(db)):
+        """Where countdowns count from. After a Retry's delay, and for an event, it is the actual time."""
+        if not actual and (run := current_run(db)) and not run.work.counts_from_actual:
             return to_datetime(run.work.now)
         if self.lent or not self._own_is_real:
             progress = await self.store.read(self.subscriber, lambda tx: tx.progress(), db)
@@ -80,7 +86,7 @@ class StoreAccess:
         """In a handler the call waits for its commit, unless `db` is some other transaction."""
         run = self.run(db)
         if run and db is None and run.session and await run.session.is_current():
-            await self.store.write(self.subscriber, call.apply)
+            await self.store.write(self.subscriber, partial(run.apply_or_stand_aside, call.apply))
         elif run and db is None:
             run.calls.append(call)
         elif run and db is not None and run.session and run.session.is_under(db):
@@ -91,6 +97,8 @@ class StoreAccess:
         else:
             if run or (db is None and BLOCKING.get()):
                 self._refuse_deadlock(call, run)
+            if db is not None and not run:
+                await self._let_this_loops_handlers_finish(call)
             await self.store.write(self.subscriber, call.apply, db)
             if run:
                 run.changed_by_itself.update(run.own_keys_in(call))
@@ -117,6 +125,23 @@ class StoreAccess:
     def run(self, db: "Db | None") -> Run | None:
         run = current_run(db)
         return run if run and run.place == self.store.place else None
+
+    async def _let_this_loops_handlers_finish(self, call: Call) -> None:
+        """A plain session would wait for the key on the very thread that its handler needs to commit."""
+        deadline = monotonic() + LONGEST_WAIT_ON_THE_LOOP
+        while holders := [
+            run
+            for run in list(IN_TRANSACTION)
+            if (run.thread, run.place) == (threading.get_ident(), self.store.place)
+            and (run.status != SUCCESSFUL or not BLOCKING.get())  # a hook after its commit may call
+            and run.own_keys_in(call)
+        ]:
+            if BLOCKING.get() or monotonic() > deadline:
+                raise RuntimeError(
+                    f"the key is locked by its running handler on this event loop, {holders[0]}: "
+                    "await the call without _sync, or try again later"
+                )
+            await asyncio.sleep(0.01)
 
     def _refuse_deadlock(self, call: Call, caller: Run | None) -> None:
         """The database cannot see that a handler waits for the very call that waits for its lock."""

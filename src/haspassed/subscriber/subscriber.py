@@ -15,7 +15,7 @@ from haspassed.events.domain import Event, check_event_type
 from haspassed.events.series import Series, unit_series
 from haspassed.events.ticks import MODELS, Tick, unit_of_event
 from haspassed.names import check_subscriber, check_text
-from haspassed.recurrence import Recurrence, ambiguity_of, find_zone, parse_with_default, unit_of
+from haspassed.recurrence import Recurrence, ambiguity_of, find_zone, parse_with_default, to_datetime, unit_of
 from haspassed.signals import run_until_signal
 from haspassed.stores import StoreSetting
 from haspassed.stores.store import Db, Transaction, blocking
@@ -35,7 +35,7 @@ from haspassed.subscriber.handlers import (
 )
 from haspassed.subscriber.lifespan import Lifespan
 from haspassed.subscriber.pending import Pending, make_query, page
-from haspassed.subscriber.pending_calls import Call, tag_log_records
+from haspassed.subscriber.pending_calls import Call, current_run, tag_log_records
 from haspassed.subscriber.retries import Retry
 from haspassed.subscriber.run_log import Totals
 from haspassed.subscriber.schedules import Schedule
@@ -322,7 +322,9 @@ class Subscriber:
         In a handler it is that work's instant. Elsewhere, and with `actual`, it is the fake clock's time if
         the store follows one, and otherwise the host's.
         """
-        return await self._access.now(actual=actual)
+        if not actual and (run := current_run()):
+            return to_datetime(run.work.now)
+        return await self._access.now(actual=True)
 
     now_sync = blocking(now)
 

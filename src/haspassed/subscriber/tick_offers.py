@@ -1,6 +1,6 @@
 """The ticks that handlers are owed now: the next by each one's timetable, and those an operator asked for."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
 
 from haspassed.stores.records import TICK, Named, Position, Wait
@@ -13,13 +13,22 @@ from haspassed.subscriber.work import TickWork
 
 
 def owed_ticks(
-    handlers: Handlers, deploys: Deploys, positions: Mapping[str, Position], reached: int
+    handlers: Handlers,
+    deploys: Deploys,
+    positions: Mapping[str, Position],
+    reached: int,
+    report: Callable[[str, Exception], None],
 ) -> Iterator[TickOffer]:
     for rank, handler in enumerate(handlers.ticks):
         position, timetable = positions[handler.name], deploys.timetables[handler.name]
         if handler.name in deploys.paused or not timetable.current:
             continue
-        if owed := timetable.owed(position, reached if handler.only_latest else None):
+        try:
+            owed = timetable.owed(position, reached if handler.only_latest else None)
+        except Exception as error:  # its holidays are the application's code
+            report(handler.name, error)
+            continue
+        if owed:
             failure = position.failure if owed[0] <= reached else None
             wait = failure.wait if failure else None
             at = failure.retry_at if failure and wait is not None else owed[0]
@@ -33,6 +42,7 @@ def extra_ticks(
     positions: Mapping[str, Position],
     in_hand: Container[Named],
     now: float,
+    report: Callable[[str, Exception], None],
 ) -> list[TickOffer]:
     """They stand behind the retries, so they wait for no tick and a long rerun holds nothing back."""
     offers: list[TickOffer] = []
@@ -42,8 +52,12 @@ def extra_ticks(
         extras, row = controls[name].extras, positions.get(EXTRA + name)
         if not (extras or row) or (name, TICK) in in_hand or not timetable.current:
             continue
-        while extras and not (owed := next(extras[0].ticks(timetable, row), None)):
-            extras = extras[1:]
+        try:
+            while extras and not (owed := next(extras[0].ticks(timetable, row), None)):
+                extras = extras[1:]
+        except Exception as error:
+            report(name, error)
+            continue
         controls[name] = replace(controls[name], extras=extras)
         if row and not (extras and row.offset == extras[0].id):
             tx.remove_position(EXTRA + name)

@@ -41,6 +41,7 @@ class TickWork:
         self.function = handler.function
         self.tokens = {TICK: position.through}
         self.now = self.instant
+        self.counts_from_actual = False
         self.attempt = attempt_after(position.failure)
         self.position = position
         self._extra = extra
@@ -74,6 +75,9 @@ class KeyWork:
         self.instant = first.due
         self.now = max(max(instant_of(entry), entry.started) for _, entry in keyed)
         self.attempt = attempt_after(first.failure)
+        self.counts_from_actual = any(
+            entry.failure and entry.failure.rung for _, entry in keyed
+        )  # on a ladder
         self._calendars = calendars
         self._reached = reached
 

@@ -89,7 +89,9 @@ class Worker:
         def begin(tx: Transaction) -> None:
             tx.follow(self.simulated)
             if not self.simulated and (turn := tx.take_turn()):
-                deploys.meet(tx, self.declared.handlers, turn.controls, int(host.now()))
+                deploys.meet(
+                    tx, self.declared.handlers, turn.controls, max(int(host.now()), turn.reached or 0)
+                )
             elif self.reached is not None:  # a fake clock has yet to say when this deploy is
                 deploys.begin(tx, self.declared.handlers, self.reached)
 
@@ -105,9 +107,7 @@ class Worker:
             deploys.committed()
         if progress is None:  # another kind of replica may have come first
             return await self.open()
-        return self.declared.without_a_handler(
-            [*positions, *await store.read(name, methodcaller("tally", 0))]
-        )
+        return self.declared.without_a_handler(positions, await store.read(name, methodcaller("tally", 0)))
 
     async def hear(self, instant: int | None) -> None:
         """Time has reached an instant. Once this returns, the message that said so may be lost."""
@@ -191,6 +191,8 @@ class Worker:
     async def close(self) -> None:
         """What is cut short here counts as no attempt, and is free for another replica at once."""
         self.stop()
+        for attempt in self._in_hand.attempts:
+            attempt.run.is_stopped = True
         if tasks := [
             task for task in (*self._in_hand.attempts.values(), self._beating) if task and task.cancel()
         ]:
@@ -243,7 +245,8 @@ class Worker:
             if self._carrier and isinstance(claimed.work, Outgoing):
                 attempt: Attempt = Sending(self.link, claimed, self._carrier)
             else:
-                attempt = Attempt(self.link, claimed, self._in_hand.sizes.get(claimed.work.handler.name))
+                sizes = self._in_hand.sizes.get(claimed.work.handler.name)
+                attempt = Attempt(self.link, claimed, sizes, in_a_test=self._only_one)
             self._in_hand.attempts[attempt] = None
             if self._only_one:
                 await self._make(attempt)

@@ -59,8 +59,8 @@ class Recovery:
         ahead = {name for name, each in timetables.items() if seconds_ahead(each, positions[name], now)}
         for name in sorted(ahead - self._reported):
             log.error(
-                "handler %r has run through %s, which is in the future, and does not run those ticks again. "
-                "`haspassed manage APP rerun` repeats them once they are past",
+                "handler %r has run through %s, which is in the future. If this host's time is right, those "
+                "ticks ran early and do not run again: `haspassed manage APP rerun` repeats them later",
                 name,
                 format_instant(positions[name].through),
             )
