@@ -84,8 +84,8 @@ async def test_an_uncommitted_start_holds_back_only_its_key(
 async def test_a_finished_key_that_the_application_holds_stands_aside(
     subscriber_on, replica, engine, monkeypatch, caplog, end, left
 ):
-    impatient = transactions._OPENINGS["work"].text.replace("'2s'", "'200ms'")
-    monkeypatch.setitem(transactions._OPENINGS, "work", sa.text(impatient))
+    impatient = transactions.OPENINGS["work"].text.replace("'2s'", "'200ms'")
+    monkeypatch.setitem(transactions.OPENINGS, "work", sa.text(impatient))
     policies, done, go = subscriber_on(engine), [], asyncio.Event()
     expire = policies.countdown("expiry")(lambda due: done.append(due.key) or go.wait())
     await expire.start_many([*"ab"], days=1)
