@@ -1,7 +1,7 @@
 """The subscribers under test. owed.py says again, with no haspassed, what these handlers must come to.
 
-Every call of a handler is reported on standard output, in monotonic time, which no fault changes. One with
-`db` also writes a row, and no constraint stops it writing one twice.
+Every call of a handler is reported on standard output. One with `db` also writes a row, and no constraint
+stops it writing one twice.
 """
 
 import asyncio
@@ -11,13 +11,16 @@ import random
 import time
 from contextlib import contextmanager
 from datetime import timedelta
-from time import monotonic
+from pathlib import Path
 from uuid import uuid4
 
 from sqlalchemy import text
 
-from haspassed import Due, Event, SecondHasPassed, Subscriber
+from haspassed import Due, Event, SecondHasPassed, Subscriber, host
 from tests.chaos.owed import DEADLY_STATUS, EDITIONS
+
+if error_file := os.environ.get("CHAOS_HOST_ERROR"):  # libfaketime breaks `time.sleep`
+    host.now = lambda: time.time() + int(Path(error_file).read_text())
 
 ledger = Subscriber("ledger", zone="UTC", store=os.environ["CHAOS_STORE"])
 audit = Subscriber("audit", zone="UTC", store=os.environ["CHAOS_STORE"])
@@ -44,13 +47,13 @@ def visit(handler, *works, dawdle=0.15):
     attempts = [getattr(work, "attempt", 1) for work in works]
     pause = dawdle if abs(time.time() - pieces[0][1]) < 2 or random.random() < 0.03 else 0
     name = uuid4().hex
-    report(visit=name, began=monotonic(), handler=handler, pieces=pieces, attempts=attempts, pause=pause)
+    report(visit=name, began=time.time(), handler=handler, pieces=pieces, attempts=attempts, pause=pause)
     finished = False
     try:
         yield [{"handler": handler, "key": key, "instant": instant} for key, instant in pieces], pause
         finished = True
     finally:
-        report(visit=name, ended=monotonic(), finished=finished)
+        report(visit=name, ended=time.time(), finished=finished)
 
 
 def key_and_instant(work):

@@ -12,7 +12,6 @@ from tests.chaos.record import Line, Spell, Visit
 from tests.support.processes import clean_environment
 
 ROOT = Path(__file__).parents[2]
-BOOTED = time.time() - time.monotonic()
 STATES = {
     "; standing by": "connected",
     "is listening to exchange": "connected",
@@ -29,19 +28,19 @@ class Host:
     """The time that one process sees, through libfaketime. Its monotonic clock is left alone."""
 
     def __init__(self, file):
-        self._file = file
+        self.file = file
         self.environment = {
             "LD_PRELOAD": find_faketime(),
             "FAKETIME_TIMESTAMP_FILE": file,
-            "FAKETIME_NO_CACHE": "1",
-            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            "FAKETIME_NO_CACHE": 1,
+            "FAKETIME_DONT_FAKE_MONOTONIC": 1,
         }
         self.set_error(0)
 
     def set_error(self, seconds):
-        draft = self._file.with_suffix(".new")
+        draft = self.file.with_suffix(".new")
         draft.write_text(f"{seconds:+d}\n")
-        draft.replace(self._file)
+        draft.replace(self.file)
 
 
 class Replica:
@@ -114,16 +113,15 @@ class Replica:
         async for raw in process.stdout:
             said = json.loads(raw)
             if "began" in said:
-                self.worked_at = BOOTED + said["began"]
                 open_ones[said["visit"]] = range(len(visits), len(visits) + len(said["pieces"]))
                 for piece, attempt in zip(said["pieces"], said["attempts"], strict=True):
-                    visits.append(Visit(self.name, said["handler"], *piece, attempt, self.worked_at))
+                    visits.append(Visit(self.name, said["handler"], *piece, attempt, said["began"]))
+                self.worked_at = said["began"]
                 if said["pause"]:
                     self._dawdling.set()
             else:
-                ended = BOOTED + said["ended"]
                 for index in open_ones.pop(said["visit"]):
-                    visits[index] = visits[index]._replace(ended=ended, finished=said["finished"])
+                    visits[index] = visits[index]._replace(ended=said["ended"], finished=said["finished"])
 
     async def _read(self, process):
         visits = asyncio.create_task(self._read_visits(process))

@@ -99,10 +99,10 @@ async def step_far_and_rewind(world, rng):
 async def leap_every_host_and_rewind(world, rng):
     """The subscriber believes it too. Keys that are started once the hosts are right must wait their time."""
     await world.application.kill()
-    for replica in world.subscribers:  # libfaketime is slow, so they get it only now
+    for replica in world.subscribers:
         await replica.terminate()
         replica.host = Host(world.folder / replica.name)
-        await replica.start(**replica.host.environment)
+        await replica.start(CHAOS_HOST_ERROR=str(replica.host.file))
     await world.recovery()
     since = time.time()
     async with wrong_time(world, FAR, world.clocks + world.subscribers):
