@@ -163,11 +163,11 @@ class World:
 
     async def has_heard(self, instant):
         return await self._query(
-            f"SELECT FROM haspassed_turns WHERE subscriber = 'ledger' AND reached >= {instant}"
+            f"SELECT 1 FROM haspassed_turns WHERE subscriber = 'ledger' AND reached >= {instant}"
         )
 
     async def has_started_a_key(self, since):
-        return await self._query(f"SELECT FROM effects WHERE verb = 'start' AND written > {since}")
+        return await self._query(f"SELECT 1 FROM effects WHERE verb = 'start' AND written > {since}")
 
     async def administer(self, action):
         """Do something on a channel of one's own. A node that has just booted may refuse at first."""
