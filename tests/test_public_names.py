@@ -89,6 +89,7 @@ FLAGS = {
     "replay": "broker exchange wait-for timeout",
     "status": "broker exchange json",
     "rewind": "broker exchange",
+    "dashboard": "http broker exchange allow-host show-payloads",
     "inspect": "key runs retry skip json",
     "manage upcoming": "within group limit json",
     "manage runs": "key since json",

@@ -6,6 +6,7 @@ import sys
 import click
 
 from haspassed.cli.advance import advance
+from haspassed.cli.dashboard import dashboard
 from haspassed.cli.inspect import inspect
 from haspassed.cli.loading import Project
 from haspassed.cli.manage import manage
@@ -56,6 +57,7 @@ for command in (
     rewind,
     inspect,
     manage,
+    dashboard,
 ):
     haspassed.add_command(command)
 add_settings(haspassed)
