@@ -50,7 +50,7 @@ def leaps_believed():
 
 
 def early_ticks_trusted():
-    from haspassed.subscriber.wrong_time import Recovery
+    from haspassed.subscriber.ticks.wrong_time import Recovery
 
     Recovery.trusted = lambda recovery, reached, now: reached
 
@@ -113,7 +113,7 @@ def done_when_claimed():
 
 def events_forgotten():
     from haspassed.events.domain import Envelope
-    from haspassed.subscriber.inbox import EventInbox
+    from haspassed.subscriber.events.inbox import EventInbox
 
     take = EventInbox.take
     Envelope.key = property(lambda envelope: uuid4().hex)

@@ -229,7 +229,7 @@ async def test_a_subscriber_that_answers_itself_is_named_and_many_short_chains_a
 
 
 async def test_an_event_from_the_future_moves_no_simulated_time(monkeypatch):
-    monkeypatch.setattr("haspassed.subscriber.inbox.LONGEST_OVERTAKING", 0)
+    monkeypatch.setattr("haspassed.subscriber.events.inbox.LONGEST_OVERTAKING", 0)
     early, billing, seen = Subscriber("early", zone="UTC"), Subscriber("billing", zone="UTC"), []
     billing.on(DayHasPassed, name="close")(seen.append)
     billing.on_event("sold", name="book")(lambda event: seen.append(event.data))

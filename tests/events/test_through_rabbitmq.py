@@ -120,8 +120,8 @@ async def test_the_fake_clock_gives_the_same_results_as_in_process(
 async def test_services_that_answer_each_other_without_end_are_named(
     haspassed_exchange, running, monkeypatch
 ):
-    monkeypatch.setattr("haspassed.subscriber.event_work.LONG_CHAIN", 4)
-    monkeypatch.setattr("haspassed.subscriber.event_work.MOST_OF_LONG_CHAINS", 10)
+    monkeypatch.setattr("haspassed.subscriber.events.work.LONG_CHAIN", 4)
+    monkeypatch.setattr("haspassed.subscriber.events.work.MOST_OF_LONG_CHAINS", 10)
     for name, hears, says in ("left", "ping", "pong"), ("right", "pong", "ping"):
         subscriber = Subscriber(name, zone="UTC", store="memory://", simulated=True)
 
@@ -224,7 +224,8 @@ SERVICES = """
 import os
 from sqlalchemy import text
 from haspassed import Subscriber
-from haspassed.subscriber import heartbeat, outbox
+from haspassed.subscriber import heartbeat
+from haspassed.subscriber.events import outbox
 
 heartbeat.INTERVAL = 0.1
 shop = Subscriber("shop", zone="UTC", store="sqlite:///shop.db")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from haspassed.deadlines import following, latest_missed
 from haspassed.operations.view import View
 from haspassed.stores.records import Keyed, Wait
-from haspassed.subscriber.event_rows import is_event
+from haspassed.subscriber.events.rows import is_event
 from haspassed.subscriber.pending import is_running
 from haspassed.subscriber.work import deadline_of, successor_of, with_deadline
 

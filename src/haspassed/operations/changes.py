@@ -10,9 +10,9 @@ from haspassed import host
 from haspassed.operations.rows import Row, instant
 from haspassed.operations.view import View
 from haspassed.stores.records import RunRecord
-from haspassed.subscriber.controls import Control, Extra, read_controls, write_controls
 from haspassed.subscriber.handlers import EXTRA, TickHandler
-from haspassed.subscriber.schedules import Owed
+from haspassed.subscriber.ticks.controls import Control, Extra, read_controls, write_controls
+from haspassed.subscriber.ticks.schedules import Owed
 
 LONGEST_RERUN = 1_000_000
 MOST_EXTRAS = 100

@@ -11,7 +11,7 @@ from haspassed.stores.records import TICK, Failure, Keyed, Tally, Wait
 from haspassed.subscriber.failed_work import failed_keys
 from haspassed.subscriber.handlers import EXTRA, OUTBOX, SET_ASIDE, TickHandler
 from haspassed.subscriber.run_log import describe_error
-from haspassed.subscriber.wrong_time import seconds_ahead
+from haspassed.subscriber.ticks.wrong_time import seconds_ahead
 
 FAILED_KEYS_SHOWN = 20
 EXTRAS_COUNTED = 10_000

@@ -5,9 +5,9 @@ from functools import cached_property
 from haspassed import host
 from haspassed.stores.records import Position
 from haspassed.stores.store import Transaction
-from haspassed.subscriber.controls import NO_CONTROL, Control, Controls, read_controls
 from haspassed.subscriber.handlers import Declared, TickHandler
-from haspassed.subscriber.schedules import Timetable
+from haspassed.subscriber.ticks.controls import NO_CONTROL, Control, Controls, read_controls
+from haspassed.subscriber.ticks.schedules import Timetable
 
 
 class View:

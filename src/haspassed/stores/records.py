@@ -21,7 +21,7 @@ class Turn(NamedTuple):
 
     reached: int | None
     is_older_at_work: bool  # a replica of 0.1 stored that instant
-    controls: str | None  # see subscriber/controls.py
+    controls: str | None  # see subscriber/ticks/controls.py
 
 
 class Wait(IntEnum):

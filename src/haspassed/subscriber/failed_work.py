@@ -3,8 +3,8 @@
 from haspassed.recurrence import format_instant
 from haspassed.stores.records import TICK, Failure, Keyed, Position, Wait
 from haspassed.stores.store import Lock, Transaction
-from haspassed.subscriber.controls import NO_CONTROL, read_controls
 from haspassed.subscriber.handlers import EXTRA, OUTBOX, CountdownHandler, Declared, EventHandler, TickHandler
+from haspassed.subscriber.ticks.controls import NO_CONTROL, read_controls
 from haspassed.subscriber.work import KeyWork, TickWork
 
 CHANGED_AT_ONCE = 10_000

@@ -14,7 +14,7 @@ from haspassed.events.domain import check_event_type
 from haspassed.names import check_text
 from haspassed.subscriber.payloads import Payloads
 from haspassed.subscriber.retries import Ladder, Retry
-from haspassed.subscriber.schedules import Schedule
+from haspassed.subscriber.ticks.schedules import Schedule
 
 Missed = Literal["all", "latest"]
 Timeout = float | timedelta | None
@@ -24,7 +24,7 @@ LARGEST_BATCH = 10_000
 LARGEST_CONCURRENCY = 1000
 LONGEST_LOG = 100_000
 
-# Names under which haspassed keeps keys of its own: see event_rows.py.
+# Names under which haspassed keeps keys of its own: see events/rows.py.
 OUTBOX, SEEN, SENT, SET_ASIDE = RESERVED = [
     f"haspassed:{each}" for each in ("outbox", "seen", "sent", "set-aside")
 ]

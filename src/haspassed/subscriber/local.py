@@ -13,8 +13,8 @@ from haspassed.events.encoding import Encoded
 from haspassed.leaps import LEAP, LeapGuard
 from haspassed.names import suggest
 from haspassed.recurrence import format_duration, format_instant, parse_duration
+from haspassed.subscriber.events.inbox import EventInbox
 from haspassed.subscriber.handlers import DECLARED
-from haspassed.subscriber.inbox import EventInbox
 from haspassed.subscriber.store_link import describe_trouble
 
 log = logging.getLogger("haspassed.subscriber")

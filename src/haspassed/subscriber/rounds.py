@@ -10,13 +10,13 @@ from haspassed import host
 from haspassed.stores.records import Claim, Lane, Named, Wait
 from haspassed.stores.store import LOCK_PATIENCE, Transaction
 from haspassed.subscriber.claiming import Choice, Slots
-from haspassed.subscriber.deploys import Deploys, rows_are_gone
-from haspassed.subscriber.event_claiming import EventChoice
+from haspassed.subscriber.events.claiming import EventChoice
 from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.retries import DEATHS_BEFORE_ALONE
-from haspassed.subscriber.tick_offers import extra_ticks, owed_ticks
+from haspassed.subscriber.ticks.deploys import Deploys, rows_are_gone
+from haspassed.subscriber.ticks.offers import extra_ticks, owed_ticks
+from haspassed.subscriber.ticks.wrong_time import Recovery
 from haspassed.subscriber.work import KeyWork, Work, attempt_after
-from haspassed.subscriber.wrong_time import Recovery
 
 log = logging.getLogger("haspassed.subscriber")
 

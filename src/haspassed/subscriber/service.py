@@ -7,9 +7,9 @@ from typing import Protocol
 
 from haspassed.names import check_name
 from haspassed.signals import stop_task
-from haspassed.subscriber.inbox import EventInbox
+from haspassed.subscriber.events.inbox import EventInbox
 from haspassed.subscriber.local import LocalCarrier, LocalTime, is_local, read_guards
-from haspassed.subscriber.tick_checks import TickChecks
+from haspassed.subscriber.ticks.checks import TickChecks
 from haspassed.subscriber.worker import Worker
 
 log = logging.getLogger("haspassed.subscriber")
@@ -82,7 +82,7 @@ def make_service(
             )
         return Service(worker, LocalTime(EventInbox(worker, checks.dropped), exchange, guards), grace)
     from haspassed.rabbitmq.connection import Broker
-    from haspassed.subscriber.broker_events import BrokerCarrier
+    from haspassed.subscriber.events.broker import BrokerCarrier
     from haspassed.subscriber.time_sources import BrokerTime
 
     broker = Broker(url, exchange)

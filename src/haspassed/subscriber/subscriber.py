@@ -6,30 +6,29 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from datetime import date, datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, TypeVar, overload
 from weakref import WeakSet
 from zoneinfo import ZoneInfo
 
 from haspassed.deadlines import Calendar, Hours, Roll, find_rolling
-from haspassed.events.domain import Event, check_event_type
-from haspassed.events.series import Series, unit_series
-from haspassed.events.ticks import MODELS, Tick, unit_of_event
+from haspassed.events.domain import Event
+from haspassed.events.series import unit_series
+from haspassed.events.ticks import Tick, unit_of_event
 from haspassed.names import check_subscriber, check_text
-from haspassed.recurrence import Recurrence, ambiguity_of, find_zone, parse_with_default, to_datetime, unit_of
+from haspassed.recurrence import Recurrence, ambiguity_of, find_zone, parse_with_default, to_datetime
 from haspassed.signals import run_until_signal
 from haspassed.stores import StoreSetting
 from haspassed.stores.store import Db, Transaction, blocking
-from haspassed.subscriber import outbox
 from haspassed.subscriber.attempt import Attempt
-from haspassed.subscriber.carriers import Carrier
 from haspassed.subscriber.countdowns import Countdown
 from haspassed.subscriber.counters import Counter
+from haspassed.subscriber.decorators import Decorator, for_events, for_ticks
+from haspassed.subscriber.events import outbox
+from haspassed.subscriber.events.carriers import Carrier
 from haspassed.subscriber.handlers import (
     CountdownHandler,
     Declared,
-    EventHandler,
     Missed,
-    TickHandler,
     Timeout,
     check_seconds,
 )
@@ -38,11 +37,10 @@ from haspassed.subscriber.pending import Pending, make_query, page
 from haspassed.subscriber.pending_calls import Call, current_run, tag_log_records
 from haspassed.subscriber.retries import Retry
 from haspassed.subscriber.run_log import Totals
-from haspassed.subscriber.schedules import Schedule
 from haspassed.subscriber.service import Service, make_service
 from haspassed.subscriber.store_access import StoreAccess, check_handlers
 from haspassed.subscriber.store_link import StoreLink
-from haspassed.subscriber.tick_checks import TickChecks
+from haspassed.subscriber.ticks.checks import TickChecks
 from haspassed.subscriber.work import Due
 from haspassed.subscriber.worker import Worker
 
@@ -52,20 +50,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("haspassed.subscriber")
 
 _Event = TypeVar("_Event", bound=Tick)
-_Rest = ParamSpec("_Rest")
-_Result = TypeVar("_Result")
-
-
-class _TickDecorator(Protocol[_Event]):
-    def __call__(
-        self, function: Callable[Concatenate[_Event, _Rest], _Result], /
-    ) -> Callable[Concatenate[_Event, _Rest], _Result]: ...
-
-
-class _EventDecorator(Protocol):
-    def __call__(
-        self, function: Callable[Concatenate[Event, _Rest], _Result], /
-    ) -> Callable[Concatenate[Event, _Rest], _Result]: ...
 
 
 class Subscriber:
@@ -119,7 +103,7 @@ class Subscriber:
         timeout: Timeout = None,
         name: str | None = None,
         concurrency: int | None = None,
-    ) -> _TickDecorator[_Event]:
+    ) -> Decorator[_Event]:
         """Call a function on every tick of a unit."""
         return self.every(
             1, event, zone=zone, missed=missed, timeout=timeout, name=name, concurrency=concurrency
@@ -135,10 +119,10 @@ class Subscriber:
         timeout: Timeout = None,
         name: str | None = None,
         concurrency: int | None = None,
-    ) -> _TickDecorator[_Event]:
+    ) -> Decorator[_Event]:
         """Call a function on its n-th tick of a unit, its 2n-th, and so on."""
         series = unit_series(unit_of_event(event), self._zone_or(zone))
-        return self._tick_decorator(series.recurrence, n, missed, timeout, name, concurrency)
+        return for_ticks(self._declared, series.recurrence, n, missed, timeout, name, concurrency)
 
     def schedule(
         self,
@@ -152,7 +136,7 @@ class Subscriber:
         dialect: str | None = None,
         calendar: Calendar | str | None = None,
         roll: Roll | None = None,
-    ) -> _TickDecorator[Tick]:
+    ) -> Decorator[Tick]:
         """Call a function at each instant of a recurrence. The clock need not publish it.
 
         `dialect` names the tool for which a cron expression was written: "quartz" or "spring". With a
@@ -170,7 +154,7 @@ class Subscriber:
             recurrence = parse_with_default(declaration, days.zone if days else self.zone, dialect)
         if warning := ambiguity_of(recurrence):
             log.warning("%s: %s", self.name, warning)
-        return self._tick_decorator(recurrence, 1, missed, timeout, name, concurrency, days, roll)
+        return for_ticks(self._declared, recurrence, 1, missed, timeout, name, concurrency, days, roll)
 
     @overload
     def countdown(
@@ -294,18 +278,9 @@ class Subscriber:
 
     def on_event(
         self, type: str, *, data: Any = None, timeout: Timeout = None, name: str | None = None
-    ) -> _EventDecorator:
+    ) -> Decorator[Event]:
         """Call a function on each event of a type. With `data`, a pydantic model, `event.data` is one."""
-        event_type = check_event_type(type)
-
-        def declare(function: Callable[..., _Result]) -> Callable[..., _Result]:
-            known_as = getattr(function, "__name__", "<lambda>") if name is None else name
-            if known_as == "<lambda>":
-                raise TypeError(f"{function!r} has no name to keep its events under: give name=")
-            self._declared.add(EventHandler(known_as, function, timeout, event_type=event_type, data=data))
-            return function
-
-        return declare
+        return for_events(self._declared, type, data, timeout, name)
 
     async def publish(self, type: str, data: object = None, *, db: "Db | None" = None) -> None:
         """Tell the services that handle this type. `data` is JSON or a pydantic model.
@@ -359,34 +334,6 @@ class Subscriber:
 
     def _zone_or(self, zone: str | ZoneInfo | None) -> str:
         return self.zone if zone is None else find_zone(zone).name
-
-    def _tick_decorator(
-        self,
-        recurrence: Recurrence,
-        every: int,
-        missed: Missed,
-        timeout: Timeout,
-        name: str | None,
-        concurrency: int | None,
-        calendar: Calendar | None = None,
-        roll: Roll = "skip",
-    ) -> _TickDecorator[Any]:
-        def declare(function: Callable[..., _Result]) -> Callable[..., _Result]:
-            known_as = getattr(function, "__name__", "<lambda>") if name is None else name
-            if known_as == "<lambda>":
-                raise TypeError(f"{function!r} has no name to keep its position under: give name=")
-            unit = unit_of(recurrence)
-            if unit is None and known_as in MODELS:
-                raise ValueError(
-                    f"a schedule named {known_as!r} would pass for that unit: give another name="
-                )
-            schedule = Schedule(Series(unit or known_as, recurrence), every, calendar, roll)
-            self._declared.add(
-                TickHandler(known_as, function, timeout, concurrency, schedule=schedule, missed=missed)
-            )
-            return function
-
-        return declare
 
     def _worker(
         self,

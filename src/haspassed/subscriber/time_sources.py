@@ -13,10 +13,10 @@ from haspassed.rabbitmq.connection import Broker
 from haspassed.rabbitmq.subscription import Question, Subscription
 from haspassed.recurrence import to_datetime, to_seconds
 from haspassed.signals import stop_task
-from haspassed.subscriber.broker_events import BrokerCarrier, BrokerEvents
-from haspassed.subscriber.inbox import EventInbox
+from haspassed.subscriber.events.broker import BrokerCarrier, BrokerEvents
+from haspassed.subscriber.events.inbox import EventInbox
 from haspassed.subscriber.store_link import describe_trouble
-from haspassed.subscriber.tick_checks import TickChecks
+from haspassed.subscriber.ticks.checks import TickChecks
 from haspassed.subscriber.worker import Worker
 
 log = logging.getLogger("haspassed.subscriber")

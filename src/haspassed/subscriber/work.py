@@ -12,7 +12,7 @@ from haspassed.recurrence import format_instant, to_datetime
 from haspassed.stores.records import TICK, Entry, Failure, Keyed, Position
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.handlers import EXTRA, CountdownHandler, TickHandler
-from haspassed.subscriber.schedules import Owed
+from haspassed.subscriber.ticks.schedules import Owed
 
 Verdict = Callable[[Failure | None, int], Failure]  # from the earlier failure, and the instant
 

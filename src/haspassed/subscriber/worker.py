@@ -15,12 +15,12 @@ from haspassed.stores.records import Named, Progress, Turn, Wait
 from haspassed.stores.store import Transaction
 from haspassed.subscriber import failed_work
 from haspassed.subscriber.attempt import Attempt
-from haspassed.subscriber.carriers import Carrier
-from haspassed.subscriber.event_claiming import EventChoice
-from haspassed.subscriber.event_work import Outgoing
+from haspassed.subscriber.events.carriers import Carrier
+from haspassed.subscriber.events.claiming import EventChoice
+from haspassed.subscriber.events.outbox import Sending
+from haspassed.subscriber.events.work import Outgoing
 from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.heartbeat import Heartbeat
-from haspassed.subscriber.outbox import Sending
 from haspassed.subscriber.pending_calls import FAILED
 from haspassed.subscriber.rounds import Claims, Round, Rounds
 from haspassed.subscriber.run_log import Totals, UnwrittenRuns, describe_error

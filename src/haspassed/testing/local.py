@@ -11,7 +11,7 @@ from haspassed.recurrence import UNITS, to_datetime, to_seconds
 from haspassed.stores import MEMORY, StoreSetting, django_alias, make_store
 from haspassed.stores.store import Store
 from haspassed.subscriber.attempt import Attempt
-from haspassed.subscriber.inbox import EventInbox
+from haspassed.subscriber.events.inbox import EventInbox
 from haspassed.subscriber.subscriber import Subscriber
 from haspassed.subscriber.worker import Worker
 from haspassed.testing.link import HandlerFailed

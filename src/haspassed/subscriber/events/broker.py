@@ -18,8 +18,8 @@ from haspassed.rabbitmq import event_queue
 from haspassed.rabbitmq.connection import LOST, Broker, BrokerRefused, describe, plain_errors
 from haspassed.rabbitmq.event_queue import EventQueue
 from haspassed.rabbitmq.topology import REBIND_AFTER
-from haspassed.subscriber import event_rows
-from haspassed.subscriber.inbox import EventInbox
+from haspassed.subscriber.events import rows
+from haspassed.subscriber.events.inbox import EventInbox
 from haspassed.subscriber.store_link import describe_trouble
 
 log = logging.getLogger("haspassed.subscriber")
@@ -118,7 +118,7 @@ class BrokerEvents:
                     with suppress(TimeoutError):
                         async with asyncio.timeout(LOOK_FOR_MARKER):
                             return await passed.wait()
-                    if await self._link.work(partial(event_rows.take_marker, marker)):
+                    if await self._link.work(partial(rows.take_marker, marker)):
                         return True  # another replica has the queue
             return False
         finally:
@@ -159,4 +159,4 @@ class BrokerEvents:
             if marker in self._markers:
                 self._markers[marker].set()
             else:
-                await self._link.once(partial(event_rows.note_marker, marker, self._inbox.now))
+                await self._link.once(partial(rows.note_marker, marker, self._inbox.now))

@@ -11,9 +11,16 @@ from dataclasses import replace
 from haspassed.recurrence import format_instant
 from haspassed.stores.records import Position
 from haspassed.stores.store import Transaction
-from haspassed.subscriber.controls import NO_CONTROL, Control, Controls, Era, read_controls, write_controls
 from haspassed.subscriber.handlers import Declared, Handlers, TickHandler
-from haspassed.subscriber.schedules import Timetable
+from haspassed.subscriber.ticks.controls import (
+    NO_CONTROL,
+    Control,
+    Controls,
+    Era,
+    read_controls,
+    write_controls,
+)
+from haspassed.subscriber.ticks.schedules import Timetable
 
 log = logging.getLogger("haspassed.subscriber")
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from haspassed.stores.records import TICK, Named, Position, Wait
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.claiming import TickOffer
-from haspassed.subscriber.controls import write_controls
-from haspassed.subscriber.deploys import Deploys
 from haspassed.subscriber.handlers import EXTRA, Handlers
+from haspassed.subscriber.ticks.controls import write_controls
+from haspassed.subscriber.ticks.deploys import Deploys
 from haspassed.subscriber.work import TickWork
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from haspassed.stores.records import Claim, Keyed, Named, Wait
 from haspassed.stores.store import Transaction
-from haspassed.subscriber import event_rows
-from haspassed.subscriber.carriers import Carrier
 from haspassed.subscriber.claiming import Slots
-from haspassed.subscriber.event_work import Chains, EventWork, Outgoing
+from haspassed.subscriber.events import rows
+from haspassed.subscriber.events.carriers import Carrier
+from haspassed.subscriber.events.work import Chains, EventWork, Outgoing
 from haspassed.subscriber.handlers import OUTBOX, SEEN, SENT, SET_ASIDE, CountdownHandler, Handlers
 from haspassed.subscriber.work import Work
 
@@ -103,16 +103,16 @@ class EventChoice:
         self, tx: Transaction, handlers: Handlers, names: tuple[str, ...], reached: int | None
     ) -> list[str]:
         """Gives those of `names` that have events in line, the earliest first. One query serves it all."""
-        strays = {event_rows.unhandled(each.type): each.type for each in handlers.events}
+        strays = {rows.unhandled(each.type): each.type for each in handlers.events}
         wanted = (*names, SEEN, SET_ASIDE, SENT, *strays)
         heads = {wanted[index]: at for at, index in tx.heads(wanted, None, len(wanted))}
         self.sendings = int(heads.get(SENT, 0))
         for name in SEEN, SET_ASIDE:
             if reached is not None and name in heads and heads[name] <= reached:
-                event_rows.prune(name, reached, tx)
+                rows.prune(name, reached, tx)
         if found := [event_type for name, event_type in strays.items() if name in heads]:
             for event_type in found:
-                event_rows.adopt(handlers, event_type, tx)
+                rows.adopt(handlers, event_type, tx)
             return [names[index] for _, index in tx.heads(names, None, len(names))]
         return [name for name in heads if name in names]
 

@@ -13,10 +13,10 @@ from haspassed.leaps import LEAP
 from haspassed.recurrence import format_instant
 from haspassed.stores.records import LONGEST_BACKOFF, Position, Wait
 from haspassed.stores.store import Transaction
-from haspassed.subscriber.controls import write_controls
-from haspassed.subscriber.deploys import Deploys
 from haspassed.subscriber.handlers import OUTBOX, Handlers
-from haspassed.subscriber.schedules import Timetable
+from haspassed.subscriber.ticks.controls import write_controls
+from haspassed.subscriber.ticks.deploys import Deploys
+from haspassed.subscriber.ticks.schedules import Timetable
 
 log = logging.getLogger("haspassed.subscriber")
 

@@ -11,7 +11,7 @@ from haspassed.deadlines import Calendars
 from haspassed.stores.records import Position
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.handlers import TickHandler
-from haspassed.subscriber.schedules import Declaration, Owed, Schedule, Timetable
+from haspassed.subscriber.ticks.schedules import Declaration, Owed, Schedule, Timetable
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from haspassed.events.domain import Envelope
 from haspassed.events.encoding import BadMessage
 from haspassed.masking import printable
 from haspassed.recurrence import format_instant
-from haspassed.subscriber import event_rows
-from haspassed.subscriber.event_rows import Arrival
+from haspassed.subscriber.events import rows
+from haspassed.subscriber.events.rows import Arrival
 from haspassed.subscriber.worker import Worker
 
 log = logging.getLogger("haspassed.subscriber")
@@ -55,7 +55,7 @@ class EventInbox:
         times = [int(each.time.timestamp()) for each in events if each.haspassedsimulated and each.time]
         if times:
             await self._wait_for_the_clock(max(times))
-        await worker.link.once(partial(event_rows.receive, worker.declared.handlers, arrivals, self.now))
+        await worker.link.once(partial(rows.receive, worker.declared.handlers, arrivals, self.now))
         worker.wake()
         for _, error in arrivals:
             if isinstance(error, BadMessage):

@@ -10,10 +10,10 @@ from haspassed.events.domain import Event, check_event_type, decode_event, encod
 from haspassed.events.encoding import BadMessage, Encoded
 from haspassed.stores.records import Failure, RunRecord
 from haspassed.stores.store import Db, Transaction
-from haspassed.subscriber import event_rows
 from haspassed.subscriber.attempt import Attempt
-from haspassed.subscriber.carriers import Carrier
-from haspassed.subscriber.event_work import EventWork, Outgoing
+from haspassed.subscriber.events import rows
+from haspassed.subscriber.events.carriers import Carrier
+from haspassed.subscriber.events.work import EventWork, Outgoing
 from haspassed.subscriber.handlers import OUTBOX
 from haspassed.subscriber.pending_calls import Call, current_run
 from haspassed.subscriber.retries import backed_off, counted
@@ -33,7 +33,7 @@ async def publish(
     message = encode_event(event, simulated=bool(access.lent) or access.simulated, cause=cause)
 
     def post(tx: Transaction) -> None:
-        event_rows.post(message, int(event.time.timestamp()), tx)
+        rows.post(message, int(event.time.timestamp()), tx)
         if run and run.subscriber != access.subscriber:  # its own worker looks as soon as the run ends
             wake()
 
@@ -83,4 +83,4 @@ def _settle(work: Outgoing, refusals: dict[str, str | None], simulated: bool, tx
         if why := refusals[key]:
             work.only([(key, entry)]).fail(tx, partial(verdict, why))
     if simulated:
-        event_rows.count_sending(tx)
+        rows.count_sending(tx)
