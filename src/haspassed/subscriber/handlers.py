@@ -14,7 +14,7 @@ from haspassed.events.domain import check_event_type
 from haspassed.names import check_text
 from haspassed.subscriber.payloads import Payloads
 from haspassed.subscriber.retries import Ladder, Retry
-from haspassed.subscriber.schedules import Schedule
+from haspassed.subscriber.ticks.schedules import Schedule
 
 Missed = Literal["all", "latest"]
 Timeout = float | timedelta | None
@@ -24,7 +24,7 @@ LARGEST_BATCH = 10_000
 LARGEST_CONCURRENCY = 1000
 LONGEST_LOG = 100_000
 
-# Names under which haspassed keeps keys of its own: see event_rows.py.
+# Names under which haspassed keeps keys of its own: see events/rows.py.
 OUTBOX, SEEN, SENT, SET_ASIDE = RESERVED = [
     f"haspassed:{each}" for each in ("outbox", "seen", "sent", "set-aside")
 ]
@@ -161,8 +161,11 @@ class Declared:
         handler = self.handlers.by_name.get(name)
         return handler.zone if handler and not isinstance(handler, EventHandler) else self.zone
 
-    def without_a_handler(self, stored: Iterable[str]) -> list[str]:
-        return sorted(name for name in {*stored} - {*self.names, *RESERVED} if not name.startswith(EXTRA))
+    def without_a_handler(self, positions: Iterable[str], with_keys: Iterable[str]) -> list[str]:
+        """A tick handler does nothing for keys of its name, nor a countdown for a position."""
+        ticks = {each.name for each in self.handlers.ticks}
+        strays = {name for name in positions if not name.startswith(EXTRA)} - ticks
+        return sorted(strays | {*with_keys} - ({*self.names, *RESERVED} - ticks))
 
     def add(self, item: TickHandler | CountdownHandler | str) -> None:
         name = check_text("a name", item if isinstance(item, str) else item.name)

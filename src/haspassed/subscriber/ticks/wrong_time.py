@@ -13,10 +13,10 @@ from haspassed.leaps import LEAP
 from haspassed.recurrence import format_instant
 from haspassed.stores.records import LONGEST_BACKOFF, Position, Wait
 from haspassed.stores.store import Transaction
-from haspassed.subscriber.controls import write_controls
-from haspassed.subscriber.deploys import Deploys
 from haspassed.subscriber.handlers import OUTBOX, Handlers
-from haspassed.subscriber.schedules import Timetable
+from haspassed.subscriber.ticks.controls import write_controls
+from haspassed.subscriber.ticks.deploys import Deploys
+from haspassed.subscriber.ticks.schedules import Timetable
 
 log = logging.getLogger("haspassed.subscriber")
 
@@ -59,8 +59,8 @@ class Recovery:
         ahead = {name for name, each in timetables.items() if seconds_ahead(each, positions[name], now)}
         for name in sorted(ahead - self._reported):
             log.error(
-                "handler %r has run through %s, which is in the future, and does not run those ticks again. "
-                "`haspassed manage APP rerun` repeats them once they are past",
+                "handler %r has run through %s, which is in the future. If this host's time is right, those "
+                "ticks ran early and do not run again: `haspassed manage APP rerun` repeats them later",
                 name,
                 format_instant(positions[name].through),
             )
