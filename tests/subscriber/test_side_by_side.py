@@ -183,3 +183,18 @@ async def test_the_fake_clock_runs_everything_in_one_slot(subscriber_on):
 def test_a_bad_concurrency_is_refused(subscriber_on, concurrency, message):
     with pytest.raises((ValueError, TypeError), match=message):
         subscriber_on(None).on(DayHasPassed, name="close", concurrency=concurrency)(print)
+
+
+async def test_a_bad_key_is_found_while_other_batches_succeed(subscriber_on, replica):
+    billing, turns = subscriber_on("memory://"), []
+
+    @billing.countdown("mail", batch=16, concurrency=8)
+    async def mail(dues):
+        turns.append([due.key for due in dues])
+        await asyncio.sleep(0)
+        assert all(due.key != "0003" for due in dues)
+
+    await mail.start_many([f"{number:04}" for number in range(4000)], days=1)
+    await (await replica(billing)).hear("2027-03-26T00:00:00Z")
+    assert [each.key for each in await billing.pending()] == ["0003"]
+    assert sum("0003" in keys for keys in turns) <= 8

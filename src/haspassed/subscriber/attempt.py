@@ -73,7 +73,7 @@ class Attempt:
             status, text = FAILED, _LOST
             log.warning("%s: %s", self.run, text)
         elif self._sizes:
-            self._sizes.succeeded()
+            self._sizes.succeeded(work.tokens)
         return self.record(status, text, duration)
 
     def record(self, status: str, error: str | None, duration: float | None = None) -> RunRecord:
@@ -133,7 +133,7 @@ class Attempt:
         work, now, timed_out = self.work, host.now(), isinstance(error, Overran)
         ladder = work.handler.ladder if work.function is work.handler.function and not timed_out else None
         ladder = ladder if ladder and was_called and isinstance(error, ladder.expected) else None
-        if self._sizes and not timed_out and self._sizes.halves(len(work.tokens), now, expected=bool(ladder)):
+        if self._sizes and not timed_out and self._sizes.halves(work.tokens, now, expected=bool(ladder)):
             log.warning("%s failed (%s); halving the batch to find the key", self.run, printable(repr(error)))
             return
         failures: list[Failure] = []

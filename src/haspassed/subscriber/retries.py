@@ -2,7 +2,7 @@
 
 import math
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from random import Random
@@ -102,10 +102,13 @@ class BatchSize:
     """
 
     _BEFORE_SAMPLING, _BEFORE_OUTAGE = 4, 8
+    _MOST_PASSING = 100  # another replica may have taken the failed keys
 
     def __init__(self, largest: int) -> None:
         self._largest = self._size = largest
         self._misses = 0  # lone keys that have failed since the last success
+        self._halved_at = ""  # the first key of the batch that failed
+        self._passing = 0
         self._outage_ends: float | None = None
         self._random = Random(0)
 
@@ -117,20 +120,25 @@ class BatchSize:
         sampling = self._BEFORE_SAMPLING <= self._misses < self._BEFORE_OUTAGE
         return self._random.randrange(found) if sampling else None
 
-    def succeeded(self) -> None:
+    def succeeded(self, keys: Collection[str]) -> None:
+        """Batches that ran beside a failed one do not undo its halving before its keys have run again."""
+        self._passing -= 1
+        if self._passing > 0 and self._halved_at not in keys:
+            return
+        self._passing = 0
         self._size = (
             self._largest if self._misses >= self._BEFORE_SAMPLING else min(2 * self._size, self._largest)
         )
         self._misses, self._outage_ends = 0, None
 
-    def halves(self, size: int, now: float, *, expected: bool) -> bool:
+    def halves(self, keys: Collection[str], now: float, *, expected: bool) -> bool:
         """Note a failure, and say whether its keys go back in line as if they had not been tried."""
         if expected or (self._outage_ends is not None and now >= self._outage_ends):
             self._misses, self._outage_ends = 0, None
-        if size == 1:
-            self._misses += not expected
+        if len(keys) == 1:
+            self._misses, self._passing = self._misses + (not expected), 0
         elif self._misses < self._BEFORE_OUTAGE:
-            self._size = size // 2
+            self._size, self._halved_at, self._passing = len(keys) // 2, next(iter(keys)), self._MOST_PASSING
             return True
         return False
 
