@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from haspassed import DayHasPassed, Retry, Start
 from haspassed.testing import FakeClock
 from tests.support.processes import until
+from tests.support.stores import while_a_key_is_unlocked
 
 MIDNIGHT = "2027-03-26T00:00:00Z"
 VERBS = ["extend", "pause", "skip", "fire"]
@@ -227,6 +228,7 @@ async def test_a_pause_made_during_a_run_outlasts_its_failure_and_an_extension(
     assert (calls[1:], (await renew.get("k")).state) == ([day(3, 5)], "waiting")
 
 
+@while_a_key_is_unlocked
 async def test_a_pause_during_a_run_that_fails_holds_its_retries(subscriber_on, replica, store_url):
     billing, calls, go = subscriber_on(store_url, zone="UTC"), [], asyncio.Event()
 
