@@ -7,6 +7,13 @@ _USER = re.compile(r"://[^:/]*:")
 _SETTING = re.compile(r"(?i)(password=)(?:'[^']*'|[^\s&]+)")
 
 
+def gist(traceback: str) -> str:
+    """The line that names the error: the first after the last frame. Its message may go on for many."""
+    lines = traceback.rpartition('\n  File "')[2].strip("\n").splitlines() or [""]
+    after_a_frame = lines[1:] if '\n  File "' in traceback else []
+    return next((line for line in after_a_frame if line[:1].strip()), lines[-1])
+
+
 def printable(text: str, *, keep_lines: bool = False) -> str:
     """Text without its passwords, and with terminal controls and invisible characters spelt out."""
     text = without_passwords(text)

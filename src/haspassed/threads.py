@@ -91,7 +91,8 @@ class Caller:
 
     def wait(self, coroutine: Coroutine[Any, Any, _Result], loop: asyncio.AbstractEventLoop) -> _Result:
         context = contextvars.copy_context()
-        context.run(CALLER.set, self)
+        # Django refuses a query on a thread that has a running loop, as an async test's has.
+        context.run(CALLER.set, None if asyncio._get_running_loop() else self)
         awaited = context.run(asyncio.run_coroutine_threadsafe, coroutine, loop)
         awaited.add_done_callback(lambda _: self._jobs.put(None))
         try:

@@ -1,12 +1,13 @@
 import json
 import logging
 import re
+import traceback
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from haspassed.cli.logs import start_logging
-from haspassed.masking import printable, without_passwords
+from haspassed.masking import gist, printable, without_passwords
 from haspassed.subscriber.pending_calls import CURRENT, tag_log_records
 from tests.support.processes import HASPASSED, until
 
@@ -102,3 +103,14 @@ async def test_the_clock_says_at_once_when_each_series_is_next_due(spawn, form):
     )
     assert re.fullmatch(r"series day in UTC: next at \d{4}-\d\d-\d\dT00:00:00Z", day)
     assert re.fullmatch(r"series year in UTC: next at \d{4}-01-01T00:00:00Z", year)
+
+
+def test_the_gist_of_a_traceback_is_the_line_that_names_the_error():
+    try:
+        raise KeyError from None
+    except KeyError:
+        try:
+            raise ValueError("no such card\n  for customer 7\nSee the manual")
+        except ValueError:
+            assert gist(traceback.format_exc()) == "ValueError: no such card"
+    assert [gist(text) for text in ("the process ended", "")] == ["the process ended", ""]

@@ -1,5 +1,7 @@
 """A handler's `db`, used as people use any session."""
 
+import asyncio
+import threading
 from contextlib import suppress
 
 import pytest
@@ -7,6 +9,7 @@ from sqlalchemy import event
 
 from haspassed import DayHasPassed
 from tests.subscriber.rig import write
+from tests.support.processes import until
 
 MIDNIGHT = "2027-03-26T00:00:00Z"
 
@@ -74,3 +77,23 @@ async def test_writes_count_when_it_is_closed_or_used_in_a_with(subscriber_on, r
 
     await (await replica(policies)).hear(MIDNIGHT)
     assert books() == ["with", "begin", "close", "async with", "async close"]
+
+
+@pytest.mark.parametrize("timeout", [0.1, None])
+async def test_a_hook_that_hangs_is_left_at_a_timeout_or_a_stop(
+    subscriber_on, replica, sqlite_url, caplog, timeout
+):
+    policies, began, go = subscriber_on(sqlite_url), threading.Event(), threading.Event()
+
+    @policies.on(DayHasPassed, timeout=timeout)
+    def close(tick, db):
+        event.listen(db, "after_commit", lambda _: (began.set(), go.wait()))
+
+    running = await replica(policies)
+    working = asyncio.ensure_future(running.hear(MIDNIGHT))
+    await until(working.done if timeout else began.is_set)
+    await running.stop()
+    go.set()
+    await working
+    assert [run["status"] for run in await running.runs()] == ["successful"]
+    assert f"has committed, and {'a hook runs past' if timeout else 'the stop loses'}" in caplog.text

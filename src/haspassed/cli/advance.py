@@ -6,8 +6,8 @@ from datetime import timedelta
 import click
 
 from haspassed.cli.logs import start_logging
-from haspassed.cli.options import Duration, list_option
-from haspassed.cli.simulation import TYPED_ONLY, ProgressBar, read_instant, report_move, simulation_options
+from haspassed.cli.options import TYPED_ONLY, Duration, list_option
+from haspassed.cli.simulation import ProgressBar, read_instant, report_move, simulation_options
 from haspassed.names import check_subscriber
 from haspassed.rabbitmq.connection import Broker
 from haspassed.staging import control

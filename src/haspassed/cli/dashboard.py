@@ -8,7 +8,7 @@ import click
 
 from haspassed.cli.loading import load_subscriber
 from haspassed.cli.logs import start_logging
-from haspassed.cli.options import Address, broker_options, list_option
+from haspassed.cli.options import TYPED_ONLY, Address, broker_options, list_option
 from haspassed.rabbitmq.connection import Broker
 from haspassed.signals import run_until_signal
 from haspassed.subscriber.local import is_local
@@ -18,7 +18,9 @@ log = logging.getLogger("haspassed.dashboard")
 
 @click.command()
 @click.argument("apps", metavar="MODULE:SUBSCRIBER...", nargs=-1, required=True)
-@click.option("--http", type=Address(), default="127.0.0.1:8080", show_default=True, help="Listen here.")
+@click.option(
+    "--http", type=Address(), default="127.0.0.1:8080", show_default=True, help="Listen here.", **TYPED_ONLY
+)
 @broker_options(required=False)
 @list_option("--allow-host", "hosts", metavar="NAMES", help="Other host names by which it is reached.")
 @click.option("--show-payloads", is_flag=True, help="Show the payloads of keys and events.")

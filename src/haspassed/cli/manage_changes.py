@@ -2,10 +2,10 @@
 
 import click
 
-from haspassed.cli.manage_options import TYPED_ONLY, read_time, the_subscriber, yes_option
+from haspassed.cli.manage_options import read_time, the_subscriber, yes_option
 from haspassed.cli.manage_rerun import NO_REPLICA, watch
 from haspassed.cli.operating import Meter, confirm, note, operating
-from haspassed.cli.options import json_option
+from haspassed.cli.options import TYPED_ONLY, json_option
 from haspassed.cli.tables import counted, local, print_json, print_line
 from haspassed.operations import Row
 

@@ -1,16 +1,13 @@
 """What the verbs of `manage` read from their command line."""
 
 import re
-from typing import Any
 
 import click
 
 from haspassed.cli.loading import load_subscriber
+from haspassed.cli.options import TYPED_ONLY
 from haspassed.recurrence import FIRST_INSTANT, RecurrenceError, parse_duration, parse_instant, to_seconds
 from haspassed.subscriber.subscriber import Subscriber
-
-# Left in a file or a shell, such an option would change what every later command does.
-TYPED_ONLY: dict[str, Any] = {"allow_from_autoenv": False}
 
 yes_option = click.option("--yes", is_flag=True, help="Do not ask.", **TYPED_ONLY)
 

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import click
 
-from haspassed.cli.manage_options import TYPED_ONLY, read_time, the_subscriber
+from haspassed.cli.manage_options import read_time, the_subscriber
 from haspassed.cli.operating import note, operating
-from haspassed.cli.options import Duration, json_option
+from haspassed.cli.options import TYPED_ONLY, Duration, json_option
 from haspassed.cli.tables import local, print_json, print_line, print_table, run_lines
 from haspassed.operations import Row
 from haspassed.recurrence import format_duration

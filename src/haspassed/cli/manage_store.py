@@ -2,9 +2,9 @@
 
 import click
 
-from haspassed.cli.manage_options import TYPED_ONLY, the_subscriber
+from haspassed.cli.manage_options import the_subscriber
 from haspassed.cli.operating import Meter, note, operating
-from haspassed.cli.options import json_option
+from haspassed.cli.options import TYPED_ONLY, json_option
 from haspassed.cli.output import stream
 from haspassed.cli.tables import counted, local, print_json, print_line
 from haspassed.operations import copying

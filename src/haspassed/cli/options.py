@@ -33,6 +33,10 @@ def list_option(*names: str, default: str = "", **details: Any) -> Callable[[Com
     return click.option(*names, multiple=True, default=defaults, show_default=True, callback=split, **details)
 
 
+# Left in a file or a shell, such an option would change what every later command does.
+TYPED_ONLY: dict[str, Any] = {"allow_from_autoenv": False}
+
+
 class Duration(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     name = "duration"
 

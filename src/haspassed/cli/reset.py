@@ -7,8 +7,7 @@ import click
 
 from haspassed.cli.loading import load_subscriber
 from haspassed.cli.logs import start_logging
-from haspassed.cli.options import broker_options
-from haspassed.cli.simulation import TYPED_ONLY
+from haspassed.cli.options import TYPED_ONLY, broker_options
 from haspassed.rabbitmq.connection import Broker
 from haspassed.recurrence import format_instant
 from haspassed.staging import reset as resetting

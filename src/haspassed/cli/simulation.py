@@ -9,9 +9,6 @@ import click
 from haspassed.cli.options import Command, broker_options, list_option
 from haspassed.recurrence import format_instant, parse_instant, to_seconds
 
-# Left in a file or a shell, an option like this would act again with every later command.
-TYPED_ONLY: dict[str, Any] = {"allow_from_autoenv": False}
-
 wait_for_option = list_option(
     "--wait-for", metavar="NAMES", help="Subscribers to wait for, even before they start."
 )

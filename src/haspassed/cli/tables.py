@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from haspassed.cli.output import stream
-from haspassed.masking import printable, without_passwords
+from haspassed.masking import gist, printable, without_passwords
 from haspassed.operations import Row
 from haspassed.recurrence import find_zone, format_duration, parse_instant
 from haspassed.subscriber.handlers import Declared
@@ -45,8 +45,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def brief(text: str | None) -> str | None:
-    """The last line, which in a traceback is the error. It is cut only once its passwords are masked."""
-    line = printable(text.splitlines()[-1]) if text else None
+    """The line that names the error. It is cut only once its passwords are masked."""
+    line = printable(gist(text)) if text else None
     return f"{line[: LONGEST_CELL - 3]}..." if line and len(line) > LONGEST_CELL else line
 
 

@@ -11,7 +11,7 @@ from zlib import crc32
 import jinja2
 from jinja2.runtime import Context
 
-from haspassed.masking import printable
+from haspassed.masking import gist, printable
 from haspassed.operations.timeline import LISTED, MOST_KEYS, Cell
 from haspassed.recurrence import find_zone, format_duration, parse_instant, to_seconds
 from haspassed.staging.speeds import format_speed
@@ -106,7 +106,7 @@ _TEMPLATES.filters.update(
     speed=format_speed,
     quoted=shlex.quote,
     text=printable,
-    last_line=lambda text: printable(text.strip().rpartition("\n")[2][:300]),
+    gist=lambda text: printable(gist(text))[:300],
     digest=lambda text: f"{crc32(text.encode(errors='replace')):x}",
 )
 _TEMPLATES.globals.update(LISTED=LISTED, SPEEDS=SPEEDS)

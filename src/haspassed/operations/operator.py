@@ -1,6 +1,7 @@
 """One subscriber's store, in an operator's hands. It needs no broker, and replicas may be running."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -120,12 +121,13 @@ class Operator:
             )
         return {"name": name, "count": count}
 
-    async def trigger(self, name: str, key: str | None = None) -> Row:
+    async def trigger(self, name: str, key: str | None = None, *, unless_since: float = math.inf) -> Row:
+        """`unless_since`, a time of the host's, refuses a tick handler that has been triggered since."""
         handler = self._handler(name)
         if isinstance(handler, TickHandler):
             if key is not None:
                 raise ValueError(f"{name!r} is a tick handler, which has no keys")
-            return await self._change(partial(changes.trigger, handler))
+            return await self._change(partial(changes.trigger, handler, unless_since))
         if key is None or isinstance(handler, EventHandler):
             needs = "has no run to trigger" if isinstance(handler, EventHandler) else "needs the key to fire"
             raise ValueError(f"{name!r} {needs}")

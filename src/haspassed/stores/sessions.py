@@ -69,6 +69,8 @@ class SqlSession:
         self, engine: sa.Engine | AsyncEngine, worker: int, rows: Callable[[sa.Connection], Transaction]
     ) -> None:
         self.db: Any = None
+        self.has_committed = False
+        self.hook_error: BaseException | None = None
         self._engine = engine
         self._worker = worker
         self._rows = rows
@@ -106,9 +108,11 @@ class SqlSession:
             session.commit()
             last(self._rows(connection))
             WATCHDOG.within(LONGEST_CALL, connection, connection.commit)
+            self.has_committed = True
             try:
                 self._after_commit(session)
-            except Exception:
+            except (Exception, SystemExit) as error:
+                self.hook_error = error
                 log.exception("an after_commit listener failed, and the work stays committed")
 
         await self._run(commit)

@@ -171,6 +171,9 @@ class HandlerSession(Protocol):
     """The transaction that a handler with `db` shares with its own progress."""
 
     db: Any
+    has_committed: bool
+    hook_error: BaseException | None
+    """Of a hook that ran after the commit."""
 
     def in_thread(self, call: Callable[[], Result]) -> asyncio.Future[Result]:
         """Where a plain handler is to begin, run and commit."""

@@ -42,6 +42,10 @@ class Attempt:
         return self.run.is_locked_out or self.unfinished is not None
 
     @property
+    def hook_error(self) -> BaseException | None:
+        return self.run.session.hook_error if self.run.session else None
+
+    @property
     def claims(self) -> list[Claim]:
         return [claim._replace(lane="aside") for claim in self._claims] if self.is_aside else self._claims
 
@@ -75,6 +79,12 @@ class Attempt:
         elif self._sizes:
             self._sizes.succeeded(work.tokens)
         return self.record(status, text, duration)
+
+    def cut_short(self, error: BaseException) -> RunRecord:
+        if not self.run.has_committed:
+            return self.record(FAILED, describe_error(error), monotonic() - self.since)
+        log.error("%s has committed, and the stop loses those of its hooks that have not run", self.run)
+        return self.record(SUCCESSFUL, None, monotonic() - self.since)
 
     def record(self, status: str, error: str | None, duration: float | None = None) -> RunRecord:
         work = self.work

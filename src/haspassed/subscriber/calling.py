@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 import threading
 import traceback
 from collections.abc import Awaitable
@@ -12,6 +13,8 @@ from haspassed.signals import is_cancelling
 from haspassed.stores.store import BLOCKING, HandlerSession, blocking
 from haspassed.subscriber.pending_calls import CURRENT, FAILED, IN_TRANSACTION, PENDING, TERMINATED, Run
 from haspassed.threads import HANDLERS
+
+log = logging.getLogger("haspassed.subscriber")
 
 _TIME_TO_UNWIND = 1
 
@@ -59,6 +62,12 @@ class HandlerCall:
                     left = self._began + timeout - monotonic()
                     if left <= 0 and await self._give_up(running, TERMINATED):
                         return Overran(f"{self._run.work.handler.name} ran past its timeout of {timeout:g} s")
+                elif timeout and self._run.has_committed and monotonic() > (self._began or 0) + timeout:
+                    log.error(
+                        "%s has committed, and a hook runs past its timeout; later work goes on", self._run
+                    )
+                    self.unfinished = running
+                    return None
                 await asyncio.wait([running], timeout=left)
         except asyncio.CancelledError:
             await self._give_up(running, FAILED)

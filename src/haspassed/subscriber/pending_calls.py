@@ -56,6 +56,11 @@ class Run:
         instant = format_instant(self.work.instant)
         return f"{self.subscriber}/{self.work.handler.name}{keys}/{instant}#{self.work.attempt}"
 
+    @property
+    def has_committed(self) -> bool:
+        """With its session, whose hooks may still be running."""
+        return bool(self.session and self.session.has_committed)
+
     def own_keys_in(self, call: Call) -> list[str]:
         keyed = self.work.keyed if isinstance(self.work, KeyWork) else ()
         return [

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
 from haspassed import host
-from haspassed.masking import printable
+from haspassed.masking import gist, printable
 from haspassed.stores.records import LAST_RUNS_KEPT, TICK, Claim, Named, RunRecord
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.pending_calls import PENDING, SUCCESSFUL
@@ -45,7 +45,7 @@ class UnwrittenRuns:
         """`keys` have it as their latest run, which a busy handler's other runs do not push out."""
         self._runs[run.name].append(run)
         self._counts[run.name] += 1
-        brief = run._replace(error=run.error.splitlines()[-1][:LONGEST_LINE]) if run.error else run
+        brief = run._replace(error=gist(run.error)[:LONGEST_LINE]) if run.error else run
         for key in keys:
             if key != TICK:
                 self._last[run.name, key] = brief

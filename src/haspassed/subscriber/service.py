@@ -63,7 +63,10 @@ class Service:
             self._worker.stop()
             await asyncio.wait([working], timeout=max(self._grace, 0.1))
             if working.cancel():
-                log.warning("the work in hand did not finish in %g s, and is rolled back", self._grace)
+                log.warning(
+                    "the work in hand did not finish in %g s, and is rolled back unless it has committed",
+                    self._grace,
+                )
             await self._worker.close()
             await stop_task(listening)  # last, as a replica of 0.1 starts on all work once it has the queue
 

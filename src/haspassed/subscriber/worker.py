@@ -21,9 +21,8 @@ from haspassed.subscriber.events.outbox import Sending
 from haspassed.subscriber.events.work import Outgoing
 from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.heartbeat import Heartbeat
-from haspassed.subscriber.pending_calls import FAILED
 from haspassed.subscriber.rounds import Claims, Round, Rounds
-from haspassed.subscriber.run_log import Totals, UnwrittenRuns, describe_error
+from haspassed.subscriber.run_log import Totals, UnwrittenRuns
 from haspassed.subscriber.slots import InHand
 from haspassed.subscriber.store_link import StoreLink, describe_trouble
 
@@ -263,7 +262,7 @@ class Worker:
         try:
             record = await attempt.make(self.simulated)
         except BaseException as error:
-            record = attempt.record(FAILED, describe_error(error), monotonic() - attempt.since)
+            record = attempt.cut_short(error)
             if self._only_one or not isinstance(error, Exception):
                 raise
             self._broken = error  # raised where the worker was called
@@ -271,7 +270,7 @@ class Worker:
             if record:
                 self._unwritten.add(record, attempt.work.tokens)
                 self._totals[record.name].add(record)
-            if attempt.error is not None:
+            if attempt.error is not None or attempt.hook_error:
                 self._on_failure(attempt)
             del self._in_hand.attempts[attempt]
             if attempt.unfinished:

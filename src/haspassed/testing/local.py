@@ -43,6 +43,7 @@ class LocalLink:
         self.published = self._carrier.published
         self._workers: list[Worker] = []
         self._last_errors: dict[str, BaseException | None] = {}
+        self._failed_hook: HandlerFailed | None = None
         self._stack = AsyncExitStack()
 
     def units(self) -> list[str]:
@@ -98,6 +99,7 @@ class LocalLink:
             if not failure and (what := await worker.failure(last)):
                 failure = HandlerFailed(f"{worker.declared.subscriber}: {what}")
                 failure.__cause__ = self._last_errors.get(worker.declared.subscriber)
+        failure, self._failed_hook = failure or self._failed_hook, None
         if failure:
             raise failure
         self.publishers = [event.source for event in self.published[sent_before:]]
@@ -111,7 +113,12 @@ class LocalLink:
         await self._stack.aclose()
 
     def _note(self, attempt: Attempt) -> None:
-        if attempt.was_expected and attempt.error is not None:
+        if error := attempt.hook_error:
+            self._failed_hook = HandlerFailed(
+                f"{attempt.run} has committed, and a hook then failed: {error!r}"
+            )
+            self._failed_hook.__cause__ = error
+        elif attempt.was_expected and attempt.error is not None:
             self.failures.append(attempt.error)
         else:
             self._last_errors[attempt.run.subscriber] = attempt.error

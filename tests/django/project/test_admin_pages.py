@@ -80,6 +80,23 @@ def test_a_second_click_does_not_skip_the_next_firing(admin_client):
     assert fine.remaining_sync("k") == 6
 
 
+def test_a_skip_that_overlaps_another_looks_again(admin_client, monkeypatch):
+    fine.start_sync("k", days=5, repeat=1)
+    line, seen = lines(admin_client.get(KEYS))["fine k"], fine.get_sync("k")
+    fine.skip_sync("k")
+    monkeypatch.setattr(type(fine), "get_sync", lambda *_: seen)  # as read before the other's commit
+    assert "since it was listed" in said(act(admin_client, KEYS, "skip", line))
+    assert fine.remaining_sync("k") == 6
+
+
+def test_a_second_click_does_not_trigger_again(admin_client, monkeypatch):
+    monkeypatch.setattr(library._declared, "handlers", library._declared.handlers)  # put back afterwards
+    library.schedule("@daily", name="close")(print)
+    line = lines(admin_client.get(f"{HANDLERS}?kind=ticks"))
+    first, second = (said(act(admin_client, HANDLERS, "trigger", *line.values())) for _ in "12")
+    assert (first, "has just been triggered" in second) == ("Triggered 1 handler.", True)
+
+
 def test_pages_search_and_filters(admin_client, django_assert_max_num_queries):
     fine.start_many_sync((f"{number:03}" for number in range(250)), days=1, group="many")
     lapse.start_many_sync(["12", "many more"], days=2)

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 from asgiref.sync import sync_to_async
-from django.db import connections
+from django.db import connections, transaction
 from lending.models import Book
 from lending.timers import library, overdue
 
@@ -68,3 +68,24 @@ async def test_an_async_test_commits(clock):
 async def test_and_is_told_so_if_it_does_not(clock):
     with pytest.raises(RuntimeError, match="transaction=True"):
         await overdue.start("k", days=21)
+
+
+@pytest.mark.django_db(transaction=True)
+async def test_an_async_test_may_make_its_own_clock(fake_clock):
+    clock = fake_clock(library, start=START)
+    await overdue.start("k", days=21)
+    await clock.advance(days=2)
+    assert await overdue.remaining("k") == 19
+    await sync_to_async(connections.close_all)()
+
+
+@pytest.mark.django_db
+def test_a_hook_that_raises_fails_the_test(fake_clock):
+    shop = Subscriber("shop", zone="UTC", store="django://default")
+    hand_over = shop.countdown("hand over")(lambda due: transaction.on_commit(lambda: 1 / 0))
+    clock = fake_clock(shop, start=START)
+    hand_over.start_sync("k", days=1)
+    with pytest.raises(HandlerFailed, match="has committed, and a hook then failed: ZeroDivisionError"):
+        clock.advance_sync(days=1)
+    clock.advance_sync(days=1)
+    assert hand_over.get_sync("k") is None

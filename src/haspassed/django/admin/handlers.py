@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from django.http import HttpRequest
 
+from haspassed import host
 from haspassed.django.admin.page import Action, Line, Listing, PageAdmin, folded, when
 from haspassed.operations import Operator, Row
 from haspassed.operations.overview import overview
@@ -49,7 +50,9 @@ class HandlerAdmin(PageAdmin):
         return Listing(lines, None, f"Time has reached {reached}." if reached else "No worker has run yet.")
 
     def act(self, subscriber: Subscriber, verb: str, identity: Sequence[str]) -> None:
-        blocking(getattr(Operator(subscriber), verb))(identity[0])
+        name, _, listed = identity
+        guard = {"unless_since": float(listed)} if verb == "trigger" else {}  # against a second click
+        blocking(getattr(Operator(subscriber), verb))(name, **guard)
 
     def _line(self, request: HttpRequest, subscriber: Subscriber, kind: str, row: Row) -> Line:
         name, live, every, late = row["name"], row.get("live"), row.get("every", 1), row.get("lag_seconds")
@@ -67,7 +70,9 @@ class HandlerAdmin(PageAdmin):
             when(row.get("last_success")),
             folded(row["failure"] and row["failure"]["error"]),
         )
-        return Line(cells, (name,) if name in subscriber._declared.handlers.by_name else ())
+        return Line(
+            cells, (name, "", repr(host.now())) if name in subscriber._declared.handlers.by_name else ()
+        )
 
 
 def _state(row: Row) -> str:

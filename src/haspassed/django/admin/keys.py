@@ -13,14 +13,17 @@ from haspassed.django.admin.page import PAGE, Action, Line, Listing, PageAdmin, 
 from haspassed.names import check_text
 from haspassed.operations import Operator
 from haspassed.operations.view import View
-from haspassed.recurrence import parse_instant
-from haspassed.stores.store import blocking
+from haspassed.recurrence import parse_instant, to_seconds
+from haspassed.stores.records import Entry
+from haspassed.stores.store import Transaction, blocking
 from haspassed.subscriber.countdowns import Countdown
 from haspassed.subscriber.handlers import CountdownHandler
-from haspassed.subscriber.pending import STATES, Pending, as_pending
+from haspassed.subscriber.key_changes import KeyChange
+from haspassed.subscriber.pending import STATES, Pending, as_pending, is_running
 from haspassed.subscriber.subscriber import Subscriber
 
 LONGEST_PAYLOAD = 200
+_MOVED = "it has run or been moved since it was listed: look again"
 
 
 class KeyAdmin(PageAdmin):
@@ -66,13 +69,16 @@ class KeyAdmin(PageAdmin):
             raise ValueError("it has fired or been cancelled since it was listed")
         # Or a second click would fire or skip a repeating key's next firing too.
         if verb in ("fire", "skip") and (pending.at.isoformat() != at or pending.state == "running"):
-            raise ValueError("it has run or been moved since it was listed: look again")
+            raise ValueError(_MOVED)
         if verb == "fire":
             blocking(operator.trigger)(name, key)
+            return
+        if verb == "skip":
+            blocking(countdown._change)(key, None, partial(_skip, to_seconds(pending.at)))
         else:
             getattr(countdown, f"{verb}_sync")(key)
-            with suppress(ValueError):  # a store that no worker has used has no run log
-                blocking(operator.record)(name, self.verbs[verb].done.lower(), key)
+        with suppress(ValueError):  # a store that no worker has used has no run log
+            blocking(operator.record)(name, self.verbs[verb].done.lower(), key)
 
     def _line(self, request: HttpRequest, subscriber: Subscriber, each: Pending) -> Line:
         key = self.link(request, "run", each.key, subscriber=subscriber.name, q=each.key)
@@ -89,6 +95,14 @@ class KeyAdmin(PageAdmin):
             folded(each.error),
         )
         return Line(cells, (each.countdown, each.key, each.at.isoformat()))
+
+
+def _skip(due: int, change: KeyChange, tx: Transaction) -> Entry | None:
+    """It looks again under the key's lock, as the two requests of a double click overlap."""
+    entry = tx.entries([change[:2]], "wait").get(change[:2])
+    if entry is None or entry.due != due or is_running(change.name, change.key, entry, tx.claims()):
+        raise ValueError(_MOVED)
+    return change.skip(tx)
 
 
 def _beginning_with(text: str, name: str | None, view: View) -> list[Pending]:

@@ -19,6 +19,7 @@ from django.utils.html import format_html
 from django.utils.http import urlencode
 
 from haspassed.django.discovery import find_subscribers
+from haspassed.masking import gist
 from haspassed.names import suggest
 from haspassed.subscriber.subscriber import Subscriber
 
@@ -183,8 +184,8 @@ def when(instant: datetime | str | None) -> str | None:
 
 
 def folded(text: str | None) -> str | None:
-    """A traceback's last line, which opens to the whole."""
-    last = text and text.strip().rpartition("\n")[2][:100]
+    """The line that names an error, which opens to the whole."""
+    last = text and gist(text)[:100]
     return last and format_html("<details><summary>{}</summary><pre>{}</pre></details>", last, text)
 
 

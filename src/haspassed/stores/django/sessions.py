@@ -30,6 +30,8 @@ class DjangoSession:
     def __init__(
         self, alias: str, shelf: Shelf | None, worker: int, rows: Callable[[Connection], Transaction]
     ) -> None:
+        self.has_committed = False
+        self.hook_error: BaseException | None = None
         self._alias = alias
         self._shelf = shelf
         self._worker = worker
@@ -70,13 +72,15 @@ class DjangoSession:
         # Django would not run them inside a test's transaction, and would raise their errors as the commit's.
         hooks = self._take_hooks()
         self._block.commit(LONGEST_CALL)
+        self.has_committed = True
         self._let_go()
         token = BLOCKING.set(False)  # a hook may run a loop of its own
         try:
             while hooks:
                 try:
                     hooks.pop(0)()
-                except Exception:
+                except (Exception, SystemExit) as error:
+                    self.hook_error = self.hook_error or error
                     log.exception("an on_commit hook failed, and the work stays committed")
                 hooks[:0] = self._take_hooks()
         finally:
