@@ -85,7 +85,8 @@ def _no_tick_is_missing(record, heard):
             yield Violation("silent gap", _name(end, rank))
     on_time = {tick[:2] for tick in heard if tick.received >= tick.end}
     for rewound in record.rewinds:
-        for end, rank in sorted(_owed(int(rewound) + 1, record.through) - on_time):
+        until = min([record.through, *(int(step.began) for step in record.steps if step.began > rewound)])
+        for end, rank in sorted(_owed(int(rewound) + 1, until) - on_time):
             yield Violation("missing tick", f"{_name(end, rank)} did not come again after the rewind")
 
 

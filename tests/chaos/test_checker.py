@@ -104,6 +104,14 @@ def test_early_ticks_must_come_again_after_a_rewind(record):
     assert check(record) == []
 
 
+def test_a_rewind_answers_for_ticks_only_until_the_next_leap(record):
+    record.deliveries = ticks(1, 10) + ticks(11, 30, received=T + 10.5) + ticks(13, 20)
+    record.steps, record.rewinds = [Step(T - 10, T + 11, 600), Step(T + 20, T + 40, 600)], [T + 12]
+    assert check(record) == []
+    record.steps[1] = Step(T + 21, T + 40, 600)
+    assert broken(record) == {"missing tick"}
+
+
 def test_a_gap_needs_a_destroyed_cursor_and_a_line_in_the_log(record):
     record.deliveries = ticks(1, 10) + ticks(15, 30)
     record.log = [Line(T, "clock0", "a gap"), Line(T + 14.5, "subscriber0", "a gap")]
