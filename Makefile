@@ -6,7 +6,7 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * (os.cpu_count() or 
 BIN := .venv/bin
 LOWEST := .tools/lowest
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
-PYTEST = -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+PYTEST = -m pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder $(ARGS)
 NPM_PROJECTS := $(if $(shell command -v npm),$(wildcard contracts/package.json examples/node/package.json))
 NODE_MODULES := $(NPM_PROJECTS:package.json=node_modules/.installed)
 
@@ -50,8 +50,8 @@ bench: .venv/.bench servers ## Run the benchmarks
 chaos: environment servers ## Kill and freeze clocks, subscribers and servers, and check every tick
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-sweep: environment ## Check recurrences around the clock changes of every zone
-	HASPASSED_FULL_SWEEP=1 $(BIN)/python -m pytest tests/recurrence/test_zone_sweep.py $(ARGS)
+sweep: environment ## Check recurrences around the clock changes of every zone, and on ten times the random cases
+	HASPASSED_FULL_SWEEP=1 $(BIN)/python -m pytest --timeout 0 tests/recurrence $(ARGS)
 
 contracts: .venv/.run ## Write contracts/schemas and contracts/samples from the models
 	$(BIN)/python -m scripts.contracts

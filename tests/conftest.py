@@ -12,7 +12,7 @@ from tests.support.pgbouncer import find_pgbouncer, pgbouncer
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.processes import Process
 
-pytest_plugins = ["pytester"]
+pytest_plugins = ["pytester", "tests.support.order"]
 
 
 @pytest.fixture(scope="session")

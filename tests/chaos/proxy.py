@@ -38,6 +38,17 @@ class Proxy:
             self._flowing.set()
 
     @contextmanager
+    def black_hole_after(self, marker):
+        """The client's next bytes with this marker are the last that pass, so no answer to them does."""
+        watch = marker, self._flowing.clear
+        self._watches.append(watch)
+        try:
+            yield
+        finally:
+            self._watches.remove(watch)
+            self._flowing.set()
+
+    @contextmanager
     def stranded(self):
         """The connections that are open now pass nothing more, and are cut only at the end. New ones work."""
         self._stranded = set(self._writers)
@@ -49,11 +60,12 @@ class Proxy:
 
     async def has_sent(self, marker, seconds=2):
         """Return just as the client has sent some bytes, and before any answer; or else after a while."""
-        watch = marker, asyncio.Event()
+        seen = asyncio.Event()
+        watch = marker, seen.set
         self._watches.append(watch)
         try:
             with suppress(TimeoutError):
-                await asyncio.wait_for(watch[1].wait(), seconds)
+                await asyncio.wait_for(seen.wait(), seconds)
         finally:
             self._watches.remove(watch)
 
@@ -89,9 +101,9 @@ class Proxy:
                 if writer in self._stranded:
                     continue
                 writer.write(data)
-                for marker, seen in watches:
+                for marker, react in watches:
                     if marker in data:
-                        seen.set()
+                        react()
                 await writer.drain()
         await self._flowing.wait()
         if writer not in self._stranded:

@@ -64,15 +64,9 @@ async def test_the_rules_name_metrics_and_labels_that_are_exported(haspassed_exc
     earlier = Subscriber("billing", zone="UTC", store=settings["DATABASE_URL"])
     await earlier.countdown("gone")(print).start("key", days=1)
     await earlier._access.store.close()
-    spawn(
-        *HASPASSED,
-        "subscribe",
-        "billing:billing",
-        *flags,
-        subscriber,
-        env=settings,
-        cwd=EXAMPLES / "insurance",
-    )
+    (tmp_path / "app.py").write_text("from billing import billing\nbilling.countdown('dunning')(print)")
+    settings["PYTHONPATH"] = EXAMPLES / "insurance"
+    spawn(*HASPASSED, "subscribe", "app:billing", *flags, subscriber, env=settings, cwd=tmp_path)
     await until(lambda: "haspassed_heard_lag_seconds" in samples(subscriber), 90)
 
     exported = samples(clock) | samples(subscriber)

@@ -1,5 +1,6 @@
 """What the recurrence tests share, including a slow and obvious reading of the rule for clock changes."""
 
+import os
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 
@@ -16,6 +17,7 @@ from haspassed.recurrence import (
 )
 
 DAY = 86_400
+FULL_SWEEP = os.environ.get("HASPASSED_FULL_SWEEP") == "1"
 NAMED_ZONES = [
     "Australia/Lord_Howe",
     "Pacific/Apia",
@@ -37,7 +39,7 @@ NAMED_ZONES = [
 
 def seeded(examples):
     return settings(
-        max_examples=examples,
+        max_examples=examples * (10 if FULL_SWEEP else 1),
         derandomize=True,
         database=None,
         deadline=None,

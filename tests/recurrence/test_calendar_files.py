@@ -252,7 +252,7 @@ def test_a_refusal_names_its_cause(cause):
         Recurrence.parse(REFUSALS[cause])
 
 
-@seeded(300)
+@seeded(120)
 @given(st.sampled_from([EXPORT, in_zone("(UTC+01:00) Rome")]), st.data())
 def test_a_damaged_file_is_either_read_or_refused(text, data):
     for _ in range(data.draw(st.integers(1, 3))):

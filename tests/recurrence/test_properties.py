@@ -68,7 +68,7 @@ def crons(draw):
     return " ".join(words), "modulo" if modulo else "debian", is_due, "*" not in (words[0][0], words[1][0])
 
 
-@seeded(200)
+@seeded(80)
 @given(crons(), clock_changes())
 def test_cron_and_its_canonical_form_equal_a_walk_along_the_wall_clock(cron, where):
     (text, dialect, is_due, fixed), (zone, change) = cron, where
@@ -148,7 +148,7 @@ def damaged(draw):
     return text
 
 
-@seeded(700)
+@seeded(300)
 @given(damaged() | damaged().map(str.lower) | st.text())
 def test_any_text_is_either_parsed_or_refused(text):
     for parse in (parse_duration, parse_instant, lambda zone: Recurrence.parse("day", zone=zone)):

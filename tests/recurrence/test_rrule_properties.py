@@ -59,7 +59,7 @@ def parse_or_reject(text):
         raise
 
 
-@seeded(250)
+@seeded(80)
 @given(rules(), st.datetimes(datetime(1960, 1, 1), datetime(2040, 1, 1)))
 def test_a_rule_in_utc_is_what_dateutil_walks(rule, start):
     start = start.replace(microsecond=0, tzinfo=UTC)
@@ -76,7 +76,7 @@ def test_a_rule_in_utc_is_what_dateutil_walks(rule, start):
         assert_is_the_set(recurrence, expected, to_seconds(start) - DAY, stop, expected[::4])
 
 
-@seeded(100)
+@seeded(60)
 @given(
     clock_changes(),
     st.sampled_from(["MINUTELY;INTERVAL=7", "MINUTELY;INTERVAL=30", "HOURLY", "HOURLY;INTERVAL=5", "DAILY"]),

@@ -3,7 +3,6 @@
 The named zones and a seeded sample are checked by default, and all zones with HASPASSED_FULL_SWEEP=1.
 """
 
-import os
 import random
 from itertools import pairwise, takewhile
 
@@ -11,16 +10,14 @@ import pytest
 
 from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT, Recurrence, find_zone, instants_of, to_seconds
 from haspassed.recurrence.zones import zone_names
-from tests.recurrence.helpers import DAY, NAMED_ZONES, at, walk, wall
+from tests.recurrence.helpers import DAY, FULL_SWEEP, NAMED_ZONES, at, walk, wall
 
 ALL_ZONES = sorted(zone_names().values())
-SAMPLE = sorted({*NAMED_ZONES, *random.Random(5).sample(ALL_ZONES, 20)})
+SAMPLE = sorted({*NAMED_ZONES, *random.Random(5).sample(ALL_ZONES, 4)})
 FIRST, LAST = to_seconds(at("2010-01-01T00:00Z")), to_seconds(at("2038-01-01T00:00Z"))
 BOUNDARIES = {"hour": lambda time: time.minute == 0, "day": lambda time: time.hour == time.minute == 0}
 
-pytestmark = pytest.mark.parametrize(
-    "name", ALL_ZONES if os.environ.get("HASPASSED_FULL_SWEEP") == "1" else SAMPLE
-)
+pytestmark = pytest.mark.parametrize("name", ALL_ZONES if FULL_SWEEP else SAMPLE)
 
 
 def test_the_table_of_clock_changes_is_what_zoneinfo_says(name):

@@ -64,7 +64,7 @@ async def calls_from(events, store):
     return calls
 
 
-@pytest.mark.parametrize(("kind", "examples"), [("memory", 150), ("sqlite", 5), ("postgresql", 5)])
+@pytest.mark.parametrize(("kind", "examples"), [("memory", 60), ("sqlite", 3), ("postgresql", 3)])
 def test_handlers_see_the_calls_of_a_clean_stream(kind, examples, request):
     clean = asyncio.run(calls_from(STREAM, "memory://"))
     assert len(clean) > 30

@@ -63,7 +63,7 @@ async def test_every_kind_is_stored_counted_explained_and_fired(
     billing.calendar("uk", hours="09:00-17:00", holidays=EASTER)
     renew = billing.countdown("renew")(fired.append)
     command_module = inspect.getmodule(haspassed.commands["inspect"].callback)
-    monkeypatch.setattr(command_module, "start_logging", lambda: None)
+    monkeypatch.setattr("logging.basicConfig", lambda **_: None)  # pytest's own handlers stay
     monkeypatch.setattr(command_module, "load_subscriber", lambda _: billing)
 
     async def explain(*arguments):

@@ -126,6 +126,9 @@ async def test_a_change_that_meets_a_run_applies_to_the_firing_after_it(
     go.set()
     await working
     await running.wait(1)
+    if fails_once and verb == "pause":  # it holds the retries too; test_key_races.py resumes them
+        assert (len(calls), [each.state for each in await billing.pending()]) == (2, ["paused"] * 2)
+        return
     assert len(calls) == 2 * (1 + fails_once)
     assert [(each.key, each.at, each.state) for each in await billing.pending(countdown=renew)] == [
         ("repeats", at, state)

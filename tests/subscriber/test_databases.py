@@ -141,9 +141,8 @@ async def test_a_start_whose_answer_is_lost_is_never_sent_again(
     async with Proxy([engine.url.port]) as proxy:
         expire = subscriber_on(through(sql_url, proxy.port)).countdown("expiry")(print)
         await expire.start("first", days=9)
-        starting = asyncio.ensure_future(expire.start("k", days=1))
-        await proxy.has_sent(b"COMMIT\0", 30)
-        with proxy.black_hole():
+        with proxy.black_hole_after(b"COMMIT\0"):
+            starting = asyncio.ensure_future(expire.start("k", days=1))
             await until(lambda: fired.remaining("k"))
             await running.hear(MIDNIGHT)
             assert not starting.done()

@@ -8,7 +8,7 @@ from sqlalchemy import event, text
 from sqlalchemy.orm import Session
 
 from haspassed import DayHasPassed
-from tests.subscriber.rig import seconds, write
+from tests.subscriber.rig import write
 from tests.support.processes import until
 
 on_postgresql = pytest.mark.parametrize("sql_url", ["postgresql"], indirect=True)
@@ -132,7 +132,9 @@ async def test_a_cancel_wins_over_a_handler_that_uses_a_session_of_its_own(subsc
 
 
 @on_postgresql
-async def test_subscribers_of_one_name_in_two_schemas_never_meet(subscriber_on, replica, engine, books):
+async def test_subscribers_of_one_name_in_two_schemas_never_meet(
+    subscriber_on, replica, engine, books, host_time
+):
     go, began, working = asyncio.Event(), [], []
 
     async def close(tick, db):
@@ -141,15 +143,16 @@ async def test_subscribers_of_one_name_in_two_schemas_never_meet(subscriber_on, 
         await write(db, tick.date)
 
     for count, schema in enumerate(["blue", "green"], 1):
+        host_time.set("2027-03-25T15:00:00Z")
         with engine.begin() as connection:
             connection.exec_driver_sql(f"CREATE SCHEMA {schema}")
         policies = subscriber_on(engine.url.update_query_dict({"options": f"-csearch_path={schema},public"}))
         policies.on(DayHasPassed)(close)
         running = await replica(policies)
         await running.outlive()
-        await running.worker.hear(seconds("2027-03-26T00:00:00Z"))
+        await running.store_time("2027-03-26T00:00:00Z")
         working.append(asyncio.ensure_future(running.wait(0)))
-        await until(lambda count=count: len(began) == count, 10)
+        await until(lambda count=count: len(began) == count)
     go.set()
     await asyncio.gather(*working)
     assert (books(), len(began)) == (["2027-03-25"] * 2, 2)

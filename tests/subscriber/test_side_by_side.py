@@ -105,7 +105,11 @@ async def test_concurrent_work_waits_for_the_ordered_work_before_it(subscriber_o
     assert done == ["before", "after"]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("store_url", "seed"),
+    [*(("memory", seed) for seed in range(3)), ("sqlite", 0), ("postgresql", 1), ("django_postgresql", 2)],
+    indirect=["store_url"],
+)
 async def test_a_keys_work_keeps_its_order_across_countdowns_and_replicas(
     subscriber_on, replica, store_url, seed
 ):

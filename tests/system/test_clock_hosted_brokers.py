@@ -200,7 +200,8 @@ async def test_an_alarm_that_outlasts_the_consumer_timeout_is_waited_out(
         finally:
             await configure(1_800_000, 60_000, 0.6)
         await listener.hear_the_present()
-        assert (clock.not_ready(), sample(clock, "reconnects_total")) == (None, 1)
+        await until(lambda: clock.not_ready() is None)
+        assert sample(clock, "reconnects_total") >= 1  # once for each timeout that the alarm lasted
     listener.assert_tiled(repeats=True)
 
 

@@ -37,15 +37,18 @@ async def show(tick):
 
 @pytest.fixture(scope="session")
 def users(private_node):
-    found = {}
+    found, commands = {}, []
     pages = "".join(PAGE.with_stem(name).read_text("utf-8") for name in ("rabbitmq", "events", "staging"))
     for line in re.findall(r"^rabbitmqctl (set_permissions .*)", pages, re.MULTILINE):
         arguments = shlex.split(line)
         name = arguments[1]
-        private_node.control("add_user", name, "password")
-        private_node.control(*arguments)
+        commands.append(arguments)
         url = private_node.url.replace("guest:guest", f"{name}:password")
         found[name] = SimpleNamespace(url=url, exchange="haspassed")
+    add = 'rabbit_auth_backend_internal:add_user(<<"{}">>, <<"password">>, <<"test">>)'.format
+    private_node.control("eval", ", ".join(map(add, found)) + ".")  # each call boots an Erlang VM
+    for arguments in commands:
+        private_node.control(*arguments)
     return SimpleNamespace(**found)
 
 

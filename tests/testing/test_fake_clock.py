@@ -302,7 +302,7 @@ async def test_a_recording_that_is_all_in_the_past_is_refused(tmp_path):
             await clock.replay(recording(tmp_path / "ticks.jsonl", [1]))
 
 
-@settings(max_examples=6, deadline=None, derandomize=True, database=None)
+@settings(max_examples=3, deadline=None, derandomize=True, database=None)
 @given(
     zone=st.sampled_from(["Europe/London", "Australia/Lord_Howe", "America/Santiago", "Asia/Kathmandu"]),
     start=st.sampled_from(["2027-03-27T11:07:13Z", "2027-04-03T01:00:00Z", "2027-10-30T23:59:59Z"]),

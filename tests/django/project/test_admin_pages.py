@@ -71,6 +71,7 @@ def test_each_action_needs_its_permission(staff, verb, permission, left):
     assert client.get(RUNS).context["listing"].lines[0].cells[5] == done.split()[0].lower()
 
 
+@pytest.mark.django_db(transaction=True)  # as in production, where these pages are outside ATOMIC_REQUESTS
 def test_a_second_click_does_not_skip_the_next_firing(admin_client):
     fine.start_sync("k", days=5, repeat=1)
     line = lines(admin_client.get(KEYS))["fine k"]
