@@ -40,11 +40,11 @@ def resume(name: str, view: View) -> Row:
     return {"name": name, "was_paused": control.paused is not None}
 
 
-def trigger(handler: TickHandler, unless_since: float, view: View) -> Row:
+def trigger(handler: TickHandler, unless_since: float, view: View) -> Row | None:
     _locked(view, handler.name)
     runs = [run for run in view.tx.runs() if run.name == handler.name]
     if any(run.status == "triggered" and run.began >= unless_since for run in runs):
-        raise ValueError("it has just been triggered: look again")
+        return None
     _ask(view, handler, Extra(secrets.randbits(31), "trigger", view.now - 1, view.now, 0), "triggered", 1)
     return {"name": handler.name, "key": None, "at": instant(view.now)}
 

@@ -127,7 +127,9 @@ class Operator:
         if isinstance(handler, TickHandler):
             if key is not None:
                 raise ValueError(f"{name!r} is a tick handler, which has no keys")
-            return await self._change(partial(changes.trigger, handler, unless_since))
+            if row := await self._change(partial(changes.trigger, handler, unless_since)):
+                return row
+            raise ValueError("it has just been triggered: look again")
         if key is None or isinstance(handler, EventHandler):
             needs = "has no run to trigger" if isinstance(handler, EventHandler) else "needs the key to fire"
             raise ValueError(f"{name!r} {needs}")

@@ -109,8 +109,8 @@ class SqlTransaction:
             self._run(statement)
 
     def positions(self) -> dict[str, Position]:
-        rows = self._run(self._sql.positions)
-        return {name: Position(through, offset, _failure(*rest)) for name, through, offset, *rest in rows}
+        rows = map(tuple, self._run(self._sql.positions).all())
+        return {row[0]: Position(row[1], row[2], _failure(*row[3:])) for row in rows}
 
     def move(self, name: str, old: Position | None, new: Position) -> None:
         values = dict(zip(POSITION_COLUMNS, (*new[:2], *_columns(new.failure)), strict=True))

@@ -5,11 +5,12 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from haspassed.deadlines import Calendars
-from haspassed.stores.records import TICK, Claim, Keyed, Named, Wait
+from haspassed.stores.records import TICK, Claim, Keyed, Named, Position, Wait
 from haspassed.stores.store import Place, Transaction
 from haspassed.subscriber.handlers import CountdownHandler, Handler, Handlers, TickHandler
 from haspassed.subscriber.line import Head, Line
 from haspassed.subscriber.retries import BatchSize
+from haspassed.subscriber.ticks.schedules import Owed
 from haspassed.subscriber.work import KeyWork, TickWork, Work, is_for_then
 
 # Of one countdown, so many keys that wait for other work are looked past. Those behind them wait too.
@@ -25,8 +26,8 @@ class Slots(NamedTuple):
     paused: Container[str] = ()
 
 
-# The line that a tick stands in, its place there, and the work.
-TickOffer = tuple[Wait | None, Head, TickWork]
+# The line that a tick stands in, its place there, and the makings of its work. Few offers are taken.
+TickOffer = tuple[Wait | None, Head, tuple[Position, Owed, bool]]
 
 
 class Choice:
@@ -53,7 +54,7 @@ class Choice:
         self._patient = patient
         self._busy = {key for _, key in in_hand}  # keys whose next work must not start
         self._ordered_is_taken = any(claim.lane == "ordered" for claim in in_hand.values())
-        self._ticks: dict[tuple[Wait | None, Head], TickWork] = {}
+        self._ticks: dict[tuple[Wait | None, Head], tuple[Position, Owed, bool]] = {}
         self._unread: list[tuple[int, str]] = []  # countdowns with earlier keys that were not looked at
 
     def choose(self, owed: Iterable[TickOffer], reached: int, actual: float, retry_through: float) -> None:
@@ -106,7 +107,7 @@ class Choice:
             if ordered and self._ordered_is_taken:
                 break  # what comes after it waits
             if isinstance(handler, TickHandler):
-                self.works.append(self._ticks[wait, head])
+                self.works.append(TickWork(handler, *self._ticks[wait, head]))
             elif keyed := self._lock(handler, free, wait, wanted, ordered):
                 found[handler] += keyed
             elif not (ordered and self._patient and wait is None):

@@ -35,7 +35,7 @@ class Due:
 class TickWork:
     """With `extra`, it is a run that an operator asked for, and `position` is that of such runs."""
 
-    def __init__(self, handler: TickHandler, position: Position, owed: Owed, *, extra: bool = False) -> None:
+    def __init__(self, handler: TickHandler, position: Position, owed: Owed, extra: bool) -> None:
         self.instant, self._period, self._schedule = owed
         self.handler = handler
         self.function = handler.function

@@ -6,6 +6,7 @@ from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission, User
 from lending.timers import fine, lapse, library
 
+from haspassed import Subscriber
 from haspassed.testing import HandlerFailed
 
 KEYS, HANDLERS, RUNS = (f"/admin/haspassed/{page}/" for page in ("key", "handler", "run"))
@@ -151,3 +152,9 @@ def test_a_failing_handler_is_found_and_paused_and_its_work_skipped(admin_client
     assert list(lines(admin_client.get(f"{HANDLERS}?state=paused"))) == ["fine"]
     act(admin_client, HANDLERS, "skip", line)
     assert fine.get_sync("<b>") is None
+
+
+def test_a_store_that_is_down_is_a_message(admin_client, monkeypatch, tmp_path):
+    down = Subscriber("down", zone="UTC", store=f"sqlite:///{tmp_path}/missing/store.db")
+    monkeypatch.setattr("haspassed.django.admin.page.find_subscribers", lambda: {"down": down})
+    assert all("the store failed" in said(admin_client.get(page)) for page in (KEYS, HANDLERS, RUNS))

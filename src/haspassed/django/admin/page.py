@@ -17,10 +17,12 @@ from django.urls import URLPattern, path, reverse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.http import urlencode
+from sqlalchemy.exc import SQLAlchemyError
 
 from haspassed.django.discovery import find_subscribers
 from haspassed.masking import gist
 from haspassed.names import suggest
+from haspassed.subscriber.store_link import describe_trouble
 from haspassed.subscriber.subscriber import Subscriber
 
 PAGE = 100
@@ -105,6 +107,8 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             listing = self.listing(request, subscribers[name], given)
         except ValueError as error:
             self.message_user(request, str(error), messages.ERROR)
+        except (SQLAlchemyError, OSError) as error:  # of a store that is not Django's own database
+            self.message_user(request, describe_trouble(error), messages.ERROR)
         return self._render(
             request,
             "list",

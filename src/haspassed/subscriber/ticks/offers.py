@@ -9,7 +9,6 @@ from haspassed.subscriber.claiming import TickOffer
 from haspassed.subscriber.handlers import EXTRA, Handlers
 from haspassed.subscriber.ticks.controls import write_controls
 from haspassed.subscriber.ticks.deploys import Deploys
-from haspassed.subscriber.work import TickWork
 
 
 def owed_ticks(
@@ -32,7 +31,7 @@ def owed_ticks(
             failure = position.failure if owed[0] <= reached else None
             wait = failure.wait if failure else None
             at = failure.retry_at if failure and wait is not None else owed[0]
-            yield wait, (at, rank), TickWork(handler, position, owed)
+            yield wait, (at, rank), (position, owed, False)
 
 
 def extra_ticks(
@@ -66,7 +65,7 @@ def extra_ticks(
             if row is None:
                 tx.move(EXTRA + name, None, row := Position(extras[0].after, extras[0].id))
             at = row.failure.retry_at if row.failure else now
-            offers.append((Wait.BACKOFF, (at, rank), TickWork(handler, row, owed, extra=True)))
+            offers.append((Wait.BACKOFF, (at, rank), (row, owed, True)))
     if controls != deploys.controls:
         write_controls(tx, controls)
     return offers

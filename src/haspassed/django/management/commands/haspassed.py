@@ -77,7 +77,9 @@ def _with_subscribers(words: list[str], names: list[str]) -> list[str]:
         return words
     context = click.Context(command, resilient_parsing=True)
     given = command.make_parser(context).parse_args(words[1:])[0].get(first.name or "")
-    is_verb = isinstance(given, str) and given not in names and given in getattr(command, "commands", ())
+    verbs = {*getattr(command, "commands", ())}
+    # With no verb after it, a word that names no subscriber is meant as the verb.
+    is_verb = verbs and given not in names and (given in verbs or not (verbs & {*words} or ":" in str(given)))
     if (given and isinstance(given, str | tuple | list) and not is_verb) or {"-h", "--help"} & {*words[1:2]}:
         return words
     if not names:
