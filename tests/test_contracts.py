@@ -24,7 +24,7 @@ from tests.support.processes import HASPASSED, until
 ASYNCAPI = yaml.safe_load((CONTRACTS / "asyncapi.yaml").read_text())
 MESSAGE_OF_TYPE = {"time-has-reached": "timeHasReached", "subscriber-has-finished": "subscriberHasFinished"}
 SAMPLES = sorted(CONTRACTS.glob("samples/*.json"))
-PAGE = Path(__file__).parent.parent / "docs/contract.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/contract.md"
 
 
 def declared(event):

@@ -7,15 +7,18 @@ import shlex
 from pathlib import Path
 
 import pytest
-from sqlalchemy import create_engine
-from sqlalchemy.orm import Session
 
 from haspassed import Subscriber
 from haspassed.cli import haspassed
 from haspassed.testing import FakeClock
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+EXAMPLES = [ROOT / "examples/README.md", *sorted(ROOT.glob("examples/*/README.md"))]
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
 def blocks(page, language):
@@ -24,13 +27,13 @@ def blocks(page, language):
 
 def with_blocks(language, but=None):
     return pytest.mark.parametrize(
-        "page", [page for page in PAGES if blocks(page, language) and page.name != but], ids=lambda p: p.name
+        "page", [page for page in PAGES if blocks(page, language) and page.name != but], ids=name_of
     )
 
 
-@with_blocks("python", but="django.md")  # which is a project: see tests/django/test_manual.py
-async def test_python_runs(page, request, tmp_path, monkeypatch):
-    """A page is one module. Its awaits run under a fake clock, and then its tests are called."""
+@with_blocks("python", but="use-django.md")  # which is a project: see tests/django/test_manual.py
+async def test_python_runs(page, request, tmp_path, monkeypatch, capsys):
+    """A page is one module. Its awaits run under a fake clock, and then its tests are called, or days pass."""
     monkeypatch.chdir(tmp_path)
     names = {}
     codes = [
@@ -41,20 +44,18 @@ async def test_python_runs(page, request, tmp_path, monkeypatch):
         if code not in awaiting:
             exec(code, names)
     subscribers = [value for value in names.values() if isinstance(value, Subscriber)]
+    tests = [value for name, value in names.items() if name.startswith("test_")]
     async with FakeClock(*subscribers, start="2027-03-25T15:00:00Z") as clock:
         for code in awaiting:
             await eval(code, names)
-        if "sell" in names:
-            with Session(create_engine(clock.store)) as session:
-                names["sell"](session, 1)
-            await names["lapse"].start("policy-1", days=1)
-        await clock.advance(days=6)
-    for name, test in names.items():
-        if name.startswith("test_"):
-            outcome = test(*map(request.getfixturevalue, inspect.signature(test).parameters))
-            if inspect.isawaitable(outcome):
-                await outcome
-    assert not (tmp_path / "policies.db").exists()
+        if not tests:
+            await clock.advance(days=6)
+    for test in tests:
+        capsys.readouterr()
+        outcome = test(*map(request.getfixturevalue, inspect.signature(test).parameters))
+        if inspect.isawaitable(outcome):
+            await outcome
+    assert list(tmp_path.glob("*.db")) == []
 
 
 @with_blocks("sh|bash|console")
@@ -72,7 +73,7 @@ def test_commands_have_real_flags(page):
             assert re.search(rf"^{target[1]}:", (ROOT / "Makefile").read_text(), re.MULTILINE), line
 
 
-@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("examples/*/README.md"))], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [*PAGES, *EXAMPLES], ids=name_of)
 def test_links_lead_to_files_and_headings(page):
     for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
         file = page.parent / target if target else page
@@ -80,3 +81,15 @@ def test_links_lead_to_files_and_headings(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", file.read_text().lower(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles], target
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {index.parent / target for target in re.findall(r"\]\(([^)#]*)", index.read_text())}
+    assert set(PAGES) - listed == {ROOT / "README.md", index}
+
+
+def test_the_architecture_has_a_row_for_every_package():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/reasons/architecture.md").read_text(), re.MULTILINE)
+    packages = {path.parent.name for path in ROOT.glob("src/haspassed/*/__init__.py")}
+    assert set(re.findall(r"`(\w+)`", "".join(rows))) == packages

@@ -3,12 +3,14 @@ import time
 from pathlib import Path
 
 from haspassed import Subscriber
+from haspassed.cli import haspassed
 from haspassed.cli.manage import manage
 from haspassed.cli.run import run
 from haspassed.clock.metrics import ClockMetrics
 from tests.support.processes import HASPASSED, until
 
-PAGE = (Path(__file__).resolve().parents[2] / "docs" / "commands.md").read_text("utf-8")
+REFERENCE = Path(__file__).resolve().parents[2] / "docs/reference"
+PAGE = (REFERENCE / "commands.md").read_text("utf-8")
 
 
 async def test_the_config_file_runs(spawn, tmp_path):
@@ -21,6 +23,11 @@ async def test_the_config_file_runs(spawn, tmp_path):
     ]
 
 
+def test_every_command_is_on_the_page():
+    table = PAGE.partition("\n## ")[0]
+    assert [name for name in haspassed.commands if f"`{name}`" not in table] == []
+
+
 def test_every_flag_is_on_the_page():
     assert [flag for option in run.params for flag in option.opts if f"`{flag}" not in PAGE] == []
 
@@ -30,7 +37,7 @@ def test_the_metrics_are_those_on_the_page():
     subscriber = Subscriber("policies", zone="UTC", store="memory://").metrics()
     suffixes = {"counter": "_total", "info": "_info"}
     names = {each.name + suffixes.get(each.type, "") for each in [*clock.collect(), *subscriber.collect()]}
-    assert names == set(re.findall(r"`(haspassed_\w+)`", PAGE))
+    assert names == set(re.findall(r"`(haspassed_\w+)`", (REFERENCE / "monitoring.md").read_text("utf-8")))
 
 
 def test_every_verb_of_manage_is_on_the_page_with_its_flags():

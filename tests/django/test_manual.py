@@ -1,4 +1,4 @@
-"""docs/django.md, written out as a project over the example's models."""
+"""docs/how-to/use-django.md, written out as a project over the example's models."""
 
 import re
 import shutil
@@ -40,7 +40,7 @@ def test_its_code_runs(library_on):
     files = {"lending/__init__.py": "", "lending/tasks.py": TASKS}
     files["settings.py"] = (LIBRARY / "settings.py").read_text().replace('"haspassed.django",', "")
     files["urls.py"] = "urlpatterns = []"
-    for block in blocks(ROOT / "docs/django.md", "python"):
+    for block in blocks(ROOT / "docs/how-to/use-django.md", "python"):
         name = re.match(r"# (\S+)", block)[1]
         files[name] = files.get(name, "") + block
     files["lending/tests.py"] += MORE_TESTS

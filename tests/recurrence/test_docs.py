@@ -4,7 +4,7 @@ from pathlib import Path
 
 from haspassed.recurrence import Recurrence, ambiguity_of
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "recurrences.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/reference/recurrences.md"
 
 
 def test_the_examples_on_the_reference_page_run():

@@ -21,7 +21,7 @@ from tests.support.listener import open_channel, seconds
 from tests.support.pgbouncer import through
 from tests.support.processes import until
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "rabbitmq.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/reference/rabbitmq.md"
 STRICT = {"overflow": "reject-publish", "max-length": 8_000_000, "delivery-limit": 2}
 
 

@@ -1,4 +1,4 @@
-"""The permissions of docs/rabbitmq.md, given by the page's own commands."""
+"""The permissions of docs/reference/rabbitmq.md, given by the page's own commands."""
 
 import asyncio
 import re
@@ -23,7 +23,7 @@ from tests.support.clocks import command, running_clock
 from tests.support.listener import open_channel
 from tests.support.processes import HASPASSED, until
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "rabbitmq.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/reference/rabbitmq.md"
 APP = """
 from haspassed import SecondHasPassed, Subscriber
 
@@ -38,8 +38,7 @@ async def show(tick):
 @pytest.fixture(scope="session")
 def users(private_node):
     found = {}
-    pages = "".join(PAGE.with_stem(name).read_text("utf-8") for name in ("rabbitmq", "events", "staging"))
-    for line in re.findall(r"^rabbitmqctl (set_permissions .*)", pages, re.MULTILINE):
+    for line in re.findall(r"^rabbitmqctl (set_permissions .*)", PAGE.read_text("utf-8"), re.MULTILINE):
         arguments = shlex.split(line)
         name = arguments[1]
         private_node.control("add_user", name, "password")

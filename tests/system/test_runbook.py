@@ -1,4 +1,4 @@
-"""The commands of docs/operating.md, each in the trouble that its section describes."""
+"""The commands of docs/how-to/operate.md, each in the trouble that its section describes."""
 
 import asyncio
 import os
@@ -24,7 +24,7 @@ from tests.support.listener import open_channel
 from tests.support.postgres import find_postgres
 from tests.support.processes import until
 
-PAGE = (Path(__file__).parents[2] / "docs/operating.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/how-to/operate.md").read_text("utf-8")
 START = "2027-03-01T12:00:00Z"
 
 
