@@ -33,7 +33,7 @@ def with_blocks(language, but=None):
 
 @with_blocks("python", but="use-django.md")  # which is a project: see tests/django/test_manual.py
 async def test_python_runs(page, request, tmp_path, monkeypatch, capsys):
-    """A page is one module. Its awaits run under a fake clock, and then its tests are called, or days pass."""
+    """A page is one module. Its awaits run under a fake clock. Then its tests run, or else days pass."""
     monkeypatch.chdir(tmp_path)
     names = {}
     codes = [
@@ -90,6 +90,7 @@ def test_the_index_lists_every_page():
 
 
 def test_the_architecture_has_a_row_for_every_package():
-    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/reasons/architecture.md").read_text(), re.MULTILINE)
+    table = (ROOT / "docs/reasons/architecture.md").read_text().partition("\n## ")[0]
+    rows = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
     packages = {path.parent.name for path in ROOT.glob("src/haspassed/*/__init__.py")}
     assert set(re.findall(r"`(\w+)`", "".join(rows))) == packages
