@@ -42,6 +42,10 @@ class Attempt:
         return self.run.is_locked_out or self.unfinished is not None
 
     @property
+    def hook_error(self) -> BaseException | None:
+        return self.run.session.hook_error if self.run.session else None
+
+    @property
     def claims(self) -> list[Claim]:
         return [claim._replace(lane="aside") for claim in self._claims] if self.is_aside else self._claims
 
@@ -73,8 +77,14 @@ class Attempt:
             status, text = FAILED, _LOST
             log.warning("%s: %s", self.run, text)
         elif self._sizes:
-            self._sizes.succeeded()
+            self._sizes.succeeded(work.tokens)
         return self.record(status, text, duration)
+
+    def cut_short(self, error: BaseException) -> RunRecord:
+        if not self.run.has_committed:
+            return self.record(FAILED, describe_error(error), monotonic() - self.since)
+        log.error("%s has committed, and the stop loses those of its hooks that have not run", self.run)
+        return self.record(SUCCESSFUL, None, monotonic() - self.since)
 
     def record(self, status: str, error: str | None, duration: float | None = None) -> RunRecord:
         work = self.work
@@ -133,7 +143,7 @@ class Attempt:
         work, now, timed_out = self.work, host.now(), isinstance(error, Overran)
         ladder = work.handler.ladder if work.function is work.handler.function and not timed_out else None
         ladder = ladder if ladder and was_called and isinstance(error, ladder.expected) else None
-        if self._sizes and not timed_out and self._sizes.halves(len(work.tokens), now, expected=bool(ladder)):
+        if self._sizes and not timed_out and self._sizes.halves(work.tokens, now, expected=bool(ladder)):
             log.warning("%s failed (%s); halving the batch to find the key", self.run, printable(repr(error)))
             return
         failures: list[Failure] = []
