@@ -15,6 +15,8 @@ from typing import Self
 BOOT_TIMEOUT = 120
 # Debian's /usr/sbin/rabbitmq-server is a wrapper that insists on the system's node.
 _DEBIAN = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
+# Erlang's idle threads spin, which on a busy machine takes the time of the one that has work.
+_NO_SPINNING = "+sbwt none +sbwtdcpu none +sbwtdio none"
 
 
 def find_server() -> Path | None:
@@ -75,10 +77,8 @@ class PrivateNode:
             "RABBITMQ_MNESIA_BASE": str(folder / "data"),
             "RABBITMQ_LOG_BASE": str(folder / "log"),
             "RABBITMQ_PID_FILE": str(folder / "pid"),
-            "RABBITMQ_CTL_ERL_ARGS": "-kernel inet_dist_use_interface {127,0,0,1}",
-            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": (
-                "+S 2:2 +sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false"
-            ),
+            "RABBITMQ_CTL_ERL_ARGS": f"+S 1:1 {_NO_SPINNING} -kernel inet_dist_use_interface {{127,0,0,1}}",
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": f"+S 2:2 {_NO_SPINNING} -start_epmd false",
         }
 
     def __enter__(self) -> Self:
