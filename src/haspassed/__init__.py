@@ -1,4 +1,4 @@
-"""The passage of time as events. These names and those of `haspassed.testing` are the public ones."""
+"""The passage of time as events. These names are public, with those of `haspassed.testing` and `.alembic`."""
 
 from haspassed.deadlines import Calendar, Start
 from haspassed.events.domain import Event

@@ -2,6 +2,8 @@
 
 # A smaller step is a time service doing its job.
 LEAP = 300
+# Replicas' hosts differ a little. A time this far ahead is waited for without an alarm.
+TOLERATED_SKEW = 2
 
 
 class LeapGuard:

@@ -14,6 +14,12 @@ def gist(traceback: str) -> str:
     return next((line for line in after_a_frame if line[:1].strip()), lines[-1])
 
 
+def shortened(traceback: str, most: int) -> str:
+    """It keeps the beginning, which says what failed, and the end, which says why."""
+    half = most // 2
+    return f"{traceback[:half]}\n...\n{traceback[-half:]}" if len(traceback) > most else traceback
+
+
 def printable(text: str, *, keep_lines: bool = False) -> str:
     """Text without its passwords, and with terminal controls and invisible characters spelt out."""
     text = without_passwords(text)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 LONGEST_NAME = 100
 LONGEST_TEXT = 255
+NAME_PATTERN = rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{LONGEST_NAME - 1}}}"
 
 # Every subscriber that this process has named. AMQP cannot list queues, so tests find theirs by these.
 SUBSCRIBERS: set[str] = set()
@@ -14,7 +15,7 @@ SUBSCRIBERS: set[str] = set()
 def check_name(what: str, text: str) -> str:
     """A name that is safe in a queue name, a routing key and a permission pattern."""
     name = text.strip()
-    if not re.fullmatch(rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{LONGEST_NAME - 1}}}", name):
+    if not re.fullmatch(NAME_PATTERN, name):
         raise ValueError(
             f"{what} {text[:LONGEST_NAME]!r} is not a usable name: start with a letter or a digit, "
             f"and use up to {LONGEST_NAME} letters, digits, '-', '_' and '.'"
@@ -22,7 +23,7 @@ def check_name(what: str, text: str) -> str:
     return name
 
 
-def check_subscriber(text: str) -> str:
+def register_subscriber(text: str) -> str:
     name = check_name("subscriber", text)
     SUBSCRIBERS.add(name)
     return name
@@ -37,6 +38,10 @@ def check_text(what: str, text: str) -> str:
     if re.search("[\0\ud800-\udfff]", text):
         raise ValueError(f"{what} {text!r} holds a NUL or a lone surrogate, which a database cannot store")
     return text
+
+
+def is_local(broker: str) -> bool:
+    return broker.strip().lower().startswith("local:")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from haspassed.stores import transactions
 from haspassed.subscriber import rounds, store_access
-from haspassed.subscriber.slots import MOST_HUNG
+from haspassed.subscriber.in_hand import MOST_HUNG
 from tests.subscriber.rig import write
 from tests.support.processes import until
 

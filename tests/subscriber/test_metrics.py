@@ -3,7 +3,7 @@ import asyncio
 from prometheus_client import CollectorRegistry, generate_latest
 
 from haspassed import DayHasPassed
-from haspassed.subscriber import slots
+from haspassed.subscriber import in_hand
 from tests.support.processes import until
 
 
@@ -46,7 +46,7 @@ async def test_two_subscribers_share_a_registry(subscriber_on):
 
 
 async def test_a_long_run_is_logged_and_measured(subscriber_on, replica, monkeypatch, caplog):
-    monkeypatch.setattr(slots, "LONG_RUN", 0.1)
+    monkeypatch.setattr(in_hand, "LONG_RUN", 0.1)
     policies, registry, go = subscriber_on("memory://"), CollectorRegistry(), asyncio.Event()
     policies.on(DayHasPassed, name="close")(lambda tick: go.wait())
     registry.register(policies.metrics())

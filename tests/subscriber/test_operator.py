@@ -149,7 +149,8 @@ async def test_a_death_in_a_rerun_is_counted_against_the_rerun(shop, replica):
     await running.hear("2027-03-27T00:00Z")
     await running.operator.rerun("close", seconds("2027-03-26T00:00Z"), seconds("2027-03-26T00:00Z"))
     worker = running.worker
-    slots = worker._in_hand.slots(shop._declared.handlers, {})
+    worker._in_hand.follow(shop._declared.handlers)
+    slots = worker._in_hand.slots({})
     await worker.link.once(lambda tx: worker._rounds.make(tx, slots, {}, running.host_time()))
     await worker.link.once(lambda tx: heartbeat._rescue(worker.link.worker, 100, tx))
     await running.wait(0)
@@ -258,7 +259,8 @@ async def test_keys_in_a_dead_replicas_hands_are_passed_over_too(
     await shop.countdown("expiry", batch=2)(print).start_many(list("abc"), days=1)
     running = await replica(shop)
     await running.store_time("2027-03-26T00:00Z")
-    slots = running.worker._in_hand.slots(shop._declared.handlers, {})
+    running.worker._in_hand.follow(shop._declared.handlers)
+    slots = running.worker._in_hand.slots({})
     assert (await running.worker.link.once(lambda tx: running.worker._rounds.make(tx, slots, {}, 0))).claimed
     await running.operator.pause("expiry")
     assert (await running.operator.skip_missed("expiry"))["count"] == 3

@@ -8,7 +8,7 @@ import click
 from haspassed.cli.logs import start_logging
 from haspassed.cli.options import TYPED_ONLY, Duration, list_option
 from haspassed.cli.simulation import ProgressBar, read_instant, report_move, simulation_options
-from haspassed.names import check_subscriber
+from haspassed.names import register_subscriber
 from haspassed.rabbitmq.connection import Broker
 from haspassed.staging import control
 from haspassed.staging.messages import Order
@@ -50,12 +50,12 @@ def advance(
     if duration is not None and to is not None:
         raise ValueError("give a duration or --to, not both")
     order = Order(
-        drop=[check_subscriber(name) for name in drop],
+        drop=[register_subscriber(name) for name in drop],
         speed=None if speed is None else parse_speed(speed),
         start=read_instant(start),
         by=None if duration is None else int(duration.total_seconds()),
         to=read_instant(to),
-        wait_for=[check_subscriber(name) for name in wait_for],
+        wait_for=[register_subscriber(name) for name in wait_for],
         timeout=min(1e9, timeout),  # JSON has no infinity
         units=units,
         zones=zones,

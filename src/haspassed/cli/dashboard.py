@@ -9,9 +9,9 @@ import click
 from haspassed.cli.loading import load_subscriber
 from haspassed.cli.logs import start_logging
 from haspassed.cli.options import TYPED_ONLY, Address, broker_options, list_option
+from haspassed.names import is_local
 from haspassed.rabbitmq.connection import Broker
 from haspassed.signals import run_until_signal
-from haspassed.subscriber.local import is_local
 
 log = logging.getLogger("haspassed.dashboard")
 

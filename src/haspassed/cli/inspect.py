@@ -6,7 +6,7 @@ import click
 
 from haspassed.cli.loading import load_subscriber
 from haspassed.cli.operating import operating
-from haspassed.cli.options import json_option
+from haspassed.cli.options import TYPED_ONLY, json_option
 from haspassed.cli.tables import brief, counted, local, print_json, print_line, print_table, run_lines
 from haspassed.operations import Operator, Row
 from haspassed.recurrence import format_duration
@@ -17,10 +17,12 @@ RUNS_IN_A_TABLE = 20
 
 @click.command()
 @click.argument("target", metavar="MODULE:SUBSCRIBER")
-@click.option("--key", help="Say when this key fires, and why; or narrow --retry and --skip to it.")
+@click.option(
+    "--key", help="Say when this key fires, and why; or narrow --retry and --skip to it.", **TYPED_ONLY
+)
 @click.option("--runs", is_flag=True, help="List the recorded runs, with their tracebacks.")
-@click.option("--retry", metavar="NAME", help="Try this handler's failed work again now.")
-@click.option("--skip", metavar="NAME", help="Count this handler's failed work as done.")
+@click.option("--retry", metavar="NAME", help="Try this handler's failed work again now.", **TYPED_ONLY)
+@click.option("--skip", metavar="NAME", help="Count this handler's failed work as done.", **TYPED_ONLY)
 @json_option
 def inspect(
     target: str, key: str | None, runs: bool, retry: str | None, skip: str | None, as_json: bool

@@ -18,7 +18,7 @@ def pause(name: str, as_json: bool) -> None:
     with operating(the_subscriber()) as (operator, loop):
         done = loop.run(operator.pause(name))
     since = local(done["paused_since"], operator.declared.zone_of(name))
-    extras = f"; called off {counted(done['called_off'], 'rerun or trigger')}" if done["called_off"] else ""
+    extras = f"; called off {counted(done['called_off'], 'request')}" if done["called_off"] else ""
     _report(done, as_json, f"{name!r} is paused since {since}{extras}")
 
 
@@ -46,7 +46,7 @@ def resume(name: str, skip_missed: bool, yes: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name")
-@click.option("--key", help="The key of a countdown to fire now.")
+@click.option("--key", help="The key of a countdown to fire now.", **TYPED_ONLY)
 @json_option
 def trigger(name: str, key: str | None, as_json: bool) -> None:
     """Run a tick handler once more now, or fire a key now."""

@@ -50,7 +50,7 @@ def upcoming(within: timedelta, group: str | None, limit: int, as_json: bool) ->
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--key", help="Only this key's runs.")
+@click.option("--key", help="Only this key's runs.", **TYPED_ONLY)
 @click.option("--since", metavar="TIME", help="A time, or a duration ago such as 1d.", **TYPED_ONLY)
 @json_option
 def runs(name: str | None, key: str | None, since: str | None, as_json: bool) -> None:

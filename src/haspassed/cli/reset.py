@@ -1,12 +1,12 @@
 """haspassed reset"""
 
 import asyncio
-import sys
 
 import click
 
 from haspassed.cli.loading import load_subscriber
 from haspassed.cli.logs import start_logging
+from haspassed.cli.operating import confirm
 from haspassed.cli.options import TYPED_ONLY, broker_options
 from haspassed.rabbitmq.connection import Broker
 from haspassed.recurrence import format_instant
@@ -33,9 +33,7 @@ def reset(targets: tuple[str, ...], broker: str, exchange: str, yes: bool) -> No
     if not yes:
         asyncio.run(resetting.check(source, subscribers))
         what = f"this erases the countdowns, positions, events and queues of {names} on {source.exchange!r}"
-        if not sys.stdin.isatty():
-            raise ValueError(f"{what}: give --yes to do it")
-        click.confirm(f"{what}. Go on?", abort=True, err=True)
+        confirm(what)
     after = asyncio.run(resetting.reset(source, subscribers))
     if after.now is None:
         click.echo(f"reset {names}; time begins again")

@@ -10,8 +10,6 @@ import click
 from haspassed.names import suggest
 
 PREFIX = "HASPASSED_"
-# Left in a file or a shell, these would make every later `inspect` act on failed work.
-FLAGS_ONLY = ("--retry", "--skip", "--key")
 LONGEST_FILE = 1_000_000
 
 
@@ -53,7 +51,7 @@ def _leaves(command: click.Command) -> list[click.Command]:
 
 def _options(command: click.Command) -> list[click.Option]:
     options = (parameter for parameter in command.params if isinstance(parameter, click.Option))
-    return [option for option in options if option.allow_from_autoenv and option.opts[0] not in FLAGS_ONLY]
+    return [option for option in options if option.allow_from_autoenv]
 
 
 def _key(option: click.Option) -> str:

@@ -11,7 +11,7 @@ from haspassed.cli.options import broker_options, http_option, list_option
 from haspassed.cli.serving import serve
 from haspassed.cli.simulation import read_instant, wait_for_option
 from haspassed.events.series import choose_series
-from haspassed.names import check_subscriber
+from haspassed.names import register_subscriber
 from haspassed.rabbitmq.connection import Broker
 from haspassed.staging.clock import Settings, StagingClock
 from haspassed.staging.speeds import parse_speed
@@ -49,7 +49,7 @@ def simulate(
     """
     start_logging(log_level, log_format)
     choose_series(units, zones)
-    names = [check_subscriber(name) for name in wait_for]
+    names = [register_subscriber(name) for name in wait_for]
     settings = Settings(read_instant(start), parse_speed(speed), names, units, zones)
     clock = StagingClock(Broker(broker, exchange), settings)
     serve(clock.run, http, clock.not_ready, _Metrics(clock))

@@ -1,4 +1,4 @@
-"""What `simulate`, `advance`, `reset` and `replay` share."""
+"""What `simulate`, `advance` and `replay` share."""
 
 import sys
 from contextlib import ExitStack

@@ -1,7 +1,6 @@
 """haspassed status"""
 
 import asyncio
-import json
 
 import click
 from aio_pika.abc import AbstractConnection
@@ -9,6 +8,7 @@ from aio_pika.abc import AbstractConnection
 from haspassed import host
 from haspassed.cli.logs import start_logging
 from haspassed.cli.options import broker_options, json_option
+from haspassed.cli.tables import print_json
 from haspassed.clock.status import Status, read_status
 from haspassed.masking import printable
 from haspassed.rabbitmq.connection import Broker
@@ -58,7 +58,7 @@ def _show_simulated(found: Simulation, as_json: bool) -> int:
             "jump": jump,
             "subscribers": found.subscribers,
         }
-        click.echo(json.dumps(report, indent=2))
+        print_json(report)
     else:
         click.echo(f"time               is simulated, and {f'at {now}' if now else 'has not begun'}")
         click.echo(f"speed              {format_speed(found.speed)}{f': {idle}' if idle else ''}")
@@ -90,7 +90,7 @@ def _show_real(found: Status, as_json: bool) -> int:
             "published_through": through,
             "series": _describe(series),
         }
-        click.echo(json.dumps(report, indent=2))
+        print_json(report)
     else:
         click.echo(printable(f"time               {f'has stopped: {stopped}' if stopped else 'is running'}"))
         click.echo(f"lease              {'held' if found.held else 'not held'}, {found.standbys} standing by")

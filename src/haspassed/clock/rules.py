@@ -4,12 +4,10 @@ from datetime import timedelta
 
 from haspassed.events.series import Series, Timeline
 from haspassed.events.ticks import Tick
-from haspassed.leaps import LEAP
+from haspassed.leaps import LEAP, TOLERATED_SKEW
 from haspassed.rabbitmq.checkpoint import Checkpoint
 from haspassed.recurrence import UNITS, format_duration, format_instant, to_seconds
 
-# Replicas' hosts differ a little. A cursor this far ahead is waited for without an alarm.
-TOLERATED_SKEW = 2
 # The broker closes a channel that holds one message for its consumer_timeout.
 LONGEST_RENEWAL = 20.0
 

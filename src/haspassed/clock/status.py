@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from aio_pika.abc import AbstractConnection
 
-from haspassed.clock.rules import LONGEST_RENEWAL, TOLERATED_SKEW
+from haspassed.clock.rules import LONGEST_RENEWAL
+from haspassed.leaps import TOLERATED_SKEW
 from haspassed.rabbitmq.checkpoint import Checkpoint, send_checkpoint
 from haspassed.rabbitmq.cursor_copy import read_copy, write_copy
 from haspassed.rabbitmq.topology import (

@@ -120,8 +120,7 @@ async def _read_rest(service: Service, window: Window, choices: Choices, now: in
 def _look(
     service: Service, window: Window, choices: Choices, now: int, view: View
 ) -> tuple[Row, list[Line], Row | None]:
-    if view.reached is None:
-        view.now = now
+    view.begin_at(now)
     summary, tracks = timeline.summary(view), timeline.tracks(view, window.edges)
     states = {row["name"]: row for kind in ("handlers", "countdowns", "events") for row in summary[kind]}
     lines = [

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+from pydantic import AwareDatetime, BaseModel, Field
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from haspassed.events.encoding import LARGEST_MESSAGE, VERSION, BadMessage, Encoded
-from haspassed.names import LONGEST_NAME, check_name
+from haspassed.events.encoding import LARGEST_MESSAGE, VERSION, BadMessage, Encoded, validate
+from haspassed.names import NAME_PATTERN, check_name
 from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT
 
 LONGEST_ID = 200
@@ -37,9 +37,7 @@ class Envelope(BaseModel):
     specversion: Literal["1.0"]
     id: _Text = Field(description="Unique for its source, and the same when the event is sent again.")
     source: _Text = Field(description="The name of the service that published it.")
-    type: str = Field(
-        pattern=rf"^[A-Za-z0-9][A-Za-z0-9_.-]{{0,{LONGEST_NAME - 1}}}$", description="Also the routing key."
-    )
+    type: str = Field(pattern=f"^{NAME_PATTERN}$", description="Also the routing key.")
     time: AwareDatetime | None = Field(default=None, description="When it happened; else, when it arrives.")
     datacontenttype: str | None = None
     haspassedversion: int = Field(
@@ -95,11 +93,7 @@ def decode_event(body: bytes) -> Envelope:
     """The event in some bytes, or BadMessage. Unknown fields are ignored."""
     if len(body) > LARGEST_MESSAGE:
         raise BadMessage("oversized", f"it has {len(body)} bytes, and the limit is {LARGEST_MESSAGE}")
-    try:
-        envelope = Envelope.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"), strict=True)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise BadMessage("malformed", ": ".join([*map(str, first["loc"]), first["msg"]])) from None
+    envelope = validate(Envelope, body.removeprefix(b"\xef\xbb\xbf"))
     if envelope.time and not FIRST_INSTANT <= envelope.time.timestamp() <= LAST_INSTANT:
         raise BadMessage("malformed", "its time is outside the years 1900 to 2199")
     return envelope

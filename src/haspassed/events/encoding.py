@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from haspassed.events.stepping import Finished, TimeHasReached
 from haspassed.events.ticks import MODELS, Tick
+from haspassed.masking import shortened
 from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT, format_instant, to_datetime, to_seconds
 
 CONTENT_TYPE = "application/cloudevents+json"
@@ -62,11 +63,8 @@ def encode_question(question: TimeHasReached, unique: str) -> Encoded:
 
 
 def encode_answer(answer: Finished, question_id: str, reply_to: str) -> Encoded:
-    if answer.failure and len(answer.failure) > LONGEST_FAILURE:
-        half = LONGEST_FAILURE // 2  # it begins with what failed, and ends with why
-        answer = answer.model_copy(
-            update={"failure": f"{answer.failure[:half]}\n...\n{answer.failure[-half:]}"}
-        )
+    if answer.failure:
+        answer = answer.model_copy(update={"failure": shortened(answer.failure, LONGEST_FAILURE)})
     prefix = question_id.encode(errors="replace")[:150].decode(errors="ignore")
     return _encode(f"{prefix}/{answer.subscriber}", ANSWER, reply_to, answer)
 
@@ -90,16 +88,16 @@ def decode(body: bytes) -> Tick | TimeHasReached | Finished:
         raise BadMessage("foreign", f"type {envelope.type[:80]!r} from {envelope.source[:80]!r}")
     data = json.dumps(envelope.data)
     if envelope.type == ANSWER:
-        answer = _validate(Finished, data)
+        answer = validate(Finished, data)
         for moment in filter(None, [answer.reached, answer.next_due]):
             _check_covered(to_seconds(moment))
         return answer
     if envelope.type == QUESTION:
-        question = _validate(TimeHasReached, data)
+        question = validate(TimeHasReached, data)
         if question.end:
             _check_covered(to_seconds(question.end))
         return question
-    tick = _validate(MODELS.get(series, Tick), data)
+    tick = validate(MODELS.get(series, Tick), data)
     start, end = _check_covered(to_seconds(tick.start)), _check_covered(to_seconds(tick.end))
     if tick.series != series or start > end or tick.simulated != envelope.id.startswith("simulated/"):
         raise BadMessage("malformed", "its type, id and data contradict each other")
@@ -110,10 +108,10 @@ def decode(body: bytes) -> Tick | TimeHasReached | Finished:
 
 def _open(body: bytes) -> _Envelope:
     try:
-        return _validate(_Envelope, body)
+        return validate(_Envelope, body)
     except BadMessage:
         # A later format may differ in any other field, so its version is the cause to name.
-        if (version := _validate(_Versioned, body).haspassedversion) > VERSION:
+        if (version := validate(_Versioned, body).haspassedversion) > VERSION:
             detail = (
                 f"haspassedversion is {str(version)[:20]}, and this reads up to {VERSION}: upgrade haspassed"
             )
@@ -121,7 +119,7 @@ def _open(body: bytes) -> _Envelope:
         raise
 
 
-def _validate(model: type[_Model], text: bytes | str) -> _Model:
+def validate(model: type[_Model], text: bytes | str) -> _Model:
     try:
         return model.model_validate_json(text, strict=True)
     except ValidationError as error:

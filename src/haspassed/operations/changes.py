@@ -11,7 +11,7 @@ from haspassed.operations.rows import Row, instant
 from haspassed.operations.view import View
 from haspassed.stores.records import RunRecord
 from haspassed.subscriber.handlers import EXTRA, TickHandler
-from haspassed.subscriber.ticks.controls import Control, Extra, read_controls, write_controls
+from haspassed.subscriber.ticks.controls import Control, Extra, write_controls
 from haspassed.subscriber.ticks.schedules import Owed
 
 LONGEST_RERUN = 1_000_000
@@ -27,7 +27,7 @@ def record(view: View, name: str, status: str, size: int = 1, key: str | None = 
 
 def pause(name: str, view: View) -> Row:
     """It also calls off what is left of a rerun."""
-    control = _locked(view, name)
+    control = view.take_turn(name)
     since = view.now if control.paused is None else control.paused
     if control.paused is None or control.extras:
         _store(view, name, control, "paused", paused=since, extras=())
@@ -35,13 +35,13 @@ def pause(name: str, view: View) -> Row:
 
 
 def resume(name: str, view: View) -> Row:
-    if (control := _locked(view, name)).paused is not None:
+    if (control := view.take_turn(name)).paused is not None:
         _store(view, name, control, "resumed", paused=None)
     return {"name": name, "was_paused": control.paused is not None}
 
 
 def trigger(handler: TickHandler, unless_since: float, view: View) -> Row | None:
-    _locked(view, handler.name)
+    view.take_turn(handler.name)
     runs = [run for run in view.tx.runs() if run.name == handler.name]
     if any(run.status == "triggered" and run.began >= unless_since for run in runs):
         return None
@@ -81,7 +81,7 @@ def skip_missed_ticks(handler: TickHandler, really: bool, view: View) -> Row:
 
 def forget(name: str, keys: int, view: View) -> None:
     """All but its keys, which have gone, and its runs, which stay."""
-    _locked(view, name)
+    view.take_turn(name)
     for row in name, EXTRA + name:
         view.tx.remove_position(row)
     _store(view, name, Control(), "forgotten", size=keys)
@@ -96,17 +96,10 @@ def _span(ticks: Iterator[Owed]) -> tuple[int, Owed | None, Owed | None]:
 
 
 def _ask(view: View, handler: TickHandler, extra: Extra, status: str, size: int) -> None:
-    control = _locked(view, handler.name)
+    control = view.take_turn(handler.name)
     if len(control.extras) >= MOST_EXTRAS:
         raise ValueError(f"{handler.name!r} has {MOST_EXTRAS} requests waiting: is a replica running?")
     _store(view, handler.name, control, status, size=size, extras=(*control.extras, extra))
-
-
-def _locked(view: View, name: str) -> Control:
-    view.tx.follow(bool(view.simulated))
-    turn = view.tx.take_turn()
-    view.controls = read_controls(turn and turn.controls)
-    return view.control(name)
 
 
 def _store(view: View, name: str, control: Control, status: str, size: int = 1, **changes: Any) -> None:

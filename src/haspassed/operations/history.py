@@ -7,10 +7,9 @@ from itertools import islice, takewhile
 from haspassed.operations.rows import Row, instant, key_row, run_row
 from haspassed.operations.view import View
 from haspassed.recurrence import to_seconds
-from haspassed.stores.records import RunRecord, Wait
+from haspassed.stores.records import PENDING, RunRecord, Wait
 from haspassed.subscriber.handlers import TickHandler
 from haspassed.subscriber.pending import Query, as_pending, page
-from haspassed.subscriber.pending_calls import PENDING
 from haspassed.subscriber.run_log import runs_in_hand
 
 

@@ -11,8 +11,8 @@ from prometheus_client.registry import Collector
 
 from haspassed.operations.operator import Operator
 from haspassed.recurrence import parse_instant
+from haspassed.stores.records import FAILED, TERMINATED
 from haspassed.stores.store import blocking
-from haspassed.subscriber.pending_calls import FAILED, TERMINATED
 from haspassed.subscriber.run_log import DURATIONS, Totals
 from haspassed.subscriber.store_link import describe_trouble
 from haspassed.subscriber.subscriber import Subscriber

@@ -18,7 +18,7 @@ from haspassed.subscriber.countdowns import Countdown
 from haspassed.subscriber.handlers import RESERVED, CountdownHandler, EventHandler, TickHandler
 from haspassed.subscriber.subscriber import Subscriber
 
-Progress = Callable[[int], object]  # told how many more keys have been looked at
+OnProgress = Callable[[int], object]  # told how many more keys have been looked at
 LONGEST_SILENCE = 3  # seconds, in each of which a worker beats
 
 
@@ -99,7 +99,7 @@ class Operator:
         await self._check_pausable(name)
         return await self._change(partial(changes.resume, name))
 
-    async def skip_missed(self, name: str, *, really: bool = True, progress: Progress = _quiet) -> Row:
+    async def skip_missed(self, name: str, *, really: bool = True, progress: OnProgress = _quiet) -> Row:
         """Pass over all that a paused handler is owed. It stays paused."""
         handler = self._handler(name)
         if isinstance(handler, EventHandler):
@@ -130,12 +130,13 @@ class Operator:
             if row := await self._change(partial(changes.trigger, handler, unless_since)):
                 return row
             raise ValueError("it has just been triggered: look again")
-        if key is None or isinstance(handler, EventHandler):
-            needs = "has no run to trigger" if isinstance(handler, EventHandler) else "needs the key to fire"
-            raise ValueError(f"{name!r} {needs}")
+        if isinstance(handler, EventHandler):
+            raise ValueError(f"{name!r} handles events, and has no run to trigger")
+        if key is None:
+            raise ValueError(f"{name!r} is a countdown, and needs the key to fire")
         if await self.read(lambda view: view.control(name).paused is not None):
             raise ValueError(f"{name!r} is paused, and fires no key: resume it first")
-        pending = await Countdown(self._access, handler, handler.zone, self.declared.calendars).fire(key)
+        pending = await Countdown(self._access, handler, self.declared.calendars).fire(key)
         if pending is None or pending.state == "running":
             raise ValueError(f"key {key!r} of {name!r} is {'running now' if pending else 'not there'}")
         await self.record(name, "fired", key)
@@ -145,7 +146,7 @@ class Operator:
         rerun = partial(changes.rerun, self._tick_handler(name), start, end, really)
         return await (self._change(rerun) if really else self.read(rerun))
 
-    async def rename(self, old: str, new: str, *, progress: Progress = _quiet) -> Row:
+    async def rename(self, old: str, new: str, *, progress: OnProgress = _quiet) -> Row:
         """`left` counts the keys that were running or locked, or that the new name has already."""
         if await self.read(lambda view: old in view.positions and not view.tx.keys(old, "", 1)):
             raise ValueError(f"{old!r} is a tick handler: to keep its position, declare it with name={old!r}")
@@ -156,13 +157,15 @@ class Operator:
             {*await self.read(lambda view: view.tx.tally(0))} - {new} - {*RESERVED},
             "other state with keys",
         )
-        await self._change(lambda view: view.tx.follow(bool(view.simulated)))  # 0.1 had no turns
+        await self._change(
+            lambda view: view.tx.follow(bool(view.simulated))
+        )  # a store of 0.1 has no turn yet
         moved, left = await self._each_key(old, partial(bulk.move, old, new), progress)
         for name, status in (old, "moved out"), (new, "moved in"):
             await self._change(partial(changes.record, name=name, status=status, size=moved))
         return {"old": old, "new": new, "moved": moved, "left": left}
 
-    async def forget(self, name: str, *, really: bool = True, progress: Progress = _quiet) -> Row:
+    async def forget(self, name: str, *, really: bool = True, progress: OnProgress = _quiet) -> Row:
         undeclared = await self._undeclared()
         if name in self.declared.names and name not in undeclared:
             raise ValueError(
@@ -207,7 +210,7 @@ class Operator:
         return await self._change(both, migrate=False)
 
     async def _each_key(
-        self, name: str, change: Callable[[View, list[Keyed]], int], progress: Progress
+        self, name: str, change: Callable[[View, list[Keyed]], int], progress: OnProgress
     ) -> tuple[int, int]:
         done, dead = bulk.Step(0, 0, ""), await self._dead_holders(name)
         while done.last is not None:

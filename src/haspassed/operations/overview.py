@@ -22,7 +22,7 @@ def overview(view: View, tallies: dict[str, Tally] | None = None) -> Row:
     declared, tx, handlers = view.declared, view.tx, view.declared.handlers
     tallies = tx.tally(view.now) if tallies is None else tallies
     successes = tx.last_runs([(name, TICK) for name in handlers.by_name])
-    events = [*(each.name for each in handlers.events), *({OUTBOX} & tallies.keys())]
+    events = [*handlers.event_names, *({OUTBOX} & tallies.keys())]
     failed = {
         name: failed_keys(tx, name, FAILED_KEYS_SHOWN)
         for name in (*handlers.countdown_names, *events)

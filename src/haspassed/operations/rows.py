@@ -55,5 +55,5 @@ def failure_row(failure: Failure | None) -> Row | None:
 
 
 def _shown(error: str) -> str:
-    """0.1 stored errors as they came."""
+    """A row that 0.1 wrote may hold a password."""
     return printable(error, keep_lines=True)

@@ -15,10 +15,20 @@ from haspassed.operations.overview import overview
 from haspassed.operations.rows import Row, instant, key_row, run_row
 from haspassed.operations.view import View
 from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT
-from haspassed.stores.records import Claim, Entry, Named, RunRecord, Tally, Wait
+from haspassed.stores.records import (
+    FAILED,
+    PENDING,
+    SUCCESSFUL,
+    TERMINATED,
+    Claim,
+    Entry,
+    Named,
+    RunRecord,
+    Tally,
+    Wait,
+)
 from haspassed.subscriber.handlers import SEEN, SENT, CountdownHandler, EventHandler, TickHandler
 from haspassed.subscriber.pending import as_pending
-from haspassed.subscriber.pending_calls import FAILED, PENDING, SUCCESSFUL, TERMINATED
 from haspassed.subscriber.run_log import runs_in_hand
 from haspassed.subscriber.work import deadline_of
 

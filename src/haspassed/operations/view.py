@@ -32,6 +32,17 @@ class View:
     def control(self, name: str) -> Control:
         return self.controls.get(name, NO_CONTROL)
 
+    def take_turn(self, name: str) -> Control:
+        """Before a change. Gives a handler's control, which nobody else can now alter."""
+        self.tx.follow(bool(self.simulated))
+        turn = self.tx.take_turn()
+        self.controls = read_controls(turn and turn.controls)
+        return self.control(name)
+
+    def begin_at(self, now: int) -> None:
+        """The time to assume for a store that has heard none."""
+        self.now = now if self.reached is None else self.now
+
     def timetable(self, handler: TickHandler) -> Timetable:
         return self.control(handler.name).timetable(handler, self.declared.calendars)
 

@@ -15,7 +15,7 @@ from aio_pika.abc import AbstractConnection
 from aiormq import exceptions as amqp
 from yarl import URL
 
-from haspassed.names import check_name
+from haspassed.names import check_name, is_local
 from haspassed.rabbitmq.addresses import Addresses
 from haspassed.rabbitmq.frames import Transport
 from haspassed.signals import is_cancelling
@@ -182,7 +182,7 @@ def describe(error: BaseException | None) -> str:
 def _parse_url(text: str) -> URL:
     # No message here quotes the text: a URL that does not parse has its password anywhere.
     advice = "write amqp://user:password@host:5672/vhost, with any of / ? # @ in the password percent-encoded"
-    if text.strip().lower().startswith("local:"):
+    if is_local(text):
         raise ValueError(
             "local:// runs a subscriber on its host's time, with no exchange: this needs a RabbitMQ"
         )

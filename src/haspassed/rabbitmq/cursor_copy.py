@@ -92,7 +92,7 @@ async def write_copy(queue: AbstractQueue, checkpoint: Checkpoint) -> None:
         await message.ack()
 
 
-class CopyKeeper:
+class CopyWriter:
     """The leader's care of the copy. It has its own channel and never raises: time goes on without a copy."""
 
     def __init__(self, connection: AbstractConnection, exchange: str) -> None:

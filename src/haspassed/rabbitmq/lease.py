@@ -18,7 +18,7 @@ from aiormq.abc import AbstractChannel
 from haspassed.events.encoding import Encoded
 from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.checkpoint import MESSAGE_TYPE, Checkpoint, send_checkpoint, send_to_queue
-from haspassed.rabbitmq.cursor_copy import CopyKeeper
+from haspassed.rabbitmq.cursor_copy import CopyWriter
 from haspassed.rabbitmq.inbox import Inbox
 from haspassed.rabbitmq.publishing import PATIENCE, publish_all
 
@@ -38,7 +38,7 @@ class Lease:
         self,
         channel: AbstractChannel,
         inbox: Inbox,
-        copy: CopyKeeper,
+        copy: CopyWriter,
         exchange: str,
         queue: str,
         model: type[Checkpoint],
@@ -77,7 +77,7 @@ class Lease:
         replicas, queue = await topology.declare_clock_queues(channel, stem, name)
         await replicas.consume(_ignore, no_ack=True)
         inbox = await Inbox.consume(queue)
-        underlay, copy = await channel.get_underlay_channel(), CopyKeeper(connection, stem)
+        underlay, copy = await channel.get_underlay_channel(), CopyWriter(connection, stem)
         return cls(underlay, inbox, copy, exchange, name, simulated or Checkpoint, on_letter)
 
     async def acquire(self) -> None:

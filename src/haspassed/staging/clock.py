@@ -18,8 +18,8 @@ from haspassed.staging.desk import SAVE_EVERY, Asked, Desk
 from haspassed.staging.link import Interrupted, StagingLink
 from haspassed.staging.messages import Jump, Order, Outcome, State
 from haspassed.staging.speeds import format_speed
-from haspassed.testing.link import HandlerFailed
-from haspassed.testing.stepper import Stepper
+from haspassed.stepping.link import HandlerFailed
+from haspassed.stepping.stepper import Stepper
 
 log = logging.getLogger("haspassed.clock")
 

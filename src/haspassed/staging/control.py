@@ -20,7 +20,7 @@ from haspassed.rabbitmq.inbox import Inbox
 from haspassed.signals import stop_task
 from haspassed.staging.clock import Settings, StagingClock
 from haspassed.staging.messages import ORDER, Jump, Order, Reply, State
-from haspassed.testing.link import HandlerFailed
+from haspassed.stepping.link import HandlerFailed
 
 log = logging.getLogger("haspassed.clock")
 

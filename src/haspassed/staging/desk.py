@@ -80,7 +80,7 @@ class Desk:
     def change(self, **fields: Any) -> None:
         self.state = self.state.model_copy(update=fields)
 
-    def meet(self, body: bytes) -> None:
+    def note_subscriber(self, body: bytes) -> None:
         """Whoever has answered once, or has introduced itself, is waited for from then on."""
         with suppress(ValueError):
             name = answer.subscriber if isinstance(answer := decode(body), Finished) else ""
@@ -94,7 +94,7 @@ class Desk:
         while self._letters:
             letter = self._letters.popleft()
             if letter.type != ORDER:
-                self.meet(letter.body)
+                self.note_subscriber(letter.body)
             elif letter.reply_to:
                 await self._take(letter.body, letter.reply_to)
         if monotonic() - self._renewed_at > LONGEST_RENEWAL:

@@ -15,7 +15,7 @@ from haspassed.events.ticks import Tick
 from haspassed.rabbitmq.connection import Broker
 from haspassed.recurrence import format_instant, to_seconds
 from haspassed.staging.desk import Asked, Desk
-from haspassed.testing.remote import RemoteLink
+from haspassed.stepping.remote import RemoteLink
 
 log = logging.getLogger("haspassed.clock")
 
@@ -101,7 +101,7 @@ class StagingLink(RemoteLink):
     async def _take(self, seconds: float) -> list[AbstractIncomingMessage]:
         replies = await self._inbox.take(seconds)
         for reply in replies:
-            self._desk.meet(reply.body)
+            self._desk.note_subscriber(reply.body)
         return replies
 
     def _awaited(self) -> Sequence[str]:

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, scoped_session
 
 from haspassed.stores.store import BLOCKING, Db, Result
 
-Action = Callable[[], object]
+_Hook = Callable[[], object]
 
 
 async def with_connection(db: Db, action: Callable[[Connection], Result]) -> Result:
@@ -27,7 +27,7 @@ async def with_connection(db: Db, action: Callable[[Connection], Result]) -> Res
     return await connection.run_sync(action)
 
 
-async def on_outcome(db: Db, *, committed: Action | None = None, undone: Action | None = None) -> None:
+async def on_outcome(db: Db, *, committed: _Hook | None = None, undone: _Hook | None = None) -> None:
     """Call one of the two, once it is known what would have become of a write made on `db` now."""
 
     def expect(connection: Connection) -> None:
@@ -44,7 +44,7 @@ class _Outcomes:
     """Who waits on one connection: a level for its transaction, and one for each savepoint since."""
 
     def __init__(self, connection: Connection) -> None:
-        self.levels: list[list[tuple[Action | None, Action | None]]] = [[]]
+        self.levels: list[list[tuple[_Hook | None, _Hook | None]]] = [[]]
         event.listen(connection, "savepoint", lambda *_: self.levels.append([]))
         event.listen(connection, "release_savepoint", self._release)
         event.listen(connection, "rollback_savepoint", lambda *_: self._end(-1, committed=False))

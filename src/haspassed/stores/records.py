@@ -107,6 +107,9 @@ class Claim(NamedTuple):
     deaths: int
 
 
+PENDING, SUCCESSFUL, FAILED, TERMINATED = "pending", "successful", "failed", "terminated"
+
+
 class RunRecord(NamedTuple):
     name: str
     number: int  # rises by one with each run of this name
@@ -115,7 +118,7 @@ class RunRecord(NamedTuple):
     instant: int
     attempt: int
     began: float
-    status: str  # pending, successful, failed or terminated; or what an operator did
+    status: str  # one of those, or what an operator did
     duration: float | None = None
     error: str | None = None
 

@@ -8,11 +8,21 @@ from time import monotonic
 from haspassed import host
 from haspassed.masking import printable
 from haspassed.recurrence import format_instant
-from haspassed.stores.records import Claim, Conflict, Failure, Locked, RunRecord, Wait
+from haspassed.stores.records import (
+    FAILED,
+    SUCCESSFUL,
+    TERMINATED,
+    Claim,
+    Conflict,
+    Failure,
+    Locked,
+    RunRecord,
+    Wait,
+)
 from haspassed.stores.store import Action, Transaction
 from haspassed.subscriber.calling import HandlerCall, Overran
-from haspassed.subscriber.pending_calls import FAILED, SUCCESSFUL, TERMINATED, Run
-from haspassed.subscriber.retries import DEATHS_BEFORE_ALONE, BatchSize, backed_off, counted
+from haspassed.subscriber.pending_calls import Run
+from haspassed.subscriber.retries import DEATHS_BEFORE_ALONE, BatchSize, backed_off, one_more_failure
 from haspassed.subscriber.rounds import Claimed
 from haspassed.subscriber.run_log import describe_error
 from haspassed.subscriber.store_link import StoreLink
@@ -143,7 +153,11 @@ class Attempt:
         work, now, timed_out = self.work, host.now(), isinstance(error, Overran)
         ladder = work.handler.ladder if work.function is work.handler.function and not timed_out else None
         ladder = ladder if ladder and was_called and isinstance(error, ladder.expected) else None
-        if self._sizes and not timed_out and self._sizes.halves(work.tokens, now, expected=bool(ladder)):
+        if (
+            self._sizes
+            and not timed_out
+            and self._sizes.note_failure(work.tokens, now, expected=bool(ladder))
+        ):
             log.warning("%s failed (%s); halving the batch to find the key", self.run, printable(repr(error)))
             return
         failures: list[Failure] = []
@@ -152,7 +166,7 @@ class Attempt:
             progress = tx.progress() if simulated and ladder else None
 
             def verdict(earlier: Failure | None, instant: int) -> Failure:
-                failure = counted(earlier, instant, text)
+                failure = one_more_failure(earlier, instant, text)
                 actual = now if progress is None or progress.reached is None else progress.reached
                 failures.append(ladder.climb(failure, error, actual) if ladder else backed_off(failure, now))
                 return failures[-1]

@@ -10,8 +10,9 @@ from time import monotonic
 from typing import Any
 
 from haspassed.signals import is_cancelling
+from haspassed.stores.records import FAILED, PENDING, TERMINATED
 from haspassed.stores.store import BLOCKING, HandlerSession, blocking
-from haspassed.subscriber.pending_calls import CURRENT, FAILED, IN_TRANSACTION, PENDING, TERMINATED, Run
+from haspassed.subscriber.pending_calls import CURRENT, IN_TRANSACTION, Run
 from haspassed.threads import HANDLERS
 
 log = logging.getLogger("haspassed.subscriber")

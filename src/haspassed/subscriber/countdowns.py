@@ -36,10 +36,8 @@ class Countdown(Keys):
     On a key that is running they apply to the firing after that one, and `fire` does nothing.
     """
 
-    def __init__(
-        self, access: StoreAccess, handler: CountdownHandler, zone: str, calendars: Calendars
-    ) -> None:
-        super().__init__(access, handler.name, zone)
+    def __init__(self, access: StoreAccess, handler: CountdownHandler, calendars: Calendars) -> None:
+        super().__init__(access, handler.name, handler.zone)
         self._handler = handler
         self._calendars = calendars
 

@@ -40,7 +40,7 @@ def retry_all(declared: Declared, tx: Transaction) -> None:
     for row, position in (tx.positions() if handlers.ticks else {}).items():
         if position.failure and row.removeprefix(EXTRA) in handlers.by_name:
             tx.move(row, position, position._replace(failure=_hurried(position.failure)))
-    names = (*handlers.countdown_names, *(each.name for each in handlers.events), OUTBOX)
+    names = (*handlers.countdown_names, *handlers.event_names, OUTBOX)
     for _, index in tx.heads(names, Wait.BACKOFF, len(names)):
         name = names[index]
         _hurry(tx, name, _waiting(tx, name, Wait.BACKOFF, _ALL, "skip"))

@@ -10,7 +10,6 @@ from weakref import WeakSet
 from pydantic import TypeAdapter
 
 from haspassed.deadlines import Calendar, check_count, check_it_runs
-from haspassed.events.domain import check_event_type
 from haspassed.names import check_text
 from haspassed.subscriber.payloads import Payloads
 from haspassed.subscriber.retries import Ladder, Retry
@@ -137,7 +136,7 @@ class EventHandler(CountdownHandler):
         self, name: str, call: Callable[..., Any], timeout: Timeout, *, event_type: str, data: Any
     ) -> None:
         super().__init__(name, call, timeout, None, batch=None, retry=None)
-        self.type = check_event_type(event_type)
+        self.type = event_type
         self.data = None if data is None else TypeAdapter[Any](data)
 
 
@@ -207,6 +206,7 @@ class Handlers:
         self.events = events
         self.by_name = {handler.name: handler for handler in self.all}
         self.countdown_names = tuple(handler.name for handler in countdowns)
+        self.event_names = tuple(handler.name for handler in events)
         self.any_concurrent = any(handler.concurrency for handler in self.all)
 
     def of_event(self, event_type: str) -> list[str]:
@@ -216,5 +216,5 @@ class Handlers:
 def check_seconds(what: str, value: float | timedelta) -> float:
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
     if not (isinstance(seconds, int | float) and seconds >= 0):
-        raise ValueError(f"the {what} is {value!r}, and must be seconds or a timedelta, above zero")
+        raise ValueError(f"the {what} is {value!r}, and must be seconds or a timedelta, zero or more")
     return seconds

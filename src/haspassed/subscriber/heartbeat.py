@@ -8,10 +8,9 @@ from functools import partial
 from operator import methodcaller
 
 from haspassed import host
-from haspassed.stores.records import TICK, Claim, Entry
+from haspassed.stores.records import FAILED, TICK, Claim, Entry
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.handlers import EXTRA
-from haspassed.subscriber.pending_calls import FAILED
 from haspassed.subscriber.retries import DEATH, after_death
 from haspassed.subscriber.run_log import UnwrittenRuns, runs_in_hand
 from haspassed.subscriber.store_link import StoreLink, describe_trouble
@@ -50,8 +49,7 @@ class Heartbeat:
         link, earlier, self._others = self._link, self._others, {}
         if link.was_silent:
             await self._cut_off()
-            await link.once(methodcaller("end_transactions", link.worker))
-            link.was_silent = False
+            await link.end_transactions()
         counts = await link.once(partial(_beat, link.worker))
         for worker, beats in counts.items():
             if worker != link.worker:

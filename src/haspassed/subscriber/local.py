@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from haspassed import host
 from haspassed.events.encoding import Encoded
-from haspassed.leaps import LEAP, LeapGuard
+from haspassed.leaps import LEAP, TOLERATED_SKEW, LeapGuard
 from haspassed.names import suggest
 from haspassed.recurrence import format_duration, format_instant, parse_duration
 from haspassed.subscriber.events.inbox import EventInbox
@@ -19,7 +19,6 @@ from haspassed.subscriber.store_link import describe_trouble
 
 log = logging.getLogger("haspassed.subscriber")
 
-TOLERATED_SKEW = 2
 
 # By exchange and subscriber. Any one of a subscriber's replicas can store its events.
 _RUNNING: list[tuple[str, EventInbox, asyncio.AbstractEventLoop]] = []
@@ -33,10 +32,6 @@ class Guards(NamedTuple):
 
     max_catch_up: int = 30 * 86400
     accept_leap_after: int = 15 * 60
-
-
-def is_local(url: str) -> bool:
-    return url.strip().lower().startswith("local:")
 
 
 def read_guards(url: str) -> Guards:

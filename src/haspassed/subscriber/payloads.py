@@ -21,7 +21,9 @@ class Payloads:
     def write(self, payload: object) -> str | None:
         text = _plain(payload) if self._adapter is None else _typed(self._adapter, payload)
         if text and (size := len(text.encode())) > LARGEST_PAYLOAD:
-            raise ValueError(f"payload is {size} bytes of JSON, and the limit is {LARGEST_PAYLOAD}")
+            raise ValueError(
+                f"payload is {size} bytes of JSON, and the limit is {LARGEST_PAYLOAD}: store an id instead"
+            )
         return text
 
     def read(self, text: str | None) -> Any:

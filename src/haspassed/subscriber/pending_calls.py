@@ -10,13 +10,11 @@ from typing import Any, NamedTuple
 from haspassed.masking import mask_record, printable
 from haspassed.recurrence import format_instant
 from haspassed.stores.memory import MemoryTransaction
-from haspassed.stores.records import Entry, Locked, Named
+from haspassed.stores.records import PENDING, SUCCESSFUL, Entry, Locked, Named
 from haspassed.stores.store import Action, Db, HandlerSession, Transaction
 from haspassed.subscriber.work import KeyWork, Work
 
 log = logging.getLogger("haspassed.subscriber")
-
-PENDING, SUCCESSFUL, FAILED, TERMINATED = "pending", "successful", "failed", "terminated"
 
 
 class Call(NamedTuple):
@@ -85,6 +83,9 @@ class Run:
         except Locked:
             self.stand_aside()
             change(tx)
+
+    def stop(self) -> None:
+        self.is_stopped = True
 
     def stand_aside(self) -> None:
         if not self.is_locked_out:

@@ -28,7 +28,7 @@ class Retry:
 
     after: Sequence[str | timedelta]
     _: KW_ONLY
-    on: type[BaseException] | Sequence[type[BaseException]]
+    on: type[Exception] | Sequence[type[Exception]]
     then: Callable[..., object] | None = None
 
 
@@ -72,7 +72,7 @@ def _seconds(delay: object) -> int:
     return math.ceil(length.total_seconds())
 
 
-def counted(earlier: Failure | None, instant: int, error: str) -> Failure:
+def one_more_failure(earlier: Failure | None, instant: int, error: str) -> Failure:
     """One more attempt has failed. The work keeps its rung, and its place until it is given a wait."""
     if earlier is None:
         return Failure(instant, 1, error)
@@ -86,7 +86,7 @@ def backed_off(failure: Failure, now: float, longest: int = LONGEST_AFTER_AN_ERR
 
 def after_death(earlier: Failure | None, instant: int, deaths: int, now: float) -> Failure:
     """Until it has died alone, the fault may be another's."""
-    failure = counted(earlier, instant, DEATH)
+    failure = one_more_failure(earlier, instant, DEATH)
     if deaths <= DEATHS_BEFORE_ALONE:
         return failure
     return failure._replace(
@@ -131,7 +131,7 @@ class BatchSize:
         )
         self._misses, self._outage_ends = 0, None
 
-    def halves(self, keys: Collection[str], now: float, *, expected: bool) -> bool:
+    def note_failure(self, keys: Collection[str], now: float, *, expected: bool) -> bool:
         """Note a failure, and say whether its keys go back in line as if they had not been tried."""
         if expected or (self._outage_ends is not None and now >= self._outage_ends):
             self._misses, self._outage_ends = 0, None

@@ -70,11 +70,11 @@ class Rounds:
         through = BEFORE_TIME if reached is None else reached
         actual = through if self._simulated else now
         latest = max(int(actual), through)  # a slow host must not date a deploy in the past
-        positions = deploys.meet(tx, handlers, turn.controls, latest)
+        positions = deploys.reconcile(tx, handlers, turn.controls, latest)
         if not self._simulated:
             if self._recovery.mend(tx, handlers, deploys, now, through):
-                positions = deploys.meet(tx, handlers, tx.controls(), latest)
-            through = self._recovery.trusted(through, now)
+                positions = deploys.reconcile(tx, handlers, tx.controls(), latest)
+            through = self._recovery.note_reached(through, now)
         if deploys.paused:
             slots = slots._replace(paused=deploys.paused)
         report = _raise if slots.only_one else self._report

@@ -6,10 +6,9 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
 from haspassed import host
-from haspassed.masking import gist, printable
-from haspassed.stores.records import LAST_RUNS_KEPT, TICK, Claim, Named, RunRecord
+from haspassed.masking import gist, printable, shortened
+from haspassed.stores.records import LAST_RUNS_KEPT, PENDING, SUCCESSFUL, TICK, Claim, Named, RunRecord
 from haspassed.stores.store import Transaction
-from haspassed.subscriber.pending_calls import PENDING, SUCCESSFUL
 
 LONGEST_ERROR = 8000
 LONGEST_LINE = 200
@@ -79,6 +78,4 @@ def runs_in_hand(claims: Iterable[Claim]) -> list[RunRecord]:
 def describe_error(error: BaseException) -> str:
     """The end of its traceback, as text that any database takes and any terminal shows."""
     text = printable("".join(traceback.format_exception(error)), keep_lines=True).rstrip()
-    if len(text) > LONGEST_ERROR:
-        text = f"{text[: LONGEST_ERROR // 2]}\n...\n{text[-LONGEST_ERROR // 2 :]}"
-    return text
+    return shortened(text, LONGEST_ERROR)

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable
 from typing import Protocol
 
-from haspassed.names import check_name
+from haspassed.names import check_name, is_local
 from haspassed.signals import stop_task
 from haspassed.subscriber.events.inbox import EventInbox
-from haspassed.subscriber.local import LocalCarrier, LocalTime, is_local, read_guards
+from haspassed.subscriber.local import LocalCarrier, LocalTime, read_guards
 from haspassed.subscriber.ticks.checks import TickChecks
 from haspassed.subscriber.worker import Worker
 
@@ -85,8 +85,8 @@ def make_service(
             )
         return Service(worker, LocalTime(EventInbox(worker, checks.dropped), exchange, guards), grace)
     from haspassed.rabbitmq.connection import Broker
+    from haspassed.subscriber.broker_time import BrokerTime
     from haspassed.subscriber.events.broker import BrokerCarrier
-    from haspassed.subscriber.time_sources import BrokerTime
 
     broker = Broker(url, exchange)
     worker = make_worker(carrier=(carrier := BrokerCarrier(broker, name)))

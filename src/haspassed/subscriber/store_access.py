@@ -13,10 +13,11 @@ from haspassed import host
 from haspassed.recurrence import to_datetime
 from haspassed.stores import MEMORY, StoreSetting, check_prefix, make_store
 from haspassed.stores.memory import MemoryStore, MemoryTransaction
+from haspassed.stores.records import SUCCESSFUL
 from haspassed.stores.store import BLOCKING, Db, Store
 from haspassed.subscriber.calling import not_plain
 from haspassed.subscriber.handlers import Handlers
-from haspassed.subscriber.pending_calls import IN_TRANSACTION, SUCCESSFUL, Call, Run, copy_of, current_run
+from haspassed.subscriber.pending_calls import IN_TRANSACTION, Call, Run, copy_of, current_run
 
 # How long a blocking call waits for a handler of its own process, which may be waiting for the call.
 WAIT_FOR_HANDLER = 5

@@ -43,6 +43,11 @@ class StoreLink:
             self.was_silent = True
             raise
 
+    async def end_transactions(self) -> None:
+        """Those of this worker's that a silent database still has open."""
+        await self.once(lambda tx: tx.end_transactions(self.worker))
+        self.was_silent = False
+
     def work(self, action: Action[Result]) -> Awaitable[Result]:
         return self.persist(partial(self.once, action))
 

@@ -14,10 +14,10 @@ from haspassed.deadlines import Calendar, Hours, Roll, find_rolling
 from haspassed.events.domain import Event
 from haspassed.events.series import unit_series
 from haspassed.events.ticks import Tick, unit_of_event
-from haspassed.names import check_subscriber, check_text
+from haspassed.names import check_text, register_subscriber
 from haspassed.recurrence import Recurrence, ambiguity_of, find_zone, parse_with_default, to_datetime
 from haspassed.signals import run_until_signal
-from haspassed.stores import StoreSetting
+from haspassed.stores import DEFAULT_PREFIX, StoreSetting
 from haspassed.stores.store import Db, Transaction, blocking
 from haspassed.subscriber.attempt import Attempt
 from haspassed.subscriber.countdowns import Countdown
@@ -72,11 +72,11 @@ class Subscriber:
         zone: str | ZoneInfo,
         store: "StoreSetting | None" = None,
         simulated: bool | None = None,
-        table_prefix: str = "haspassed_",
+        table_prefix: str = DEFAULT_PREFIX,
         grace: float | timedelta = 5,
         kept_runs: int = 100,
     ) -> None:
-        self._declared = Declared(check_subscriber(name), find_zone(zone).name, kept_runs)
+        self._declared = Declared(register_subscriber(name), find_zone(zone).name, kept_runs)
         self._access = StoreAccess(self.name, store, table_prefix, simulated)
         self._grace = check_seconds("grace", grace)
         self._totals: defaultdict[str, Totals] = defaultdict(Totals)
@@ -218,7 +218,7 @@ class Subscriber:
                 zone=its_zone,
             )
             self._declared.add(handler)
-            return Countdown(self._access, handler, its_zone, self._declared.calendars)
+            return Countdown(self._access, handler, self._declared.calendars)
 
         return declare
 

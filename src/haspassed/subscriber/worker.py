@@ -21,9 +21,9 @@ from haspassed.subscriber.events.outbox import Sending
 from haspassed.subscriber.events.work import Outgoing
 from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.heartbeat import Heartbeat
+from haspassed.subscriber.in_hand import InHand
 from haspassed.subscriber.rounds import Claims, Round, Rounds
 from haspassed.subscriber.run_log import Totals, UnwrittenRuns
-from haspassed.subscriber.slots import InHand
 from haspassed.subscriber.store_link import StoreLink, describe_trouble
 
 log = logging.getLogger("haspassed.subscriber")
@@ -88,7 +88,7 @@ class Worker:
         def begin(tx: Transaction) -> None:
             tx.follow(self.simulated)
             if not self.simulated and (turn := tx.take_turn()):
-                deploys.meet(
+                deploys.reconcile(
                     tx, self.declared.handlers, turn.controls, max(int(host.now()), turn.reached or 0)
                 )
             elif self.reached is not None:  # a fake clock has yet to say when this deploy is
@@ -191,7 +191,7 @@ class Worker:
         """What is cut short here counts as no attempt, and is free for another replica at once."""
         self.stop()
         for attempt in self._in_hand.attempts:
-            attempt.run.is_stopped = True
+            attempt.run.stop()
         if tasks := [
             task for task in (*self._in_hand.attempts.values(), self._beating) if task and task.cancel()
         ]:
@@ -224,7 +224,8 @@ class Worker:
         if self._unwritten and now - self._written > LOG_EVERY:
             runs = self._take_runs()
         mine = self._in_hand.claims()
-        slots = None if self._stopping else self._in_hand.slots(self.declared.handlers, mine)
+        self._in_hand.follow(self.declared.handlers)
+        slots = None if self._stopping else self._in_hand.slots(mine)
 
         def make(tx: Transaction) -> Round:
             made = self._rounds.make(tx, slots, mine, retry_through)

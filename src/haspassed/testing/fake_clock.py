@@ -13,7 +13,7 @@ from haspassed.deadlines import check_count
 from haspassed.events.domain import Event
 from haspassed.events.series import choose_series, unit_series
 from haspassed.events.ticks import Tick, unit_of_event
-from haspassed.names import check_subscriber
+from haspassed.names import is_local, register_subscriber
 from haspassed.recurrence import (
     find_zone,
     format_instant,
@@ -22,16 +22,15 @@ from haspassed.recurrence import (
     to_datetime,
     to_seconds,
 )
+from haspassed.stepping.faults import Faults
+from haspassed.stepping.link import Link
+from haspassed.stepping.stepper import Stepper
 from haspassed.stores import StoreSetting
-from haspassed.subscriber.local import is_local
 from haspassed.subscriber.subscriber import Subscriber
-from haspassed.testing.faults import Faults
-from haspassed.testing.link import Link
 from haspassed.testing.local import LocalLink
 from haspassed.testing.patching import patched_time
 from haspassed.testing.portal import Portal
 from haspassed.testing.recording import check_recording, read_recording
-from haspassed.testing.stepper import Stepper
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -82,7 +81,7 @@ class FakeClock:
                 "local:// is the host's own time, which nothing can move: "
                 "a fake clock needs the URL of a RabbitMQ, or else subscribers in its own process"
             )
-        self._wait_for = [check_subscriber(name) for name in _listed(wait_for)]
+        self._wait_for = [register_subscriber(name) for name in _listed(wait_for)]
         if not all(isinstance(each, Subscriber) for each in subscribers):
             raise TypeError("FakeClock takes Subscribers as separate arguments, and the rest by keyword")
         if (subscribers or store is not None) if broker else self._wait_for:
@@ -245,7 +244,7 @@ class FakeClock:
         if not self._broker:
             return LocalLink(self._subscribers, self._store)
         from haspassed.rabbitmq.connection import Broker
-        from haspassed.testing.remote import RemoteLink
+        from haspassed.stepping.remote import RemoteLink
 
         # No heartbeat: a test may block its event loop, or sit in a debugger.
         return RemoteLink(Broker(self._broker, self._exchange, heartbeat=0), self._wait_for, self._timeout)
@@ -269,7 +268,9 @@ class FakeClock:
         if elapsed.microseconds:
             raise ValueError(f"{elapsed} has a fraction of a second, and the clock moves in whole ones")
         if elapsed.days > 366 * 300:
-            raise ValueError(f"{elapsed.days} days is more than the years covered")
+            raise ValueError(
+                f"{elapsed.days} days is more than the years covered, 1900 to 2199: advance less far"
+            )
         return to_seconds(parse_instant(self.now + elapsed))
 
 

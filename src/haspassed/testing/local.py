@@ -8,13 +8,13 @@ from haspassed.events.domain import Event, decode_event
 from haspassed.events.encoding import Encoded
 from haspassed.events.ticks import Tick
 from haspassed.recurrence import UNITS, to_datetime, to_seconds
+from haspassed.stepping.link import HandlerFailed
 from haspassed.stores import MEMORY, StoreSetting, django_alias, make_store
 from haspassed.stores.store import Store
 from haspassed.subscriber.attempt import Attempt
 from haspassed.subscriber.events.inbox import EventInbox
 from haspassed.subscriber.subscriber import Subscriber
 from haspassed.subscriber.worker import Worker
-from haspassed.testing.link import HandlerFailed
 
 
 class _Carrier:

@@ -64,7 +64,7 @@ class KeyAdmin(PageAdmin):
         handler = subscriber._declared.handlers.by_name.get(name)
         if not isinstance(handler, CountdownHandler):
             raise ValueError("that countdown is no longer declared")
-        countdown = Countdown(subscriber._access, handler, handler.zone, subscriber._declared.calendars)
+        countdown = Countdown(subscriber._access, handler, subscriber._declared.calendars)
         if (pending := countdown.get_sync(key)) is None:
             raise ValueError("it has fired or been cancelled since it was listed")
         # Or a second click would fire or skip a repeating key's next firing too.

@@ -6,8 +6,8 @@ from django.http import HttpRequest
 
 from haspassed.django.admin.page import PAGE, Line, Listing, PageAdmin, folded, when
 from haspassed.operations import Operator, Row
+from haspassed.stores.records import FAILED, PENDING, SUCCESSFUL, TERMINATED
 from haspassed.stores.store import blocking
-from haspassed.subscriber.pending_calls import FAILED, PENDING, SUCCESSFUL, TERMINATED
 from haspassed.subscriber.subscriber import Subscriber
 
 

@@ -62,7 +62,7 @@ class EventChoice:
         if is_behind and (slots.only_one or (not self._has_sent and monotonic() < self._next_look)):
             return Found()
         self._next_look = monotonic() + LOOK_EVERY
-        names = (OUTBOX, *(each.name for each in handlers.events))
+        names = (OUTBOX, *handlers.event_names)
         fresh = self._tidy(tx, handlers, names, reached)
         failed = {names[index]: at for at, index in tx.heads(names, Wait.BACKOFF, len(names))}
         retried = [name for name, at in failed.items() if at <= retry_through]

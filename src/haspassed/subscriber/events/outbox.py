@@ -16,7 +16,7 @@ from haspassed.subscriber.events.carriers import Carrier
 from haspassed.subscriber.events.work import EventWork, Outgoing
 from haspassed.subscriber.handlers import OUTBOX
 from haspassed.subscriber.pending_calls import Call, current_run
-from haspassed.subscriber.retries import backed_off, counted
+from haspassed.subscriber.retries import backed_off, one_more_failure
 from haspassed.subscriber.rounds import Claimed
 from haspassed.subscriber.store_access import StoreAccess
 from haspassed.subscriber.store_link import StoreLink
@@ -75,7 +75,7 @@ class Sending(Attempt):
 
 def _settle(work: Outgoing, refusals: dict[str, str | None], simulated: bool, tx: Transaction) -> None:
     def verdict(why: str, earlier: Failure | None, instant: int) -> Failure:
-        return backed_off(counted(earlier, instant, why), host.now())
+        return backed_off(one_more_failure(earlier, instant, why), host.now())
 
     live = work.unchanged(tx)
     tx.take(OUTBOX, [(key, entry) for key, entry in live if not refusals[key]])

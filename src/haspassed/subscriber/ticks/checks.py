@@ -7,12 +7,12 @@ from itertools import islice, pairwise
 from haspassed.events.encoding import BadMessage, decode
 from haspassed.events.stepping import TimeHasReached
 from haspassed.events.ticks import MODELS, Tick
+from haspassed.leaps import LEAP
 from haspassed.recurrence import to_seconds
 from haspassed.subscriber.handlers import Declared, TickHandler
 
 log = logging.getLogger("haspassed.subscriber")
 
-FURTHEST_AHEAD = 300
 USUAL_PERIOD = 60
 
 
@@ -89,7 +89,7 @@ def _acceptable(body: bytes, now: float, simulated: bool) -> Tick | TimeHasReach
         raise BadMessage("simulated", "this subscriber follows the real clock")
     if simulated and not message.simulated:
         raise BadMessage("real", "this subscriber follows a fake clock")
-    if message.end and not simulated and (ahead := message.end.timestamp() - now) > FURTHEST_AHEAD:
+    if message.end and not simulated and (ahead := message.end.timestamp() - now) > LEAP:
         raise BadMessage("future", f"it is {ahead:.0f} s ahead of this host's time")
     return message
 

@@ -35,14 +35,14 @@ class Deploys:
         self.has_extras = False
         self._declared = declared
         self._worker = worker
-        self._agreed: tuple[str | None, Handlers] | None = None  # while these stay, there is nothing to do
+        self._unchanged: tuple[str | None, Handlers] | None = None  # while these stay, there is nothing to do
         self._announced: Collection[TickHandler] = ()
         self._uncommitted: tuple[Collection[TickHandler], list[str]] | None = None
 
     def is_stored(self, text: str | None, positions: Collection[str]) -> bool:
         controls = read_controls(text)
         return all(
-            handler.name in positions and _rules(handler, controls.get(handler.name, NO_CONTROL))
+            handler.name in positions and _is_in_force(handler, controls.get(handler.name, NO_CONTROL))
             for handler in self._declared.handlers.ticks
         )
 
@@ -53,10 +53,12 @@ class Deploys:
             if handler.name not in positions:
                 tx.move(handler.name, None, handler.schedule.start(now))
 
-    def meet(self, tx: Transaction, handlers: Handlers, text: str | None, now: int) -> dict[str, Position]:
+    def reconcile(
+        self, tx: Transaction, handlers: Handlers, text: str | None, now: int
+    ) -> dict[str, Position]:
         """In a turn. Gives the positions."""
         positions = tx.positions() if handlers.ticks else {}
-        if (text, handlers) == self._agreed and all(each.name in positions for each in handlers.ticks):
+        if (text, handlers) == self._unchanged and all(each.name in positions for each in handlers.ticks):
             return positions
         stored, notes = read_controls(text), list[str]()
         controls, workers = dict(stored), tx.workers() if handlers.ticks else {}
@@ -67,7 +69,7 @@ class Deploys:
             holders = tuple(each for each in control.holders if each in workers and each != self._worker)
             if position is None or not control.eras:  # a position of 0.1 adopts the first that it meets
                 control = replace(control, eras=(Era(now, handler.schedule.declaration),))
-            elif not _rules(handler, control):
+            elif not _is_in_force(handler, control):
                 if holders and handler in self._announced:
                     continue
                 control, holders = _edited(handler, control, position, now, notes), ()
@@ -82,8 +84,10 @@ class Deploys:
             positions = tx.positions()
         self._uncommitted = handlers.ticks, notes
         self._follow(handlers, controls)
-        agreed = controls == stored and all(_rules(each, controls[each.name]) for each in handlers.ticks)
-        self._agreed = (text, handlers) if agreed else None
+        agreed = controls == stored and all(
+            _is_in_force(each, controls[each.name]) for each in handlers.ticks
+        )
+        self._unchanged = (text, handlers) if agreed else None
         return positions
 
     def committed(self) -> None:
@@ -109,7 +113,7 @@ def rows_are_gone(declared: Declared) -> LookupError:
     )
 
 
-def _rules(handler: TickHandler, control: Control) -> bool:
+def _is_in_force(handler: TickHandler, control: Control) -> bool:
     return bool(control.eras) and control.eras[-1].declaration == handler.schedule.declaration
 
 

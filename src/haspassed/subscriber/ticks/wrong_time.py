@@ -31,7 +31,7 @@ class Recovery:
         self._next_look = 0.0
         self._reported: set[str] = set()
 
-    def trusted(self, reached: int, now: float) -> int:
+    def note_reached(self, reached: int, now: float) -> int:
         """How far time has come. Once ticks have gone out early, it is the host's until the next is heard."""
         if reached > now + LEAP and reached != self._distrusted:
             self._distrusted = reached
@@ -95,7 +95,7 @@ def _mend_handlers(tx: Transaction, deploys: Deploys, positions: Mapping[str, Po
 
 def _mend_retries(tx: Transaction, handlers: Handlers, now: int) -> bool:
     """No retry is further off than its longest delay."""
-    names = (OUTBOX, *handlers.countdown_names, *(each.name for each in handlers.events))
+    names = (OUTBOX, *handlers.countdown_names, *handlers.event_names)
     heads = tx.heads(names, Wait.BACKOFF, len(names), now + LONGEST_BACKOFF + LEAP)
     lines = [(names[index], Wait.BACKOFF, [0], LONGEST_BACKOFF) for _, index in heads]
     for handler in handlers.countdowns:

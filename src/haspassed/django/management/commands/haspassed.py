@@ -59,7 +59,7 @@ def _settings_as_variables() -> Iterator[None]:
     added = [name for name in dir(settings) if name.startswith(PREFIX) and name not in os.environ]
     for name in added:
         if (value := getattr(settings, name)) is not None:
-            os.environ[name] = " ".join(value) if isinstance(value, list | tuple) else str(value)
+            os.environ[name] = "\n".join(value) if isinstance(value, list | tuple) else str(value)
     try:
         yield
     finally:

@@ -8,8 +8,8 @@ from random import Random
 from haspassed.events.series import Series, Timeline
 from haspassed.events.ticks import Tick
 from haspassed.recurrence import format_instant, to_seconds
-from haspassed.testing.faults import Faults, mangle
-from haspassed.testing.link import HandlerFailed, Link
+from haspassed.stepping.faults import Faults, mangle
+from haspassed.stepping.link import HandlerFailed, Link
 
 # Subscribers notice a chain of events themselves. This is for one that also passes through other work.
 MOST_EXCHANGES = 1000

@@ -16,7 +16,7 @@ from haspassed.rabbitmq.connection import LOST, Broker, BrokerRefused, describe,
 from haspassed.rabbitmq.inbox import Inbox
 from haspassed.rabbitmq.publishing import BATCH, publish
 from haspassed.recurrence import format_instant, to_datetime, to_seconds
-from haspassed.testing.link import HandlerFailed
+from haspassed.stepping.link import HandlerFailed
 
 _Result = TypeVar("_Result")
 

@@ -34,15 +34,17 @@ class InHand:
     def claims(self) -> Claims:
         return {claim[:2]: claim for attempt in self.attempts for claim in attempt.claims}
 
-    def slots(self, handlers: Handlers, claims: Claims) -> Slots | None:
-        """None while something runs alone. It is a snapshot, as a round may be made in another thread."""
-        if any(each.deaths >= DEATHS_BEFORE_ALONE and each.lane != "aside" for each in claims.values()):
-            return None
+    def follow(self, handlers: Handlers) -> None:
         if handlers is not self._handlers:
             self._handlers = handlers
             self.sizes = {
                 each.name: BatchSize(each.batch) for each in handlers.all if each.batch
             } | self.sizes
+
+    def slots(self, claims: Claims) -> Slots | None:
+        """None while something runs alone. It is a snapshot, as a round may be made in another thread."""
+        if any(each.deaths >= DEATHS_BEFORE_ALONE and each.lane != "aside" for each in claims.values()):
+            return None
         running = [attempt.work for attempt in self.attempts if not attempt.is_aside]
         hung = [attempt.work.handler for attempt in self.attempts if attempt.unfinished]
         return Slots(partial(self._free, running, hung), self.sizes, self._only_one)
