@@ -41,10 +41,10 @@ async def test_a_backlog_shares_a_connection_which_then_closes_as_django_says(
     async def all_are_closed():
         return not await ask(alias, OPEN)
 
-    await until(is_as_it_should_be, 5)
+    await until(is_as_it_should_be)
     await running.stop()
     await running.store.close()
-    await until(all_are_closed, 5)
+    await until(all_are_closed)
 
 
 @pytest.mark.parametrize(("pool", "at_once"), [(None, 8), ({"min_size": 1, "max_size": 6}, 3)])

@@ -192,7 +192,7 @@ async def test_an_awaitable_that_a_plain_handler_returned_is_cancelled_at_its_ti
 
     policies.on(DayHasPassed, name="close", timeout=0.1)(lambda tick: hang())
     await (await replica(policies)).hear("2027-03-26T00:00:00Z")
-    await until(lambda: ended, 5)
+    await until(lambda: ended)
 
 
 async def test_a_batch_backs_off_in_an_outage_and_recovers_in_batches(subscriber_on, replica, store_url):
