@@ -80,6 +80,9 @@ class Replica:
             await self._end(signal.SIGKILL)
 
     async def terminate(self):
+        for _ in range(900):  # while Python is still importing, SIGTERM has its default effect
+            if self.state == "starting":
+                await asyncio.sleep(0.1)
         try:
             status = await asyncio.wait_for(self._end(signal.SIGTERM), 30)
         except TimeoutError:

@@ -112,3 +112,5 @@ async def leap_every_host_and_rewind(world, rng):
     await wait_until("a key is started", lambda: world.has_started_a_key(settled))
     await sleep(3)
     await rewind(world, since)
+    # Until the correction has stood too, the clocks would take the same leap for a return to the right time.
+    await sleep(world.record.steps[-1].ended + ACCEPT_LEAP_AFTER + 5 - time.time())
