@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import click
 
-from haspassed.cli.manage_options import TYPED_ONLY, read_time, the_subscriber
+from haspassed.cli.manage_options import read_time, the_subscriber
 from haspassed.cli.operating import note, operating
-from haspassed.cli.options import Duration, json_option
+from haspassed.cli.options import TYPED_ONLY, Duration, json_option
 from haspassed.cli.tables import local, print_json, print_line, print_table, run_lines
 from haspassed.operations import Row
 from haspassed.recurrence import format_duration
@@ -50,7 +50,7 @@ def upcoming(within: timedelta, group: str | None, limit: int, as_json: bool) ->
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--key", help="Only this key's runs.")
+@click.option("--key", help="Only this key's runs.", **TYPED_ONLY)
 @click.option("--since", metavar="TIME", help="A time, or a duration ago such as 1d.", **TYPED_ONLY)
 @json_option
 def runs(name: str | None, key: str | None, since: str | None, as_json: bool) -> None:

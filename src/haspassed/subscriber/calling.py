@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 import threading
 import traceback
 from collections.abc import Awaitable
@@ -9,9 +10,12 @@ from time import monotonic
 from typing import Any
 
 from haspassed.signals import is_cancelling
+from haspassed.stores.records import FAILED, PENDING, TERMINATED
 from haspassed.stores.store import BLOCKING, HandlerSession, blocking
-from haspassed.subscriber.pending_calls import CURRENT, FAILED, IN_TRANSACTION, PENDING, TERMINATED, Run
+from haspassed.subscriber.pending_calls import CURRENT, IN_TRANSACTION, Run
 from haspassed.threads import HANDLERS
+
+log = logging.getLogger("haspassed.subscriber")
 
 _TIME_TO_UNWIND = 1
 
@@ -59,6 +63,12 @@ class HandlerCall:
                     left = self._began + timeout - monotonic()
                     if left <= 0 and await self._give_up(running, TERMINATED):
                         return Overran(f"{self._run.work.handler.name} ran past its timeout of {timeout:g} s")
+                elif timeout and self._run.has_committed and monotonic() > (self._began or 0) + timeout:
+                    log.error(
+                        "%s has committed, and a hook runs past its timeout; later work goes on", self._run
+                    )
+                    self.unfinished = running
+                    return None
                 await asyncio.wait([running], timeout=left)
         except asyncio.CancelledError:
             await self._give_up(running, FAILED)

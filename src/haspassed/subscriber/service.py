@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable
 from typing import Protocol
 
-from haspassed.names import check_name
+from haspassed.names import check_name, is_local
 from haspassed.signals import stop_task
 from haspassed.subscriber.events.inbox import EventInbox
-from haspassed.subscriber.local import LocalCarrier, LocalTime, is_local, read_guards
+from haspassed.subscriber.local import LocalCarrier, LocalTime, read_guards
 from haspassed.subscriber.ticks.checks import TickChecks
 from haspassed.subscriber.worker import Worker
 
@@ -63,7 +63,10 @@ class Service:
             self._worker.stop()
             await asyncio.wait([working], timeout=max(self._grace, 0.1))
             if working.cancel():
-                log.warning("the work in hand did not finish in %g s, and is rolled back", self._grace)
+                log.warning(
+                    "the work in hand did not finish in %g s, and is rolled back unless it has committed",
+                    self._grace,
+                )
             await self._worker.close()
             await stop_task(listening)  # last, as a replica of 0.1 starts on all work once it has the queue
 
@@ -82,8 +85,8 @@ def make_service(
             )
         return Service(worker, LocalTime(EventInbox(worker, checks.dropped), exchange, guards), grace)
     from haspassed.rabbitmq.connection import Broker
+    from haspassed.subscriber.broker_time import BrokerTime
     from haspassed.subscriber.events.broker import BrokerCarrier
-    from haspassed.subscriber.time_sources import BrokerTime
 
     broker = Broker(url, exchange)
     worker = make_worker(carrier=(carrier := BrokerCarrier(broker, name)))

@@ -6,6 +6,7 @@ from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission, User
 from lending.timers import fine, lapse, library
 
+from haspassed import Subscriber
 from haspassed.testing import HandlerFailed
 
 KEYS, HANDLERS, RUNS = (f"/admin/haspassed/{page}/" for page in ("key", "handler", "run"))
@@ -80,6 +81,23 @@ def test_a_second_click_does_not_skip_the_next_firing(admin_client):
     assert fine.remaining_sync("k") == 6
 
 
+def test_a_skip_that_overlaps_another_looks_again(admin_client, monkeypatch):
+    fine.start_sync("k", days=5, repeat=1)
+    line, seen = lines(admin_client.get(KEYS))["fine k"], fine.get_sync("k")
+    fine.skip_sync("k")
+    monkeypatch.setattr(type(fine), "get_sync", lambda *_: seen)  # as read before the other's commit
+    assert "since it was listed" in said(act(admin_client, KEYS, "skip", line))
+    assert fine.remaining_sync("k") == 6
+
+
+def test_a_second_click_does_not_trigger_again(admin_client, monkeypatch):
+    monkeypatch.setattr(library._declared, "handlers", library._declared.handlers)  # put back afterwards
+    library.schedule("@daily", name="close")(print)
+    line = lines(admin_client.get(f"{HANDLERS}?kind=ticks"))
+    first, second = (said(act(admin_client, HANDLERS, "trigger", *line.values())) for _ in "12")
+    assert (first, "has just been triggered" in second) == ("Triggered 1 handler.", True)
+
+
 def test_pages_search_and_filters(admin_client, django_assert_max_num_queries):
     fine.start_many_sync((f"{number:03}" for number in range(250)), days=1, group="many")
     lapse.start_many_sync(["12", "many more"], days=2)
@@ -134,3 +152,9 @@ def test_a_failing_handler_is_found_and_paused_and_its_work_skipped(admin_client
     assert list(lines(admin_client.get(f"{HANDLERS}?state=paused"))) == ["fine"]
     act(admin_client, HANDLERS, "skip", line)
     assert fine.get_sync("<b>") is None
+
+
+def test_a_store_that_is_down_is_a_message(admin_client, monkeypatch, tmp_path):
+    down = Subscriber("down", zone="UTC", store=f"sqlite:///{tmp_path}/missing/store.db")
+    monkeypatch.setattr("haspassed.django.admin.page.find_subscribers", lambda: {"down": down})
+    assert all("the store failed" in said(admin_client.get(page)) for page in (KEYS, HANDLERS, RUNS))

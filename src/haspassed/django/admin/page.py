@@ -17,9 +17,12 @@ from django.urls import URLPattern, path, reverse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.http import urlencode
+from sqlalchemy.exc import SQLAlchemyError
 
 from haspassed.django.discovery import find_subscribers
+from haspassed.masking import gist
 from haspassed.names import suggest
+from haspassed.subscriber.store_link import describe_trouble
 from haspassed.subscriber.subscriber import Subscriber
 
 PAGE = 100
@@ -104,6 +107,8 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             listing = self.listing(request, subscribers[name], given)
         except ValueError as error:
             self.message_user(request, str(error), messages.ERROR)
+        except (SQLAlchemyError, OSError) as error:  # of a store that is not Django's own database
+            self.message_user(request, describe_trouble(error), messages.ERROR)
         return self._render(
             request,
             "list",
@@ -183,8 +188,8 @@ def when(instant: datetime | str | None) -> str | None:
 
 
 def folded(text: str | None) -> str | None:
-    """A traceback's last line, which opens to the whole."""
-    last = text and text.strip().rpartition("\n")[2][:100]
+    """The line that names an error, which opens to the whole."""
+    last = text and gist(text)[:100]
     return last and format_html("<details><summary>{}</summary><pre>{}</pre></details>", last, text)
 
 
