@@ -52,7 +52,7 @@ def leaps_believed():
 def early_ticks_trusted():
     from haspassed.subscriber.ticks.wrong_time import Recovery
 
-    Recovery.trusted = lambda recovery, reached, now: reached
+    Recovery.note_reached = lambda recovery, reached, now: reached
 
 
 def progress_first():
