@@ -16,22 +16,28 @@ class LeapGuard:
     def __init__(self, accept_after: float) -> None:
         self._accept_after = accept_after
         self._believed: float | None = None
+        self._before: float | None = None  # what was believed until the last leap forward
         self._latest = 0.0
         self._stands_since = 0.0
 
     def observe(self, now: float, since_boot: float) -> float:
         """How far `now` is ahead of the time that is believed, or 0 when there is no leap forward.
 
-        A leap back must stand as long before it is believed, so that its correction is no leap.
+        A leap back must stand as long before it is believed, so that its correction is no leap. But one
+        that undoes a leap forward is believed at once, so that the next leap is doubted again.
         """
         booted = now - since_boot
         if abs(booted - self._latest) > LEAP:
             self._stands_since = since_boot
         self._latest = booted
+        if self._before is not None and abs(booted - self._before) <= LEAP:
+            self._believed, self._before = booted, None
         if (
             self._believed is None
             or abs(booted - self._believed) <= LEAP
             or since_boot - self._stands_since >= self._accept_after
         ):
+            if self._believed is not None and booted - self._believed > LEAP:
+                self._before = self._believed
             self._believed = booted
         return max(0.0, booted - self._believed)

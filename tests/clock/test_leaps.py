@@ -36,3 +36,9 @@ def test_a_leap_forward_is_believed_once_it_has_stood(story):
 def test_with_no_wait_every_time_is_believed():
     guard = LeapGuard(accept_after=0)
     assert [guard.observe(BOOT + error, 7) for error in (0, DAY, -DAY, DAY)] == [0] * 4
+
+
+def test_a_leap_that_was_believed_and_then_undone_is_doubted_when_it_comes_again():
+    guard = LeapGuard(900)
+    steps = [(0, 0), (1, 5000), (1000, 5000), (1001, 0), (1002, 5000)]
+    assert [guard.observe(10**9 + up + leap, up) for up, leap in steps] == [0, 5000, 0, 0, 5000]

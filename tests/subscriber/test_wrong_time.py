@@ -3,6 +3,7 @@
 import pytest
 
 from haspassed import DayHasPassed, Retry
+from tests.subscriber.rig import seconds
 
 
 @pytest.mark.parametrize("clock_is_rewound", [True, False])
@@ -78,3 +79,15 @@ async def test_a_handler_that_is_deployed_on_a_slow_host_is_owed_no_past(
     policies.on(DayHasPassed, name="new")(lambda tick: seen.append(str(tick.date)))
     await (await replica(policies)).hear("2027-03-26T00:00:00Z")
     assert seen == ["2027-03-25"]
+
+
+async def test_ticks_that_were_only_minutes_early_are_forgotten_too(subscriber_on, replica, host_time):
+    policies, fired = subscriber_on("memory://"), []
+    expire, running = policies.countdown("expiry")(fired.append), await replica(policies)
+    await running.worker.hear(seconds("2027-03-25T15:04:00Z"))
+    await running.hear("2027-03-25T15:01:00Z")
+    await expire.start("k", minutes=2)
+    await running.hear("2027-03-25T15:02:00Z")
+    assert fired == []
+    await running.hear("2027-03-25T15:03:00Z")
+    assert len(fired) == 1

@@ -10,7 +10,6 @@ from operator import methodcaller
 from time import monotonic
 
 from haspassed import host
-from haspassed.leaps import LEAP
 from haspassed.stores.records import Named, Progress, Turn, Wait
 from haspassed.stores.store import Transaction
 from haspassed.subscriber import failed_work
@@ -25,6 +24,7 @@ from haspassed.subscriber.in_hand import InHand
 from haspassed.subscriber.rounds import Claims, Round, Rounds
 from haspassed.subscriber.run_log import Totals, UnwrittenRuns
 from haspassed.subscriber.store_link import StoreLink, describe_trouble
+from haspassed.subscriber.ticks.wrong_time import is_rewound
 
 log = logging.getLogger("haspassed.subscriber")
 
@@ -117,8 +117,8 @@ class Worker:
                 return
             if self.simulated and self.reached is None:
                 self._rounds.deploys.begin(tx, self.declared.handlers, instant)
-            elif not self.simulated and instant <= host.now() + LEAP < (self.reached or 0):
-                tx.rewind(instant)  # ticks went out early, and the clock has been put right
+            elif not self.simulated and is_rewound(self.reached, instant, host.now()):
+                tx.rewind(instant)
 
         await self.link.once(reach)
         if instant is not None and (self.reached is None or instant > self.reached):

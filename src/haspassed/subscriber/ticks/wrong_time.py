@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from time import monotonic
 
-from haspassed.leaps import LEAP
+from haspassed.leaps import LEAP, TOLERATED_SKEW
 from haspassed.recurrence import format_instant
 from haspassed.stores.records import LONGEST_BACKOFF, Position, Wait
 from haspassed.stores.store import Transaction
@@ -65,6 +65,13 @@ class Recovery:
                 format_instant(positions[name].through),
             )
         self._reported = ahead
+
+
+def is_rewound(reached: int | None, heard: int, now: float) -> bool:
+    """Whether ticks went out early, and the clock has since been put right."""
+    if reached is None or reached <= max(heard, now + TOLERATED_SKEW):
+        return False
+    return heard <= now + LEAP and (reached > now + LEAP or heard >= now - LEAP)
 
 
 def seconds_ahead(timetable: Timetable, position: Position, now: int) -> int:
