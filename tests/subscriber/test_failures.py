@@ -234,7 +234,7 @@ async def test_a_deep_payload_is_refused_and_a_bad_row_fails_alone(subscriber_on
         await expire.start("deep", days=1, payload=deep)
     await expire.start_many([*"abcde"], days=1)
     running = await replica(policies)
-    for key, damage in ("a", {"payload": "[" * 30_000 + "]" * 30_000}), ("c", {"terms": "?"}):
+    for key, damage in ("a", {"payload": "[" * 30_000}), ("c", {"terms": "?"}):
         await running.store.write("policies", rewriting(key, methodcaller("_replace", **damage)))
     await running.hear("2027-03-26T00:00:00Z")
     assert done == ["b", "d", "e"]

@@ -5,6 +5,7 @@ import mimetypes
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import suppress
 from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -69,7 +70,7 @@ class Dashboard:
 
     def _is_own_host(self, request: web.Request) -> bool:
         with suppress(ValueError):
-            name = request.url.host or ""
+            name = urlsplit(f"//{request.host}").hostname or ""
             return name in self._hosts or bool(ip_address(name))
         return False
 
