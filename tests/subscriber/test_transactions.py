@@ -245,12 +245,13 @@ async def test_what_a_frozen_replica_has_locked_is_freed(subscriber_on, replica,
     old = await make(lambda: frozen.set() or thaw.wait(60))
     stuck = asyncio.ensure_future(old.hear("2027-03-26T00:00:00Z"))
     await asyncio.to_thread(frozen.wait)
+    stuck.cancel()  # a frozen replica makes no rounds either
     new = await make(lambda: "new")
     old.stop_beating()
     await new.outlive()
     await new.wait(0)
     assert days == ["new"]
     thaw.set()
-    await stuck
+    await until(lambda: not old.worker._in_hand.attempts)
     await old.wait(600)
     assert days == ["new", True]
