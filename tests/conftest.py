@@ -54,13 +54,18 @@ def store_url(request):
 
 
 @pytest.fixture
-def command_line(monkeypatch, tmp_path, capsys):
-    """Runs `haspassed` in this process and in tmp_path. Each call imports its `app.py` anew."""
+def clean_shell(monkeypatch, tmp_path):
+    """For a command that runs in this process: an empty folder, and none of its variables."""
     for name in os.environ:
         if name.startswith("HASPASSED_"):
             monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("logging.basicConfig", lambda **_: None)  # pytest's own handlers stay
+
+
+@pytest.fixture
+def command_line(clean_shell, monkeypatch, tmp_path, capsys):
+    """Runs `haspassed` in this process and in tmp_path. Each call imports its `app.py` anew."""
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
     def call(*arguments):

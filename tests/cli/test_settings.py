@@ -21,13 +21,8 @@ payroll = "0 9 25 * *"
 
 
 @pytest.fixture
-def command(monkeypatch, tmp_path, capsys):
+def command(clean_shell, monkeypatch, tmp_path, capsys):
     """Runs the command line in this process. Gives its status and its standard error."""
-    for name in os.environ:
-        if name.startswith("HASPASSED_"):
-            monkeypatch.delenv(name)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("logging.basicConfig", lambda **_: None)  # pytest's own handlers stay
 
     def call(*arguments, file=None, **variables):
         if file is not None:

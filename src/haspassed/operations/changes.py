@@ -40,11 +40,12 @@ def resume(name: str, view: View) -> Row:
     return {"name": name, "was_paused": control.paused is not None}
 
 
-def trigger(handler: TickHandler, unless_since: float, view: View) -> Row | None:
-    view.take_turn(handler.name)
-    runs = [run for run in view.tx.runs() if run.name == handler.name]
-    if any(run.status == "triggered" and run.began >= unless_since for run in runs):
-        return None
+def trigger(handler: TickHandler, unless_since: float | None, view: View) -> Row | None:
+    if unless_since is not None:
+        view.take_turn(handler.name)
+        runs = [run for run in view.tx.runs() if run.name == handler.name]
+        if any(run.status == "triggered" and run.began >= unless_since for run in runs):
+            return None
     _ask(view, handler, Extra(secrets.randbits(31), "trigger", view.now - 1, view.now, 0), "triggered", 1)
     return {"name": handler.name, "key": None, "at": instant(view.now)}
 

@@ -1,7 +1,6 @@
 """One subscriber's store, in an operator's hands. It needs no broker, and replicas may be running."""
 
 import asyncio
-import math
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -121,7 +120,7 @@ class Operator:
             )
         return {"name": name, "count": count}
 
-    async def trigger(self, name: str, key: str | None = None, *, unless_since: float = math.inf) -> Row:
+    async def trigger(self, name: str, key: str | None = None, *, unless_since: float | None = None) -> Row:
         """`unless_since`, a time of the host's, refuses a tick handler that has been triggered since."""
         handler = self._handler(name)
         if isinstance(handler, TickHandler):
