@@ -14,12 +14,12 @@ from haspassed.events.ticks import (
     YearHasPassed,
 )
 from haspassed.recurrence import Recurrence, RecurrenceError
-from haspassed.subscriber.countdowns import Countdown
-from haspassed.subscriber.counters import Counter
-from haspassed.subscriber.pending import Pending
-from haspassed.subscriber.retries import Retry
+from haspassed.subscriber.keys.countdowns import Countdown
+from haspassed.subscriber.keys.counters import Counter
+from haspassed.subscriber.keys.listing import Pending
+from haspassed.subscriber.keys.retries import Retry
 from haspassed.subscriber.subscriber import Subscriber
-from haspassed.subscriber.work import Due
+from haspassed.subscriber.worker.work import Due
 
 __all__ = [
     "Calendar",

@@ -131,6 +131,13 @@ def _show_overview(report: Row, declared: Declared) -> None:
         ],
         "failed work",
     )
+    print_table(
+        [
+            {"name": row["name"], "key": row["key"], "waits for": " ".join(row["waits_for"].values())}
+            for row in report["blocked"]
+        ],
+        f"blocked by earlier work of the same subject{' (only the first are shown)' * report['more_blocked']}",
+    )
 
 
 def _key(row: Row, declared: Declared) -> Row:

@@ -14,7 +14,7 @@ from haspassed.operations import Row
 @click.argument("name")
 @json_option
 def pause(name: str, as_json: bool) -> None:
-    """Start no more of a handler's work. What is in hand finishes, and a rerun is called off."""
+    """Start no more of a handler's work. What is running finishes, and a rerun is called off."""
     with operating(the_subscriber()) as (operator, loop):
         done = loop.run(operator.pause(name))
     since = local(done["paused_since"], operator.declared.zone_of(name))
@@ -24,7 +24,7 @@ def pause(name: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name")
-@click.option("--skip-missed", is_flag=True, help="Pass over all that it is owed by now.", **TYPED_ONLY)
+@click.option("--skip-missed", is_flag=True, help="Skip all of its work that is due by now.", **TYPED_ONLY)
 @yes_option
 @json_option
 def resume(name: str, skip_missed: bool, yes: bool, as_json: bool) -> None:
@@ -35,12 +35,12 @@ def resume(name: str, skip_missed: bool, yes: bool, as_json: bool) -> None:
         if skip_missed:
             if not yes:
                 missed = loop.run(operator.skip_missed(name, really=False))
-                confirm(f"this passes over {_work(missed, zone)} of {name!r} for good")
+                confirm(f"this skips {_work(missed, zone)} of {name!r} for good")
             with Meter("keys looked at") as meter:
                 skipped = loop.run(operator.skip_missed(name, progress=meter.add))
         done = loop.run(operator.resume(name))
     text = f"{name!r} is resumed" if done["was_paused"] else f"{name!r} was not paused"
-    text += f"; passed over {_work(skipped, zone)}" if skipped else ""
+    text += f"; skipped {_work(skipped, zone)}" if skipped else ""
     _report({**done, "skipped": skipped["count"] if skipped else 0}, as_json, text)
 
 

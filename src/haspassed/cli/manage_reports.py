@@ -65,7 +65,7 @@ def runs(name: str | None, key: str | None, since: str | None, as_json: bool) ->
     elif rows:
         print_table(run_lines(rows, operator.declared))
     else:
-        print_line("the run log has no such run")
+        print_line("the history has no such run")
 
 
 def _with_local(row: Row, field: str, declared: Declared) -> Row:

@@ -8,23 +8,22 @@ from typing import NamedTuple
 from haspassed.cli.operating import Meter, note
 from haspassed.cli.tables import brief, counted
 from haspassed.operations import Operator
-from haspassed.operations.operator import LONGEST_SILENCE
-from haspassed.operations.view import View
-from haspassed.stores.records import Failure
-from haspassed.subscriber.handlers import EXTRA
+from haspassed.stores.records import WorkRow
+from haspassed.subscriber.view import View
 
 NO_REPLICA = "no replica is running: the request is stored, and is done when one starts"
 LOOK_EVERY = 0.1
+LONGEST_SILENCE = 3  # seconds, in each of which a worker beats
 LONGEST_STALL = 10  # seconds in which no tick ends
 
 
 class Seen(NamedTuple):
     beats: dict[int, int]
-    failure: Failure | None
+    failure: WorkRow | None
 
 
 async def watch(operator: Operator, name: str, count: int) -> tuple[int, str | None]:
-    """Gives how many ticks were left when it stopped, and the trouble that stopped it."""
+    """Returns how many ticks were left when it stopped, and the trouble that stopped it."""
     left, beats = count, dict[int, int]()
     earlier, moved, beat = None, monotonic(), monotonic()
     with Meter("ticks run again") as meter:
@@ -43,10 +42,10 @@ async def watch(operator: Operator, name: str, count: int) -> tuple[int, str | N
             if not beats or now - max(beat, moved) > LONGEST_SILENCE:
                 why = NO_REPLICA
                 break
-            if seen.failure and seen.failure.wait is not None:
+            if seen.failure:
                 return left, (
                     f"an extra run of {name!r} has failed ({brief(seen.failure.error)}), and is retried: "
-                    "`inspect --skip` passes over it, and `pause` calls the rerun off"
+                    "`inspect --skip` skips it, and `pause` calls the rerun off"
                 )
             if now - moved > LONGEST_STALL:
                 why = f"the replicas go on with the {counted(left, 'tick')} left, which `inspect` counts"
@@ -57,9 +56,8 @@ async def watch(operator: Operator, name: str, count: int) -> tuple[int, str | N
 
 
 def _look(name: str, view: View) -> Seen:
-    row = view.positions.get(EXTRA + name)
-    is_current = row and any(extra.id == row.offset for extra in view.control(name).extras)
-    return Seen(view.tx.workers(), row.failure if row and is_current else None)
+    failed = (row for row in view.ticks[name] if row.kind == "extra" and row.attempts > row.deaths)
+    return Seen(view.tx.workers(), next(failed, None))
 
 
 async def _was_called_off(operator: Operator, name: str) -> bool:

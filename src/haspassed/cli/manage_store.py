@@ -11,6 +11,7 @@ from haspassed.operations import copying
 from haspassed.stores import MEMORY, make_store
 from haspassed.stores.memory import MemoryStore
 from haspassed.stores.store import Store
+from haspassed.subscriber.subscriber import runtime_of
 
 
 @click.command()
@@ -18,7 +19,7 @@ def sql() -> None:
     """Print the statements that make or upgrade the tables. It opens no database."""
     from haspassed.stores.sqlalchemy import SqlStore
 
-    store = _with_tables(the_subscriber()._access.store)
+    store = _with_tables(runtime_of(the_subscriber()).access.store)
     if not isinstance(store, SqlStore):
         raise ValueError("Django makes the tables of a django:// store: see manage.py sqlmigrate")
     stream("\n".join(f"{statement};\n" for statement in store.script()).rstrip())
@@ -30,8 +31,8 @@ def migrate(as_json: bool) -> None:
     """Make or upgrade the tables."""
     subscriber = the_subscriber()
     with operating(subscriber) as (_, loop):
-        loop.run(_with_tables(subscriber._access.store).migrate())
-    prefix = subscriber._access.prefix
+        loop.run(_with_tables(runtime_of(subscriber).access.store).migrate())
+    prefix = runtime_of(subscriber).access.prefix
     print_json({"table_prefix": prefix}) if as_json else print_line(f"the tables {prefix}* are up to date")
 
 
@@ -48,8 +49,8 @@ def copy(url: str, simulated: bool, as_json: bool) -> None:
     starts countdowns. The application's own tables are not copied.
     """
     subscriber = the_subscriber()
-    source = _with_tables(subscriber._access.store)
-    target = _with_tables(make_store(url, subscriber._access.prefix))
+    source = _with_tables(runtime_of(subscriber).access.store)
+    target = _with_tables(make_store(url, runtime_of(subscriber).access.prefix))
     with operating(subscriber) as (operator, loop), Meter("keys copied") as meter:
         try:
             loop.run(operator.check_store())

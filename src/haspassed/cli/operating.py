@@ -11,8 +11,8 @@ import click
 from haspassed.cli.logs import start_logging
 from haspassed.masking import printable
 from haspassed.operations import Operator
-from haspassed.subscriber.store_link import describe_trouble
 from haspassed.subscriber.subscriber import Subscriber
+from haspassed.subscriber.worker.link import describe_trouble
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from haspassed.cli.loading import load_subscriber
 from haspassed.cli.logs import log_options, start_logging
 from haspassed.cli.options import broker_options, http_option
 from haspassed.cli.serving import serve
+from haspassed.subscriber.subscriber import runtime_of
 
 
 @click.command()
@@ -37,8 +38,10 @@ def subscribe(
     start_logging(log_level, log_format)
     subscribers = dict.fromkeys(map(load_subscriber, targets))
     for subscriber in subscribers:
-        subscriber._access.simulated_setting = simulated or bool(subscriber._access.simulated_setting)
-    services = [subscriber._service(broker, exchange) for subscriber in subscribers]
+        runtime_of(subscriber).access.simulated_setting = simulated or bool(
+            runtime_of(subscriber).access.simulated_setting
+        )
+    services = [runtime_of(subscriber).make_service(broker, exchange) for subscriber in subscribers]
 
     async def run() -> None:
         try:

@@ -10,9 +10,9 @@ from haspassed.dashboard.choices import Choices
 from haspassed.dashboard.sources import Source, Unreadable
 from haspassed.dashboard.window import Window, window_around
 from haspassed.operations import Row, timeline
-from haspassed.operations.view import View
 from haspassed.recurrence import UNITS
 from haspassed.subscriber.handlers import EventHandler, Handler, TickHandler
+from haspassed.subscriber.view import View
 
 # Seconds. A clock that publishes minutes leaves work waiting for up to one, and a deploy for a little more.
 LATE = 180

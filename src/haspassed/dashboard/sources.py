@@ -5,10 +5,10 @@ import os
 from collections.abc import Callable
 
 from haspassed.operations import Operator
-from haspassed.operations.view import View
 from haspassed.stores.store import Result, blocking
-from haspassed.subscriber.store_link import describe_trouble
-from haspassed.subscriber.subscriber import Subscriber
+from haspassed.subscriber.subscriber import Subscriber, runtime_of
+from haspassed.subscriber.view import View
+from haspassed.subscriber.worker.link import describe_trouble
 from haspassed.threads import Threads
 
 PATIENCE = 4  # seconds
@@ -23,7 +23,7 @@ class Source:
         self.app = app
         self.name = subscriber.name
         self.zone = subscriber.zone
-        self._store = subscriber._access.store
+        self._store = runtime_of(subscriber).access.store
         self._operator = Operator(subscriber)
         # However many pages are open, the store gets one reader.
         self._thread = Threads("haspassed dashboard", limit=1)

@@ -9,7 +9,7 @@ from .changes import check_extension, corrected, extend, following, latest_misse
 from .explaining import describe, remaining
 from .rolling import Roll, check_it_runs, find_rolling, rolled, rolled_position
 from .start import Start, plan
-from .terms import Deadline, check_count, needs_new_format
+from .terms import Deadline, check_count
 
 __all__ = [
     "Calendar",
@@ -28,7 +28,6 @@ __all__ = [
     "find_rolling",
     "following",
     "latest_missed",
-    "needs_new_format",
     "pause",
     "paused_since",
     "plan",

@@ -68,11 +68,6 @@ def read_terms(text: str) -> Terms:
     )
 
 
-def needs_new_format(terms: str) -> bool:
-    """Whether a worker that knows only version 1 would refuse this text of a `Deadline`."""
-    return terms.startswith('{"version"')
-
-
 def check_count(what: str, value: int, largest: int | None = None) -> int:
     if not isinstance(value, int) or isinstance(value, bool):
         raise TypeError(f"{what} must be a whole number, not {value!r}")

@@ -12,7 +12,8 @@ from django.db.models.signals import pre_migrate
 
 from haspassed.django.discovery import find_subscribers
 from haspassed.stores import django_alias
-from haspassed.subscriber.store_access import check_handlers, is_yes
+from haspassed.subscriber.access import check_handlers, is_yes
+from haspassed.subscriber.subscriber import runtime_of
 
 _SIMULATED = "HASPASSED_SIMULATED"
 
@@ -26,9 +27,11 @@ class HasPassedConfig(AppConfig):
     def ready(self) -> None:
         for subscriber in find_subscribers().values():
             # The web processes must agree with the worker, as their events say which time they are in.
-            if subscriber._access.simulated_setting is None and _SIMULATED not in os.environ:
+            if runtime_of(subscriber).access.simulated_setting is None and _SIMULATED not in os.environ:
                 value = getattr(settings, _SIMULATED, None)
-                subscriber._access.simulated_setting = None if value is None else is_yes(_SIMULATED, value)
+                runtime_of(subscriber).access.simulated_setting = (
+                    None if value is None else is_yes(_SIMULATED, value)
+                )
         checks.register(check_subscribers, "haspassed")
         pre_migrate.connect(make_tables_without_migrations, sender=self)
 
@@ -37,8 +40,8 @@ def check_subscribers(**_: Any) -> list[checks.CheckMessage]:
     errors: list[checks.CheckMessage] = []
     for name, subscriber in find_subscribers().items():
         try:
-            if django_alias(subscriber._access.setting):
-                check_handlers(subscriber._declared.handlers, subscriber._access.store)
+            if django_alias(runtime_of(subscriber).access.setting):
+                check_handlers(runtime_of(subscriber).declared.handlers, runtime_of(subscriber).access.store)
         except ValueError as error:
             errors.append(checks.Error(str(error), obj=name, id="haspassed.E001"))
     return errors
@@ -49,5 +52,5 @@ def make_tables_without_migrations(using: str, **_: Any) -> None:
     from haspassed.django.schema import MakeTables
 
     if MigrationLoader.migrations_module(HasPassedConfig.label)[0] is None:
-        with connections[using].schema_editor() as editor:
+        with connections[using].schema_editor(atomic=False) as editor:
             MakeTables().database_forwards(HasPassedConfig.label, editor, None, None)

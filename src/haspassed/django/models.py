@@ -12,7 +12,6 @@ TABLES = Tables(DEFAULT_PREFIX)
 _FIELDS: dict[type, Any] = {
     str: models.TextField,
     int: models.BigIntegerField,
-    float: models.FloatField,
     bool: models.BooleanField,
 }
 
@@ -21,7 +20,9 @@ def _model_of(table: sa.Table) -> type[models.Model]:
     """By these, `flush` and a TransactionTestCase empty the tables, and `dumpdata` copies them."""
     fields = {each.name: _FIELDS[each.type.python_type](null=each.nullable) for each in table.c}
     first, *others = table.primary_key.columns.keys()
-    if others:
+    if first == "id":
+        fields["id"] = models.BigAutoField(primary_key=True)
+    elif others:
         fields["pk"] = models.CompositePrimaryKey(first, *others)
     else:
         fields[first] = _FIELDS[table.c[first].type.python_type](primary_key=True)
@@ -30,7 +31,7 @@ def _model_of(table: sa.Table) -> type[models.Model]:
     return type(name, (models.Model,), {"__module__": __name__, "Meta": meta, **fields})
 
 
-STORED = [_model_of(table) for table in TABLES.of_subscribers]
+STORED = [_model_of(table) for table in TABLES.of_subscribers.values()]
 
 
 class _Nothing(models.Manager[Any]):

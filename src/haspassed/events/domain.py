@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from haspassed.events.encoding import LARGEST_MESSAGE, VERSION, BadMessage, Encoded, validate
@@ -15,6 +15,10 @@ from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT
 
 LONGEST_ID = 200
 _Text = Annotated[str, Field(min_length=1, max_length=LONGEST_ID, pattern=r"^[^\x00-\x1f]+$")]
+# Some publishers send a number here. An event is not refused for its subject.
+_Subject = Annotated[
+    str | None, BeforeValidator(lambda each: str(each) if isinstance(each, str | int) else None)
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +33,8 @@ class Event:
     time: datetime
     """Its publisher's `now()`, in UTC."""
     data: Any = None
+    subject: str | None = None
+    """What it is about, such as a customer's id. Work of one subject runs in order."""
 
 
 class Envelope(BaseModel):
@@ -39,6 +45,9 @@ class Envelope(BaseModel):
     source: _Text = Field(description="The name of the service that published it.")
     type: str = Field(pattern=f"^{NAME_PATTERN}$", description="Also the routing key.")
     time: AwareDatetime | None = Field(default=None, description="When it happened; else, when it arrives.")
+    subject: _Subject = Field(
+        default=None, description="What it is about. Work of one subject runs in order."
+    )
     datacontenttype: str | None = None
     haspassedversion: int = Field(
         default=1, ge=1, le=VERSION, description="The version of the format. Do not act on a later one."
@@ -49,9 +58,13 @@ class Envelope(BaseModel):
     data: Any = Field(default=None, description="Any JSON.")
 
     @property
+    def publisher(self) -> str:
+        return quote(self.source, safe="")[: 3 * LONGEST_ID]
+
+    @property
     def key(self) -> str:
         """An id is unique only together with its source."""
-        return f"{quote(self.source, safe='')[: 3 * LONGEST_ID]}/{self.id}"
+        return f"{self.publisher}/{self.id}"
 
     @property
     def services(self) -> list[str]:
@@ -59,7 +72,9 @@ class Envelope(BaseModel):
         return sorted({*filter(None, self.haspassedchain.split(",")), self.source})
 
     def event(self, arrived: datetime) -> Event:
-        return Event(self.id, self.type, self.source, (self.time or arrived).astimezone(UTC), self.data)
+        return Event(
+            self.id, self.type, self.source, (self.time or arrived).astimezone(UTC), self.data, self.subject
+        )
 
 
 def encode_event(event: Event, *, simulated: bool = False, cause: Envelope | None = None) -> Encoded:
@@ -75,6 +90,8 @@ def encode_event(event: Event, *, simulated: bool = False, cause: Envelope | Non
         "type": event.type,
     }
     fields |= {"time": event.time, "datacontenttype": "application/json"}
+    if event.subject is not None:
+        fields["subject"] = event.subject
     if simulated:
         fields["haspassedsimulated"] = True
         if cause:

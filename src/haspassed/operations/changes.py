@@ -1,62 +1,103 @@
-"""What an operator changes in one transaction. Each change takes the workers' turn, and is in the run log."""
+"""What an operator changes in one transaction. Each change is in the history."""
 
-import secrets
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, takewhile
-from typing import Any
+from uuid import uuid4
 
 from haspassed import host
 from haspassed.operations.rows import Row, instant
-from haspassed.operations.view import View
-from haspassed.stores.records import RunRecord
-from haspassed.subscriber.handlers import EXTRA, TickHandler
-from haspassed.subscriber.ticks.controls import Control, Extra, write_controls
-from haspassed.subscriber.ticks.schedules import Owed
+from haspassed.stores.records import Change, Conflict, HistoryRow, Range, State, WorkRow
+from haspassed.subscriber.handlers import Handler, TickHandler
+from haspassed.subscriber.keys.firings import subject_of, successor_of
+from haspassed.subscriber.ticks.controls import Control, write_control
+from haspassed.subscriber.ticks.rows import Extra, after_tick, extra_row, next_tick, tick_row
+from haspassed.subscriber.ticks.schedules import NextTick
+from haspassed.subscriber.view import View
 
 LONGEST_RERUN = 1_000_000
 MOST_EXTRAS = 100
+CHANGED_AT_ONCE = 10_000
+FAILED_STATES: tuple[State, ...] = "deferred", "delayed", "given_up"
 
 
 def record(view: View, name: str, status: str, size: int = 1, key: str | None = None) -> None:
-    """Tables that only 0.1 has used have no turn, and get no record."""
-    if view.tx.take_turn():
-        run = RunRecord(name, 1, key, size, view.now, 0, host.now(), status)
-        view.tx.record(name, [run], view.declared.kept_runs)
+    began = int(host.now() * 1e6)
+    view.tx.record(
+        [HistoryRow(name, key, key and subject_of(key), None, view.now, 0, size, status, began, view.now)]
+    )
 
 
 def pause(name: str, view: View) -> Row:
     """It also calls off what is left of a rerun."""
-    control = view.take_turn(name)
-    since = view.now if control.paused is None else control.paused
-    if control.paused is None or control.extras:
-        _store(view, name, control, "paused", paused=since, extras=())
-    return {"name": name, "paused_since": instant(since), "called_off": len(control.extras)}
+    control = view.lock(name)
+    since, extras = view.now if control.paused is None else control.paused, _extras(view, name)
+    for row in extras:
+        view.tx.cancel([name], key=row.key)
+    if control.paused is None or extras:
+        write_control(view.tx, name, replace(control, paused=since))
+        record(view, name, "paused")
+    return {"name": name, "paused_since": instant(since), "called_off": len(extras)}
 
 
 def resume(name: str, view: View) -> Row:
-    if (control := view.take_turn(name)).paused is not None:
-        _store(view, name, control, "resumed", paused=None)
+    if (control := view.lock(name)).paused is not None:
+        write_control(view.tx, name, replace(control, paused=None))
+        record(view, name, "resumed")
     return {"name": name, "was_paused": control.paused is not None}
 
 
+def retry(handler: Handler, key: str | None, view: View) -> int:
+    """Have failed work tried again now, and return how much."""
+    rows = _failed(view, handler, key)
+    again = [
+        row
+        if row.state == "paused"
+        else row.changed(state="deferred", at=min(row.at, view.now), retry_at_ms=0)
+        for row in rows
+    ]
+    return _change(view, handler, list(zip(rows, again, strict=True)), "retried", key)
+
+
+def skip(handler: Handler, key: str | None, view: View) -> int:
+    """Count failed work as done without running it, and return how much."""
+
+    def skipped(row: WorkRow) -> WorkRow | None:
+        if not isinstance(handler, TickHandler):
+            return successor_of(row, view.declared.calendars) if row.kind == "key" else None
+        tick = next_tick(row, timetable := view.timetable(handler), row.due if handler.only_latest else None)
+        return (
+            after_tick(row, tick, timetable)
+            if tick
+            else tick_row(row.name, view.position(handler))
+            if row.kind == "tick"
+            else None
+        )
+
+    return _change(
+        view, handler, [(row, skipped(row)) for row in _failed(view, handler, key)], "skipped", key
+    )
+
+
 def trigger(handler: TickHandler, unless_since: float | None, view: View) -> Row | None:
+    view.lock(handler.name)
     if unless_since is not None:
-        view.take_turn(handler.name)
-        runs = [run for run in view.tx.runs() if run.name == handler.name]
-        if any(run.status == "triggered" and run.began >= unless_since for run in runs):
+        runs = view.tx.latest_runs([handler.name], MOST_EXTRAS)
+        if any(run.status == "triggered" and run.began_us >= int(unless_since * 1e6) for run in runs):
             return None
-    _ask(view, handler, Extra(secrets.randbits(31), "trigger", view.now - 1, view.now, 0), "triggered", 1)
+    _ask(view, handler, Extra("trigger", view.now - 1, view.now, 0), view.now, "triggered", 1)
     return {"name": handler.name, "key": None, "at": instant(view.now)}
 
 
 def rerun(handler: TickHandler, start: int, end: int, really: bool, view: View) -> Row:
-    """A tick that is still owed, or that ends in the future, is not among them."""
+    """A tick that has not run yet, or that ends in the future, is not among them."""
     if start > end:
         raise ValueError(f"the rerun begins at {instant(start)}, which is after its end at {instant(end)}")
+    if really:
+        view.lock(handler.name)
     position = view.position(handler).through
-    extra = Extra(secrets.randbits(31), "rerun", start - 1, min(end, position), position)
-    ticks = takewhile(lambda owed: owed[0] <= view.now, extra.ticks(view.timetable(handler), None))
+    extra = Extra("rerun", start - 1, min(end, position), position)
+    ticks = takewhile(lambda tick: tick[0] <= view.now, extra.ticks(view.timetable(handler)))
     count, first, last = _span(islice(ticks, LONGEST_RERUN + 1))
     if not (first and last):
         raise ValueError(
@@ -66,29 +107,59 @@ def rerun(handler: TickHandler, start: int, end: int, really: bool, view: View) 
     if count > LONGEST_RERUN:
         raise ValueError(f"that is more than {LONGEST_RERUN:,} ticks: rerun a shorter time")
     if really:
-        _ask(view, handler, replace(extra, through=last[1][0]), "rerun", count)
+        _ask(view, handler, extra._replace(through=last[1][0]), first[0], "rerun", count)
     return {"name": handler.name, "count": count, "first": instant(first[1][0]), "last": instant(last[1][0])}
 
 
 def skip_missed_ticks(handler: TickHandler, really: bool, view: View) -> Row:
-    position = view.positions.get(handler.name)
-    owed = view.timetable(handler).after(position) if position else iter(())
-    count, first, last = _span(takewhile(lambda each: each[0] <= view.now, owed))
-    if really and position and last:
-        view.tx.move(handler.name, position, last[2].position_at(last[1][0]))
+    position, timetable = view.positions.get(handler.name), view.timetable(handler)
+    ticks = timetable.after(position) if position else iter(())
+    count, first, last = _span(takewhile(lambda each: each[0] <= view.now, ticks))
+    if really and last:
+        row = view.ticks[handler.name][0]
+        if not view.tx.replace([(row, after_tick(row, last, timetable))]):
+            raise Conflict
         record(view, handler.name, "skipped", count)
     return {"count": count, "first": instant(first and first[0]), "last": instant(last and last[0])}
 
 
 def forget(name: str, keys: int, view: View) -> None:
-    """All but its keys, which have gone, and its runs, which stay."""
-    view.take_turn(name)
-    for row in name, EXTRA + name:
-        view.tx.remove_position(row)
-    _store(view, name, Control(), "forgotten", size=keys)
+    """All but its keys, which have gone, and its history, which stays."""
+    view.lock(name)
+    view.tx.replace([(row, None) for row in view.ticks[name]])
+    write_control(view.tx, name, Control())
+    record(view, name, "forgotten", keys)
 
 
-def _span(ticks: Iterator[Owed]) -> tuple[int, Owed | None, Owed | None]:
+def _failed(view: View, handler: Handler, key: str | None) -> list[WorkRow]:
+    name, tx = handler.name, view.tx
+    if isinstance(handler, TickHandler):
+        if key is not None:
+            raise ValueError(f"{name!r} is a tick handler, which has no keys")
+        if not (rows := [row for row in view.ticks[name] if row.attempts][:1]):
+            raise ValueError(f"handler {name!r} has no failed work")
+        return rows
+    if key is None:
+        pages = tx.scan([Range(name, state) for state in FAILED_STATES], "due", CHANGED_AT_ONCE)
+    named = [row.named for page in pages for row in page] if key is None else [(name, key)]
+    if not (rows := [row for row in tx.find(named, "wait").values() if row.attempts]):
+        raise ValueError(f"countdown {name!r} has no failed key{'s' if key is None else f' {key!r}'}")
+    return rows
+
+
+def _change(view: View, handler: Handler, changes: list[Change], status: str, key: str | None) -> int:
+    if not (count := len(view.tx.replace(changes))):
+        raise Conflict
+    view.tx.wake([row.subject for row, _ in changes])
+    record(view, handler.name, status, count, key)
+    return count
+
+
+def _extras(view: View, name: str) -> list[WorkRow]:
+    return [row for row in view.ticks[name] if row.kind == "extra"]
+
+
+def _span(ticks: Iterator[NextTick]) -> tuple[int, NextTick | None, NextTick | None]:
     first = last = next(ticks, None)
     count = int(first is not None)
     for each in ticks:
@@ -96,13 +167,9 @@ def _span(ticks: Iterator[Owed]) -> tuple[int, Owed | None, Owed | None]:
     return count, first, last
 
 
-def _ask(view: View, handler: TickHandler, extra: Extra, status: str, size: int) -> None:
-    control = view.take_turn(handler.name)
-    if len(control.extras) >= MOST_EXTRAS:
+def _ask(view: View, handler: TickHandler, extra: Extra, first: int, status: str, size: int) -> None:
+    if len(earlier := _extras(view, handler.name)) >= MOST_EXTRAS:
         raise ValueError(f"{handler.name!r} has {MOST_EXTRAS} requests waiting: is a replica running?")
-    _store(view, handler.name, control, status, size=size, extras=(*control.extras, extra))
-
-
-def _store(view: View, name: str, control: Control, status: str, size: int = 1, **changes: Any) -> None:
-    write_controls(view.tx, {**view.controls, name: replace(control, **changes)})
-    record(view, name, status, size)
+    place = max([view.now, *(row.at + 1 for row in earlier)])
+    view.tx.put([extra_row(handler.name, uuid4().hex, extra, first, place)])
+    record(view, handler.name, status, size)

@@ -1,64 +1,71 @@
 """What has run, what a key waits for, and what runs next."""
 
 import heapq
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 
 from haspassed.operations.rows import Row, instant, key_row, run_row
-from haspassed.operations.view import View
 from haspassed.recurrence import to_seconds
-from haspassed.stores.records import PENDING, RunRecord, Wait
-from haspassed.subscriber.handlers import TickHandler
-from haspassed.subscriber.pending import Query, as_pending, page
-from haspassed.subscriber.run_log import runs_in_hand
+from haspassed.stores.records import NEVER, PENDING, Claim, HistoryRow, Range, State
+from haspassed.subscriber.handlers import OUTBOX, TickHandler
+from haspassed.subscriber.keys.listing import Query, as_pending, page
+from haspassed.subscriber.view import View
+
+MOST_RUNS = 10_000  # that are listed of one key, or of one name since a time
+RETRIED: tuple[State, ...] = "deferred", "delayed"
 
 
 def find_key(key: str, view: View) -> list[Row]:
     """The key in every countdown and counter that has it, with why it is due when it is."""
     names = [*view.declared.handlers.countdown_names, *view.declared.counters]
-    found = view.tx.entries([(name, key) for name in names])
-    return [key_row(name, key, found[name, key]) for name in names if (name, key) in found]
+    found = view.tx.find([(name, key) for name in names])
+    return [key_row(found[name, key]) for name in names if (name, key) in found]
+
+
+def running(view: View, claims: Iterable[Claim]) -> list[HistoryRow]:
+    """A row for each key or tick that is running, as the history will have it."""
+    claims = [claim for claim in claims if not claim.stuck and claim.name != OUTBOX]
+    sizes = Counter(claim.number for claim in claims)
+    return [
+        HistoryRow(
+            each.name,
+            None if each.name in view.positions else each.key,
+            each.subject,
+            None,
+            each.due,
+            each.attempt,
+            sizes[each.number],
+            PENDING,
+            each.began_us,
+            view.now,
+        )
+        for each in sorted(claims)
+    ]
 
 
 def list_runs(name: str | None, key: str | None, since: float | None, view: View) -> list[Row]:
     """The oldest first. `since` is on the subscriber's time line under a fake clock, and else the host's.
 
-    A run in hand has the number that it would have if it ended first. A key's latest run that has left
-    the log has 0.
+    With no key and no `since`, it lists the latest `kept_runs` of each name.
     """
-    runs, claims = view.tx.runs(), view.tx.claims()
-    numbers = {run.name: run.number for run in runs}
-    for run in runs_in_hand(claims):
-        numbers[run.name] = numbers.get(run.name, 0) + 1
-        runs.append(run._replace(number=numbers[run.name]))
-    if key is not None:
-        latest = view.tx.last_runs([(each, key) for each in {*numbers, *view.declared.names}])
-        in_hand = {(claim.name, claim.began) for claim in claims if claim.key == key}
-        unlogged = {_identity(run): run for run in latest.values()}
-        runs = [
-            run._replace(key=key)
-            for run in runs
-            if unlogged.pop(_identity(run), None)
-            or run.key == key
-            or (run.status == PENDING and (run.name, run.began) in in_hand)
-        ]
-        runs += unlogged.values()
+    most, newest = view.declared.kept_runs if since is None and key is None else MOST_RUNS, defaultdict(list)
+    names = view.tx.history_names() if name is None else [name]
+    for run in view.tx.latest_runs(names, most) if key is None else view.tx.runs_of_key(key, most):
+        newest[run.name].append(run)
+    runs = sorted((run for each in newest.values() for run in each[:most]), key=lambda run: run.id)
     return [
         run_row(run)
-        for run in sorted(runs, key=lambda run: run.began)
+        for run in sorted([*runs, *running(view, view.tx.claims())], key=lambda run: run.began_us)
         if name in (None, run.name)
-        and (since is None or (run.instant if view.simulated else run.began) >= since)
+        and key in (None, run.key)
+        and (since is None or (run.due if view.simulated else run.began_us / 1e6) >= since)
     ]
-
-
-def _identity(run: RunRecord) -> object:
-    """A batch is logged under its first key alone."""
-    return run.name, run.began, run.duration
 
 
 def upcoming(within: float, group: str | None, limit: int, view: View) -> list[Row]:
     """What is overdue comes first. A failing key stands at its next try, and a paused key is left out."""
-    handlers, through = view.declared.handlers, view.now + within
+    handlers, through = view.declared.handlers, int(view.now + within)
 
     def row(at: float, name: str, key: str | None, its_group: str | None, state: str) -> Row:
         state = state if view.control(name).paused is None else "paused"
@@ -66,30 +73,34 @@ def upcoming(within: float, group: str | None, limit: int, view: View) -> list[R
 
     def ticks(handler: TickHandler) -> Iterator[Row]:
         position, timetable = view.position(handler), view.timetable(handler)
-        state = "failing" if position.failure else "waiting"
+        is_failing = any(each.attempts for each in view.ticks[handler.name] if each.kind == "tick")
         if view.control(handler.name).paused is not None or handler.only_latest:
-            latest = timetable.owed(position, view.now)  # a backlog of these would hide all else
+            latest = timetable.next_tick(position, view.now)  # a backlog of these would hide all else
             position = latest[2].position_at(latest[1][0] - 1) if latest and handler.every == 1 else position
-        for at, _, _ in takewhile(lambda owed: owed[0] <= through, timetable.after(position)):
-            yield row(at, handler.name, None, None, state)
-            state = "waiting"
+        for at, _, _ in takewhile(lambda tick: tick[0] <= through, timetable.after(position)):
+            yield row(at, handler.name, None, None, "failing" if is_failing else "waiting")
+            is_failing = False
 
-    countdowns = {each.name: each for each in handlers.countdowns}
-    keys, claims = [], view.tx.claims()
-    for state in ("waiting", "running") if countdowns else ():
-        for each in page(Query(countdowns, group, state, through + 1, limit, None), None, "", view.tx):
+    countdowns, keys = {each.name: each for each in handlers.countdowns}, []
+    for state in "waiting", "running":
+        for each in page(Query(countdowns, group, state, through + 1, limit), "", None, view.tx):
             keys.append(row(to_seconds(each.at), each.countdown, each.key, each.group, state))
-    for wait in Wait.BACKOFF, Wait.LADDER:
-        for _, index in view.tx.heads(handlers.countdown_names, wait, len(countdowns)):
-            handler = handlers.countdowns[index]
-            times = {key: at for at, key in view.tx.line(handler.name, wait, None, limit) if at <= through}
-            for (name, key), entry in view.tx.entries([(handler.name, key) for key in times]).items():
-                if (
-                    group in (None, entry.group)
-                    and as_pending(handler, key, entry, claims).state == "failing"
-                ):
-                    at = view.now if view.simulated and wait == Wait.BACKOFF else max(times[key], view.now)
-                    keys.append(row(at, name, key, entry.group, "failing"))
+    ends = {
+        "deferred": NEVER if view.simulated else through,
+        "delayed": through,
+    }  # a backoff is in the host's time
+    ranges = [Range(name, state, before=1000 * (ends[state] + 1)) for name in countdowns for state in RETRIED]
+    failed = [
+        each
+        for rows in view.tx.scan(ranges, "retry_at_ms", limit)
+        for each in rows
+        if group in (None, each.group_name)
+    ]
+    claims = view.tx.claims([each.subject for each in failed], live=True)
+    for failure in failed:
+        if as_pending(countdowns[failure.name], failure, claims).state == "failing":
+            at = 0 if view.simulated and failure.state == "deferred" else (failure.retry_at_ms or 0) // 1000
+            keys.append(row(max(at, view.now), failure.name, failure.key, failure.group_name, "failing"))
     keys.sort(key=lambda each: each["at"])
-    lines = [*(map(ticks, handlers.ticks) if group is None else ()), keys]
-    return list(islice(heapq.merge(*lines, key=lambda each: each["at"]), limit))
+    lists = [*(map(ticks, handlers.ticks) if group is None else ()), keys]
+    return list(islice(heapq.merge(*lists, key=lambda each: each["at"]), limit))

@@ -1,6 +1,5 @@
 """One subscriber's store, in an operator's hands. It needs no broker, and replicas may be running."""
 
-import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -8,17 +7,15 @@ from haspassed.names import check_text, suggest
 from haspassed.operations import bulk, changes, history
 from haspassed.operations.overview import extra_runs, overview
 from haspassed.operations.rows import Row, instant
-from haspassed.operations.view import View
 from haspassed.recurrence import to_seconds
-from haspassed.stores.records import Conflict, Keyed, Tally
+from haspassed.stores.records import Conflict, WorkRow
 from haspassed.stores.store import Result
-from haspassed.subscriber import failed_work
-from haspassed.subscriber.countdowns import Countdown
-from haspassed.subscriber.handlers import RESERVED, CountdownHandler, EventHandler, TickHandler
-from haspassed.subscriber.subscriber import Subscriber
+from haspassed.subscriber.handlers import CountdownHandler, EventHandler, Handler, TickHandler
+from haspassed.subscriber.keys.countdowns import Countdown
+from haspassed.subscriber.subscriber import Subscriber, runtime_of
+from haspassed.subscriber.view import Standing, View
 
 OnProgress = Callable[[int], object]  # told how many more keys have been looked at
-LONGEST_SILENCE = 3  # seconds, in each of which a worker beats
 
 
 def _quiet(count: int) -> None:
@@ -32,15 +29,19 @@ class Operator:
     """
 
     def __init__(self, subscriber: Subscriber) -> None:
-        self.declared = subscriber._declared
-        self._access = subscriber._access
+        self.declared = runtime_of(subscriber).declared
+        self._access = runtime_of(subscriber).access
 
     async def read(self, query: Callable[[View], Result]) -> Result:
         name = self.declared.subscriber
         return await self._access.store.read(name, lambda tx: query(View(self.declared, tx)))
 
     async def has_begun(self) -> bool:
-        return bool(await self.read(lambda view: view.simulated is not None or view.tx.tally(0)))
+        return bool(
+            await self.read(
+                lambda view: view.simulated is not None or view.names_with_keys or view.tx.count_events(1)[0]
+            )
+        )
 
     async def check_store(self) -> None:
         if not await self.has_begun():
@@ -67,7 +68,7 @@ class Operator:
         if name is not None and name not in self.declared.names:
             _known(
                 name,
-                [*self.declared.names, *await self.read(lambda view: [run.name for run in view.tx.runs()])],
+                [*self.declared.names, *await self.read(lambda view: view.tx.history_names())],
             )
         return await self.read(partial(history.list_runs, name, key and check_text("key", key), since))
 
@@ -80,14 +81,10 @@ class Operator:
         return await self.read(lambda view: extra_runs(view, handler, changes.LONGEST_RERUN))
 
     async def retry(self, name: str, key: str | None = None) -> int:
-        handler = self._handler(name)
-        return await self._recorded(
-            name, key, "retried", lambda view: failed_work.retry(handler, key, view.tx)
-        )
+        return await self._change(partial(changes.retry, self._handler(name), key))
 
     async def skip(self, name: str, key: str | None = None) -> int:
-        skip = partial(failed_work.skip, self.declared, self._handler(name), key)
-        return await self._recorded(name, key, "skipped", lambda view: skip(view.tx))
+        return await self._change(partial(changes.skip, self._handler(name), key))
 
     async def pause(self, name: str) -> Row:
         """A name that only has state can be paused too, before its handler is put back."""
@@ -99,7 +96,7 @@ class Operator:
         return await self._change(partial(changes.resume, name))
 
     async def skip_missed(self, name: str, *, really: bool = True, progress: OnProgress = _quiet) -> Row:
-        """Pass over all that a paused handler is owed. It stays paused."""
+        """Skip all of a paused handler's work that is due. It stays paused."""
         handler = self._handler(name)
         if isinstance(handler, EventHandler):
             raise ValueError(f"{name!r} handles events, which are never missed: resume it without skipping")
@@ -110,12 +107,12 @@ class Operator:
             return {"name": name, **await (self._change(skip) if really else self.read(skip))}
         now = await self.now()
         if not really:
-            return {"name": name, "count": (await self._tally(name, now)).overdue}
-        count, _ = await self._each_key(name, partial(bulk.skip_missed, name, now), progress)
+            return {"name": name, "count": (await self._standing(name)).overdue}
+        count, _ = await self._each_key(name, partial(bulk.skip_missed, now), progress)
         await self._change(lambda view: changes.record(view, name, "skipped", count))
-        if left := (await self._tally(name, now)).overdue:
+        if left := (await self._standing(name)).overdue:
             raise ValueError(
-                f"{name!r} has passed over {count:,} keys and stays paused, as {left:,} more are running or "
+                f"{name!r} has skipped {count:,} keys and stays paused, as {left:,} more are running or "
                 "locked: try again when they have ended"
             )
         return {"name": name, "count": count}
@@ -129,7 +126,7 @@ class Operator:
             if row := await self._change(partial(changes.trigger, handler, unless_since)):
                 return row
             raise ValueError("it has just been triggered: look again")
-        if isinstance(handler, EventHandler):
+        if not isinstance(handler, CountdownHandler):
             raise ValueError(f"{name!r} handles events, and has no run to trigger")
         if key is None:
             raise ValueError(f"{name!r} is a countdown, and needs the key to fire")
@@ -147,19 +144,16 @@ class Operator:
 
     async def rename(self, old: str, new: str, *, progress: OnProgress = _quiet) -> Row:
         """`left` counts the keys that were running or locked, or that the new name has already."""
-        if await self.read(lambda view: old in view.positions and not view.tx.keys(old, "", 1)):
+        if await self.read(lambda view: old in view.positions and old not in view.names_with_keys):
             raise ValueError(f"{old!r} is a tick handler: to keep its position, declare it with name={old!r}")
         ticks = {each.name for each in self.declared.handlers.ticks}
         _known(new, {*self.declared.names} - ticks, "countdown, counter or event handler")
         _known(
             old,
-            {*await self.read(lambda view: view.tx.tally(0))} - {new} - {*RESERVED},
+            {*await self.read(lambda view: view.names_with_keys)} - {new},
             "other state with keys",
         )
-        await self._change(
-            lambda view: view.tx.follow(bool(view.simulated))
-        )  # a store of 0.1 has no turn yet
-        moved, left = await self._each_key(old, partial(bulk.move, old, new), progress)
+        moved, left = await self._each_key(old, partial(bulk.move, new), progress)
         for name, status in (old, "moved out"), (new, "moved in"):
             await self._change(partial(changes.record, name=name, status=status, size=moved))
         return {"old": old, "new": new, "moved": moved, "left": left}
@@ -169,30 +163,33 @@ class Operator:
         if name in self.declared.names and name not in undeclared:
             raise ValueError(
                 f"{name!r} is declared, and only the state of a handler that is gone can be forgotten: "
-                "to pass over what it has missed, pause it and resume it with --skip-missed"
+                "to skip what it has missed, pause it and resume it with --skip-missed"
             )
         _known(name, undeclared, "state without a handler")
         # The name may have gone to a handler of another kind, whose own state stays.
         is_ticks = isinstance(self.declared.handlers.by_name.get(name), TickHandler)
         has_keys = name in self.declared.names and not is_ticks
         position = None if is_ticks else await self.read(lambda view: view.positions.get(name))
-        keys, left = 0 if has_keys else (await self._tally(name, 0)).live, 0
+        keys, left = 0 if has_keys else (await self._standing(name)).live, 0
         if really:
             if not has_keys:
-                keys, left = await self._each_key(name, partial(bulk.remove, name), progress)
+                keys, left = await self._each_key(name, bulk.remove, progress)
             forget = partial(changes.record, name=name, status="forgotten", size=keys)
             await self._change(forget if is_ticks else partial(changes.forget, name, keys))
-        return {"name": name, "keys": keys, "left": left, "position": instant(position and position.through)}
+        return {
+            "name": name,
+            "keys": keys,
+            "left": left,
+            "position": instant(position.through if position else None),
+        }
 
     async def record(self, name: str, status: str, key: str | None = None) -> None:
-        """Put in the run log what an operator has done to a key through the countdown's own calls."""
+        """Put in the history what an operator has done to a key through the countdown's own calls."""
         await self._change(lambda view: changes.record(view, name, status, key=key))
 
-    async def _change(self, change: Callable[[View], Result], *, migrate: bool = True) -> Result:
+    async def _change(self, change: Callable[[View], Result]) -> Result:
         await self.check_store()
         store, results = self._access.store, list[Result]()
-        if migrate:
-            await store.migrate()
         try:
             await store.write(
                 self.declared.subscriber, lambda tx: results.append(change(View(self.declared, tx)))
@@ -201,42 +198,25 @@ class Operator:
             raise ValueError("that work has just been done or changed: look again") from None
         return results[-1]
 
-    async def _recorded(self, name: str, key: str | None, status: str, change: Callable[[View], int]) -> int:
-        def both(view: View) -> int:
-            changes.record(view, name, status, count := change(view), key)
-            return count
-
-        return await self._change(both, migrate=False)
-
     async def _each_key(
-        self, name: str, change: Callable[[View, list[Keyed]], int], progress: OnProgress
+        self, name: str, change: Callable[[View, list[WorkRow]], int], progress: OnProgress
     ) -> tuple[int, int]:
-        done, dead = bulk.Step(0, 0, ""), await self._dead_holders(name)
+        done = bulk.Step(0, 0, "")
         while done.last is not None:
-            step = await self._change(partial(bulk.step, name, change, dead, done.last))
+            step = await self._change(partial(bulk.step, name, change, done.last))
             progress(step.changed + step.left)
             done = bulk.Step(done.changed + step.changed, done.left + step.left, step.last)
         return done.changed, done.left
 
-    async def _dead_holders(self, name: str) -> set[int]:
-        """Workers that have this name's keys in hand and have stopped beating, as in a restored backup."""
-        claims, first = await self.read(lambda view: (view.tx.claims(), view.tx.workers()))
-        silent = {claim.worker for claim in claims if claim.name == name and claim.worker}
-        for _ in range(LONGEST_SILENCE * 10):
-            if not silent:
-                break
-            await asyncio.sleep(0.1)
-            beats = await self.read(lambda view: view.tx.workers())
-            silent = {worker for worker in silent if beats.get(worker) == first.get(worker)}
-        return silent
-
-    async def _tally(self, name: str, through: int) -> Tally:
-        return (await self.read(lambda view: view.tx.tally(through))).get(name, Tally())
+    async def _standing(self, name: str) -> Standing:
+        return (await self.read(View.standings)).get(name, Standing())
 
     async def _undeclared(self) -> list[str]:
         def look(view: View) -> list[str]:
-            paused = view.controls.keys() - self.declared.names
-            return self.declared.without_a_handler([*view.positions, *paused], view.tx.tally(0))
+            paused = {name for name, each in view.controls.items() if each.paused is not None} - {
+                *self.declared.names
+            }
+            return self.declared.without_a_handler([*view.positions, *paused], view.names_with_keys)
 
         return await self.read(look)
 
@@ -244,7 +224,7 @@ class Operator:
         if name not in self.declared.handlers.by_name:
             _known(name, [*self.declared.handlers.by_name, *await self._undeclared()])
 
-    def _handler(self, name: str) -> TickHandler | CountdownHandler:
+    def _handler(self, name: str) -> Handler:
         return self.declared.handlers.by_name[_known(name, self.declared.handlers.by_name)]
 
     def _tick_handler(self, name: str) -> TickHandler:

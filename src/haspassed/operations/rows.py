@@ -8,7 +8,9 @@ from haspassed import host
 from haspassed.deadlines import describe
 from haspassed.masking import printable
 from haspassed.recurrence import format_instant
-from haspassed.stores.records import Entry, Failure, RunRecord, Wait
+from haspassed.stores.records import NEVER, HistoryRow, OutboxRow, WorkRow
+from haspassed.subscriber.handlers import OUTBOX
+from haspassed.subscriber.keys.firings import instant_of
 
 Row = dict[str, Any]
 
@@ -17,40 +19,59 @@ def instant(seconds: float | None) -> str | None:
     return None if seconds is None else format_instant(int(seconds))
 
 
-def run_row(run: RunRecord) -> Row:
-    times = {"instant": instant(run.instant), "began": instant(run.began)}
-    return run._asdict() | times | {"error": run.error and _shown(run.error)}
-
-
-def key_row(name: str, key: str, entry: Entry, *, is_event: bool = False) -> Row:
-    why, payload = f"{'published' if is_event else 'started'} at {instant(entry.started)}", entry.payload
-    with suppress(Exception):  # a row that cannot be read is still shown, as its failure says why
-        why += "" if entry.terms is None or is_event else f" to fire {describe(entry.terms)}"
-        payload = payload and json.loads(payload)
-    if entry.failure and not entry.failure.attempts and not is_event:
-        why += f"; fired at {instant(entry.failure.instant)}"
+def run_row(run: HistoryRow) -> Row:
     return {
-        "name": name,
-        "key": key,
-        "due": instant(entry.started if is_event else entry.due),
-        "why": why,
-        "group": entry.group,
-        "payload": payload,
-        "failure": failure_row(entry.failure),
+        "name": run.name,
+        "number": run.id,
+        "key": run.key,
+        "size": run.size,
+        "instant": instant(run.due),
+        "attempt": run.attempt,
+        "began": instant(run.began_us / 1e6),
+        "status": run.status,
+        "duration": None if run.duration_us is None else run.duration_us / 1e6,
+        "error": run.error and _shown(run.error),
     }
 
 
-def failure_row(failure: Failure | None) -> Row | None:
-    if failure is None or not failure.attempts:
-        return None
-    given_up = failure.wait == Wait.GIVEN_UP
+def key_row(row: WorkRow) -> Row:
+    why, payload = (
+        f"{'published' if row.kind == 'event' else 'started'} at {instant(row.started)}",
+        row.payload,
+    )
+    with suppress(Exception):  # a row that cannot be read is still shown, as its failure says why
+        why += "" if row.terms is None else f" to fire {describe(row.terms)}"
+        payload = payload and json.loads(payload)
+    if row.fired_at is not None and not row.attempts:
+        why += f"; fired at {instant(row.fired_at)}"
     return {
-        "instant": instant(failure.instant),
-        "attempts": failure.attempts,
-        "retry_at": None if given_up else instant(failure.retry_at or host.now()),
-        "error": _shown(failure.error),
-        "given_up": given_up,
-        "expected": failure.wait in (Wait.LADDER, Wait.GIVEN_UP),
+        "name": row.name,
+        "key": row.key,
+        "due": instant(None if row.due == NEVER else row.due),
+        "why": why,
+        "group": row.group_name,
+        "payload": payload,
+        "failure": failure_row(row),
+    }
+
+
+def unsent_row(event: OutboxRow) -> Row:
+    at = event.published_at
+    row = WorkRow(OUTBOX, event.event_id, "event", "", 0, 0, at, at, at, "deferred", payload=event.body)
+    return key_row(row._replace(attempts=event.attempts, retry_at_ms=event.retry_at_ms, error=event.error))
+
+
+def failure_row(row: WorkRow) -> Row | None:
+    if not row.attempts:
+        return None
+    state, retry_at = row.state_before_pause or row.state, (row.retry_at_ms or 0) // 1000 or host.now()
+    return {
+        "instant": instant(instant_of(row)),
+        "attempts": row.attempts,
+        "retry_at": None if state == "given_up" else instant(retry_at),
+        "error": _shown(row.error or ""),
+        "given_up": state == "given_up",
+        "expected": state in ("delayed", "given_up"),
     }
 
 

@@ -1,5 +1,7 @@
 """The exchange of events between services, and a subscriber's queue on it."""
 
+import json
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Self
@@ -10,9 +12,9 @@ from aiormq.exceptions import ChannelAccessRefused
 from haspassed.events.encoding import Encoded
 from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.inbox import Inbox
-from haspassed.rabbitmq.publishing import CONFIRMED, NACKED, publish, publish_all
+from haspassed.rabbitmq.publishing import CONFIRMED, NACKED, publish_all
 
-_MARKER = b"haspassed marker "
+_MARKER = "haspassed:marker:"  # no event's type has a colon
 
 
 async def open_channel(connection: AbstractConnection, exchange: str) -> AbstractChannel:
@@ -33,15 +35,24 @@ async def send_events(channel: AbstractChannel, exchange: str, events: Sequence[
     return [reasons.get(outcome, "a receiver's queue did not confirm it") for outcome in outcomes]
 
 
-def marker_in(message: AbstractIncomingMessage) -> str | None:
-    is_marker = not message.exchange and message.body.startswith(_MARKER) and len(message.body) < 100
-    return message.body.decode("ascii", "replace").replace("\0", "") if is_marker else None
+def marker(subscriber: str, number: int) -> Encoded:
+    """A message for one subscriber's own queue. It is a CloudEvent, for whoever has bound a queue to all."""
+    body = {"specversion": "1.0", "id": str(number), "source": subscriber, "type": "haspassed:marker"}
+    return Encoded(str(number), _MARKER + subscriber, json.dumps(body).encode())
+
+
+def marker_in(message: AbstractIncomingMessage) -> int | None:
+    """The number of a marker, or None for any other message."""
+    if not (message.routing_key or "").startswith(_MARKER):
+        return None
+    return int(found[0]) % 2**63 if (found := re.match(r"[0-9]{1,19}", message.message_id or "")) else 0
 
 
 class EventQueue:
-    def __init__(self, exchange: str, queue: AbstractQueue, inbox: Inbox) -> None:
+    def __init__(self, exchange: str, subscriber: str, queue: AbstractQueue, inbox: Inbox) -> None:
         self.take = inbox.take
         self._exchange = exchange
+        self._subscriber = subscriber
         self._queue = queue
 
     @classmethod
@@ -50,17 +61,8 @@ class EventQueue:
         await channel.set_qos(prefetch_count=200)
         name = topology.events_queue(exchange, subscriber)
         queue = await channel.declare_queue(name, durable=True, arguments=topology.EVENTS_ARGUMENTS)
-        return cls(exchange, queue, await Inbox.consume(queue))
+        return cls(exchange, subscriber, queue, await Inbox.consume(queue))
 
     async def bind(self, types: Iterable[str]) -> None:
-        for event_type in types:
-            await self._queue.bind(topology.events_exchange(self._exchange), event_type)
-
-    async def send_marker(self, unique: str) -> None:
-        """It comes out behind every event that the broker has confirmed so far."""
-        channel = await self._queue.channel.get_underlay_channel()
-        await publish(channel, "", Encoded(unique, self._queue.name, marker(unique).encode()))
-
-
-def marker(unique: str) -> str:
-    return _MARKER.decode() + unique
+        for key in *types, _MARKER + self._subscriber:
+            await self._queue.bind(topology.events_exchange(self._exchange), key)

@@ -11,8 +11,8 @@ from haspassed.staging import control
 from haspassed.staging.desk import refuse_running
 from haspassed.staging.messages import Order, State
 from haspassed.stores.store import Transaction
-from haspassed.subscriber.store_link import describe_trouble
-from haspassed.subscriber.subscriber import Subscriber
+from haspassed.subscriber.subscriber import Subscriber, runtime_of
+from haspassed.subscriber.worker.link import describe_trouble
 
 log = logging.getLogger("haspassed.clock")
 
@@ -40,12 +40,12 @@ async def reset(broker: Broker, subscribers: Sequence[Subscriber]) -> State:
 
 
 async def _visit(subscriber: Subscriber, *, erase: bool) -> None:
-    name, store = subscriber.name, subscriber._access.store
+    name, store = subscriber.name, runtime_of(subscriber).access.store
 
     def has_begun(tx: Transaction) -> bool:
         progress = tx.progress()
         # Keys can be started before a worker has marked the store, but only on the real clock.
-        is_real = not progress.simulated if progress else bool(tx.tally(0))
+        is_real = not progress.simulated if progress else bool(tx.names() or tx.count_events(1)[0])
         if is_real:
             raise ValueError(f"the store of {name!r} follows the real clock, and is never reset")
         return progress is not None
@@ -58,7 +58,6 @@ async def _visit(subscriber: Subscriber, *, erase: bool) -> None:
     try:
         if await store.read(name, has_begun):
             if erase:
-                await store.migrate()
                 await store.write(name, begin_anew)
         elif erase:
             log.warning("the store of %r held nothing: if it has run, that was with another store", name)

@@ -3,11 +3,13 @@
 import os
 import re
 import sqlite3
+from collections import defaultdict
 from typing import Any, Literal
 from weakref import WeakSet
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from sqlalchemy.util import greenlet_spawn
 
 from haspassed.stores import StoreSetting
 from haspassed.stores.transactions import limit_pings
@@ -31,12 +33,26 @@ RESERVED = 3
 _OLDEST_SQLITE = (3, 30)  # the first with FILTER on an aggregate
 
 
+class Surplus:
+    """Tells when a pool has had more idle connections than it needs, for many looks in a row."""
+
+    KEPT, LOOKS = 2, 15
+
+    def __init__(self) -> None:
+        self._looks = 0
+
+    def has_lasted(self, idle: int) -> bool:
+        self._looks = self._looks % self.LOOKS + 1 if idle > self.KEPT else 0
+        return self._looks == self.LOOKS
+
+
 class Engines:
     def __init__(self, setting: StoreSetting, *, durable: bool = True) -> None:
         self.given = setting if isinstance(setting, sa.Engine | AsyncEngine) else None
         self._url = url = _parse(setting.url if isinstance(setting, sa.Engine | AsyncEngine) else setting)
         self._durable = durable
         self._made: dict[Use, Any] = {}
+        self._surplus: defaultdict[Use, Surplus] = defaultdict(Surplus)
         self.dialect = url.get_backend_name()
         self.place = place_of(url)
         self.schemas = self.given and self.given.get_execution_options().get("schema_translate_map")
@@ -57,6 +73,13 @@ class Engines:
         if isinstance(pool, sa.QueuePool) and pool.size() and pool._max_overflow >= 0:
             return max(1, pool.size() + pool._max_overflow - RESERVED)
         return None
+
+    async def trim(self) -> None:
+        for use, engine in list(self._made.items()):
+            if isinstance(engine.pool, sa.QueuePool) and self._surplus[use].has_lasted(
+                engine.pool.checkedin()
+            ):
+                await greenlet_spawn(engine.pool.dispose)  # it closes only those that are idle
 
     async def close(self) -> None:
         """Close the pools made here. One that was given is its owner's to close."""

@@ -1,134 +1,177 @@
 """What a store holds.
 
-Instants are whole epoch seconds on the subscriber's time line. `began` is the host's time.
+Instants are whole epoch seconds on the subscriber's time line. `began_us` and a backoff are the host's time.
 """
 
-from enum import IntEnum
-from typing import Literal, NamedTuple
+import secrets
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
-LAST_RUNS_KEPT = 7 * 86400  # seconds
-LONGEST_BACKOFF = 3600
-TICK = ""  # in place of a key, for the work of a tick handler
+NEVER = 10**12  # the instant of a row that is not waiting to run
+LONGEST_SILENCE = 10  # seconds without a heartbeat, after which a worker's claims do not count as running
+
+# An "extra" is a trigger or a rerun of a tick handler.
+Kind = Literal["key", "counter", "tick", "extra", "event"]
+State = Literal[
+    "waiting",  # for its instant
+    "delayed",  # by a Retry, to a later instant
+    "deferred",  # until `retry_at_ms`, with no tick. Meanwhile later work of its subject is blocked.
+    "paused",
+    "given_up",
+    "idle",  # a counter, or a tick handler with no next tick
+]
+Named = tuple[str, str]  # a handler's name and a key
+Ranks = Mapping[str, int]  # by `rank_key`: the work that may run, and its order at one instant
+
+
+def new_token() -> int:
+    return secrets.randbits(63)
+
+
+def rank_key(kind: str, name: str) -> str:
+    return f"{kind} {name}"
+
+
+class WorkRow(NamedTuple):
+    """A key, an event for one handler, or a tick handler's next tick, whose key is empty."""
+
+    name: str
+    key: str
+    kind: Kind
+    subject: str
+    token: int  # new with each write, so that a write from an older reading does nothing
+    firing: int  # the same through all attempts of one firing
+    started: int
+    due: int  # the instant in the firing's id
+    at: int  # its place on the time line
+    state: State
+    terms: str | None = None  # JSON: how its next firings are worked out
+    payload: str | None = None  # JSON
+    group_name: str | None = None
+    arrival: int = 0  # events are numbered from 1 as they arrive
+    publisher: str | None = None
+    fired_at: int | None = None  # by `fire`, or by a resume that found it due
+    tried: bool = False  # its handler has been called, so `due` may not move any more
+    attempts: int = 0  # that have failed
+    expected_errors: int = 0
+    deaths: int = 0  # of its workers, in a row
+    retry_at_ms: int | None = None
+    error: str | None = None
+    last_expected: str | None = None  # the error that used up a Retry's delays, for `then`
+    state_before_pause: State | None = None
+    next_firing: str | None = None  # JSON: what follows, if that was changed while this firing ran
+
+    @property
+    def named(self) -> Named:
+        return self.name, self.key
+
+    def changed(self, **fields: Any) -> "WorkRow":
+        return self._replace(token=new_token(), **fields)
+
+
+Change = tuple[WorkRow, WorkRow | None]  # a row as it was read, and what it becomes
 
 
 class Progress(NamedTuple):
     simulated: bool
-    reached: int | None  # the latest instant heard
+    reached: int | None = None  # the latest instant heard
+    changes: int = 0  # rises when workers must read the handlers' rows again
+    arrivals: int = 0  # the number of the last event that arrived
+    sendings: int = 0  # how often events were sent, under a fake clock
+    marker: int = 0  # the last one that came through the event queue
 
 
-class Turn(NamedTuple):
-    """What a worker sees once no other is claiming."""
+class HandlerRow(NamedTuple):
+    paused_at: int | None
+    schedules: str  # JSON
+    holders: str  # JSON
 
+
+class Want(NamedTuple):
+    """How many of one handler's first rows a worker wants to see."""
+
+    name: str
+    kind: Kind
+    rank: int
+    wanted: int
+    ordered: bool
+
+
+class Look(NamedTuple):
     reached: int | None
-    is_older_at_work: bool  # a replica of 0.1 stored that instant
-    controls: str | None  # see subscriber/ticks/controls.py
+    changes: int
+    order_is_taken: bool  # some worker is running ordered work
+    is_busy: bool  # some worker is running anything that is not stuck
+    has_blocked: bool
+    next_retry_ms: int | None
+    next_send_ms: int | None  # of the outbox
+    rows: list[tuple[WorkRow, bool]]  # in order, each with whether its subject has earlier work
 
 
-class Wait(IntEnum):
-    """What a key that has left the order waits for. The numbers are stored."""
-
-    BACKOFF = 0  # the host's time
-    LADDER = 1  # the time it really is, which may be a fake clock's
-    GIVEN_UP = 2  # an operator
-    PAUSED = 3
-
-
-class Failure(NamedTuple):
-    instant: int
-    attempts: int
-    error: str
-    wait: Wait | None = None  # None after a death that leaves the work in its place
-    retry_at: float = 0
-    rung: int = 0  # how many expected errors there have been
-    last_expected: str | None = None  # the one that used up the ladder, for `then`
+class Blocked(NamedTuple):
+    name: str
+    key: str
+    kind: Kind
+    subject: str
+    by_name: str | None  # None if nothing holds it back any more
+    by_key: str | None
 
 
-class Position(NamedTuple):
-    """How far a tick handler has been run."""
+class Range(NamedTuple):
+    """One name's rows in one state: those after an instant and a key, and before another instant."""
 
-    through: int
-    offset: int  # its zone's UTC offset at `through`, by the rules of the time
-    failure: Failure | None = None
-
-
-class Sequel(NamedTuple):
-    """A key's next firing, if that was changed while this one ran. With no terms there is none."""
-
-    firing: int  # the token that the key had
-    terms: str | None
-    due: int | None
-
-
-class Entry(NamedTuple):
-    """One key of a countdown or, with no `due`, of a counter."""
-
-    token: int  # new for each firing, so that work on an earlier one cannot commit
-    started: int
-    due: int | None = None
-    terms: str | None = None  # JSON
-    payload: str | None = None  # JSON
-    group: str | None = None
-    failure: Failure | None = None
-    paused: int | None = None  # when
-    sequel: Sequel | None = None
-
-    @property
-    def firing(self) -> int:
-        return self.sequel.firing if self.sequel else self.token
-
-    @property
-    def place(self) -> tuple[Wait | None, float | None]:
-        """The line that it stands in, and where."""
-        if self.paused is not None:
-            return Wait.PAUSED, 0
-        if self.failure is None or self.failure.wait is None:
-            return None, self.due
-        return self.failure.wait, self.failure.retry_at
-
-
-Keyed = tuple[str, Entry]
-Named = tuple[str, str]  # a countdown's name and a key, or a tick handler's name and TICK
-
-# Work stands aside when it still has its key and holds back nothing else.
-Lane = Literal["ordered", "concurrent", "aside"]
+    name: str
+    state: State
+    after: int = -NEVER * 1000
+    after_key: str = ""
+    before: int = NEVER * 1000
 
 
 class Claim(NamedTuple):
-    """A key or a tick in a worker's hands. With no worker, it only remembers deaths."""
+    """A worker's right to run one subject's work."""
 
+    subject: str
     name: str
     key: str
-    token: int  # the key's token, or the position, to which the rest applies
-    worker: int | None
-    lane: Lane
-    instant: int
+    firing: int
+    worker: int
+    number: int  # of the run, which the keys of a batch share
+    ordered: bool  # a subscriber has one such claim at most
+    stuck: bool  # it waits for a lock or a hung thread, and holds back only its subject
+    due: int
     attempt: int
-    began: float
-    deaths: int
+    began_us: int
 
 
 PENDING, SUCCESSFUL, FAILED, TERMINATED = "pending", "successful", "failed", "terminated"
 
 
-class RunRecord(NamedTuple):
+class HistoryRow(NamedTuple):
+    """One attempt of one key, or an operator's change, whose `attempt` is 0."""
+
     name: str
-    number: int  # rises by one with each run of this name
-    key: str | None  # of a batch, the first
-    size: int
-    instant: int
+    key: str | None
+    subject: str | None
+    group_name: str | None
+    due: int
     attempt: int
-    began: float
-    status: str  # one of those, or what an operator did
-    duration: float | None = None
+    size: int  # of the batch, or of the change
+    status: str  # one of the four above, or what an operator did
+    began_us: int
+    ended: int
+    duration_us: int | None = None
     error: str | None = None
+    id: int = 0  # the store numbers the rows
 
 
-class Tally(NamedTuple):
-    live: int = 0
-    overdue: int = 0
-    failing: int = 0
-    given_up: int = 0
-    paused: int = 0
+class OutboxRow(NamedTuple):
+    event_id: str
+    body: str
+    published_at: int
+    attempts: int = 0
+    retry_at_ms: int = 0
+    error: str | None = None
+    id: int = 0  # the store numbers the rows
 
 
 class Conflict(Exception):

@@ -11,8 +11,9 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
 from sqlalchemy.orm import Session
 
-from haspassed.stores.store import Action, Db, Result, Transaction
+from haspassed.stores.store import BLOCKING, Action, Db, Result, Transaction
 from haspassed.stores.transactions import (
+    FIRST_ANSWER,
     LONGEST_CALL,
     begin,
     check_staleness,
@@ -26,6 +27,7 @@ log = logging.getLogger("haspassed.subscriber")
 
 CUTTING = Threads("haspassed cut-off")
 CUT_OFF = "this handler was cut off, and its transaction was rolled back"
+_FAILED = 3  # libpq's status of a transaction
 # The session's own commit() and rollback() then touch only a savepoint.
 _JOINED: dict[str, Any] = {"join_transaction_mode": "create_savepoint", "expire_on_commit": False}
 
@@ -66,16 +68,16 @@ class _HeldBack:
 
 class SqlSession:
     def __init__(
-        self, engine: sa.Engine | AsyncEngine, worker: int, rows: Callable[[sa.Connection], Transaction]
+        self, engine: sa.Engine | AsyncEngine, rows: Callable[[float, sa.Connection], Transaction]
     ) -> None:
         self.db: Any = None
         self.has_committed = False
         self.hook_error: BaseException | None = None
         self._engine = engine
-        self._worker = worker
         self._rows = rows
-        self._connection: sa.Connection | AsyncConnection | None = None
+        self.connection: sa.Connection | AsyncConnection | None = None
         self._driver: Any = None
+        self._owner: object = None  # the thread or the task that began it
         self._ending = threading.Lock()  # sqlite3 crashes if one thread closes what another rolls back
 
     def in_thread(self, call: Callable[[], Result]) -> asyncio.Future[Result]:
@@ -85,8 +87,8 @@ class SqlSession:
         def start(connection: sa.Connection) -> None:
             self._driver = connection.connection.driver_connection
             try:
-                begin(connection, "handler", self._worker)
-                first(self._rows(connection))
+                begin(connection, "handler")
+                first(self._rows(FIRST_ANSWER, connection))
             except Exception as error:
                 check_staleness(connection, error)
                 raise
@@ -94,19 +96,22 @@ class SqlSession:
         async def attempt() -> None:
             await self.close()
             engine = self._engine
-            self._connection = await engine.connect() if isinstance(engine, AsyncEngine) else engine.connect()
+            self.connection = await engine.connect() if isinstance(engine, AsyncEngine) else engine.connect()
             await self._run(start)
 
         await on_a_live_connection(attempt)
-        make: Any = _AsyncSession if isinstance(self._connection, AsyncConnection) else _Session
-        self.db = make(self._connection, **_JOINED)
+        self._owner = self._caller()
+        make: Any = _AsyncSession if isinstance(self.connection, AsyncConnection) else _Session
+        self.db = make(self.connection, **_JOINED)
         self._after_commit = _HeldBack(_synchronous(self.db)).listeners
 
     async def commit(self, last: Action[object]) -> None:
         def commit(connection: sa.Connection) -> None:
             session = _synchronous(self.db)
+            # COMMIT releases the session's savepoint, so that needs no statement of its own.
+            vars(connection)["_release_savepoint_impl"] = lambda name: None
             session.commit()
-            last(self._rows(connection))
+            last(self._rows(LONGEST_CALL, connection))
             WATCHDOG.within(LONGEST_CALL, connection, connection.commit)
             self.has_committed = True
             try:
@@ -130,15 +135,15 @@ class SqlSession:
             with suppress(sa.exc.SQLAlchemyError):
                 connection.close()
 
-        if self._connection:
+        if self.connection:
             await self._run(close)
-            self._connection = None
+            self.connection = None
 
     async def cut_off(self) -> None:
         """Only the driver may be touched while the handler has the session."""
         if not self._ending.acquire(blocking=False):
             return
-        connection, driver, self._driver = _synchronous(self._connection), self._driver, None
+        connection, driver, self._driver = _synchronous(self.connection), self._driver, None
         self._ending.release()
         if driver is None:
             return
@@ -168,16 +173,22 @@ class SqlSession:
 
     def is_under(self, db: Db) -> bool:
         theirs = _synchronous(db)
-        return self.db is not None and getattr(theirs, "bind", theirs) is _synchronous(self._connection)
+        return self.db is not None and getattr(theirs, "bind", theirs) is _synchronous(self.connection)
 
-    async def is_current(self) -> bool:
-        return False
+    async def is_usable(self) -> bool:
+        status = getattr(getattr(self._driver, "info", None), "transaction_status", None)
+        return self._caller() == self._owner and status != _FAILED  # the handler may yet roll back an error
+
+    def _caller(self) -> object:
+        if isinstance(self._engine, sa.Engine):
+            return threading.get_ident()
+        return None if BLOCKING.get() else asyncio.current_task()
 
     async def _run(self, action: Callable[[sa.Connection], Result]) -> Result:
-        assert self._connection
-        if isinstance(self._connection, AsyncConnection):
-            return await self._connection.run_sync(action)
-        return action(self._connection)
+        assert self.connection
+        if isinstance(self.connection, AsyncConnection):
+            return await self.connection.run_sync(action)
+        return action(self.connection)
 
 
 def _synchronous(db: object) -> Any:

@@ -1,24 +1,24 @@
 """The store on SQLite or PostgreSQL, through SQLAlchemy."""
 
-from collections.abc import Callable, Hashable
-from functools import partial
+from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache, partial
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from haspassed.stores import StoreSetting
+from haspassed.stores import StoreSetting, migrations
 from haspassed.stores.callers import on_outcome, with_connection
 from haspassed.stores.engines import Engines, place_of
 from haspassed.stores.memory import MemoryTransaction
-from haspassed.stores.migrations import REVISION, migrate, revision_of, script
-from haspassed.stores.queries import SqlTransaction
+from haspassed.stores.migrations import LONGEST_MIGRATION, VERSION
 from haspassed.stores.sessions import SqlSession
-from haspassed.stores.statements import Statements
-from haspassed.stores.store import BLOCKING, Action, Db, Result, Transaction, blocking
+from haspassed.stores.sql import Answer, Execute, SqlTransaction
+from haspassed.stores.store import BLOCKING, Action, Commit, Db, Result, Transaction, blocking
 from haspassed.stores.tables import Tables
 from haspassed.stores.transactions import (
     LONGEST_CALL,
     NO_TABLE,
+    NOT_SERIALIZABLE,
     Purpose,
     begin,
     check_staleness,
@@ -33,12 +33,11 @@ from haspassed.stores.watchdog import WATCHDOG
 from haspassed.threads import WORKERS, Threads
 
 # The application's writes may all be waiting for a handler's lock, so its reads and its worker have others.
-_THREADS = {
-    "write": Threads("haspassed write", limit=12),
-    "read": Threads("haspassed read", limit=4),
-    "work": WORKERS,
-}
+_THREADS = {"write": Threads("haspassed write", limit=12), "read": Threads("haspassed read", limit=4)}
 LONGEST_LOOK = 30
+_MAY_NOT_CREATE = "42501", "3F000"  # no such right, and no schema that it may use
+
+_text = lru_cache(maxsize=1000)(sa.text)
 
 
 class SqlStore:
@@ -46,87 +45,134 @@ class SqlStore:
 
     def __init__(self, setting: StoreSetting, prefix: str, *, scratch: bool = False) -> None:
         self._engines = Engines(setting, durable=not scratch)
-        self._tables = Tables(prefix)
-        self._statements = Statements(self._tables, self._engines.dialect)
+        self._dialect = self._engines.dialect
+        self._tables = Tables(prefix, (self._engines.schemas or {}).get(None))
         self._scratch = scratch
-        self._revision: int | None = None
-        self.place: Hashable = (self._engines.place, str(self._engines.schemas), prefix)
+        self._is_ready = False  # the tables are there, and of this version
+        self.place: Hashable = (self._engines.place, self._tables.schema, prefix)
 
     def room(self, *, asynchronous: bool) -> int | None:
         return self._engines.room("async handlers" if asynchronous else "plain handlers")
 
     async def migrate(self) -> None:
-        if (await self._look() or 0) < REVISION:
-            await self._transact("write", partial(migrate, self._tables))
-            self._revision = REVISION
+        if await self._version() != VERSION:
+            self._upgrade() if BLOCKING.get() else await WORKERS.run(self._upgrade)
+        self._is_ready = True
 
     def script(self) -> list[str]:
         """The statements that do what `migrate` does. It opens nothing."""
-        return script(self._tables, self._engines.dialect, self._engines.schemas or None)
+        statements = migrations.script(self._tables, self._dialect)
+        return ["BEGIN IMMEDIATE", *statements, "COMMIT"] if self._dialect == "sqlite" else statements
 
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
         def ask(connection: sa.Connection) -> Result:
-            if self._revision is None and revision_of(self._tables, connection) is None:
+            if not self._is_ready and not self._prepare(connection, create=False):
                 return query(MemoryTransaction(subscriber))
             return query(self._rows(subscriber, LONGEST_CALL, connection))
 
-        if self._revision is None or (self._revision < REVISION and db is None):
-            await self._look()
-        if db is not None and not await self._is_elsewhere(db):
-            return await self._join(db, ask)
-        return await self._transact("read", ask)
+        joins = db is not None and not await self._is_elsewhere(db)
+        await self._open(db if joins else None, create=False)
+        return await (self._join(db, ask) if db is not None and joins else self._transact("read", ask))
 
     async def snapshot(self, subscriber: str, query: Action[Result]) -> Result:
         def ask(connection: sa.Connection) -> Result:
             hold_still(connection)
             return query(self._rows(subscriber, LONGEST_CALL, connection))
 
-        if await self._look() is None:
-            return query(MemoryTransaction(subscriber))
-        return await self._transact("read", ask)
+        await self._open(None, create=False)
+        return await self._transact("read", ask) if self._is_ready else query(MemoryTransaction(subscriber))
 
     async def write(self, subscriber: str, change: Action[object], db: "Db | None" = None) -> None:
         def apply(connection: sa.Connection) -> None:
+            if self._dialect == "sqlite":
+                take_write_lock(connection, fresh=False)
+            if not self._is_ready:
+                self._prepare(connection, create=True)
             change(self._rows(subscriber, LONGEST_CALL, connection))
 
-        def make_tables_and_apply(connection: sa.Connection) -> None:
-            take_write_lock(connection, fresh=False)
-            if self._revision is None:
-                migrate(self._tables, connection)
-            apply(connection)
-
         joins = db is not None and not await self._is_elsewhere(db)
-        is_new = (self._revision or 0) < REVISION and await self._look() is None
-        if db is not None and joins and self._engines.dialect == "sqlite":
-            # The caller may hold the file's only write lock, and may yet roll the tables back.
-            return await self._join(db, make_tables_and_apply)
-        if is_new:
-            await self.migrate()
+        await self._open(db if joins else None, create=True)
         if db is None:
             return await self._write_alone(apply)
         if joins:
             return await self._join(db, apply)
         return await on_outcome(db, committed=lambda: blocking(self._transact)("write", apply))
 
-    async def work(self, subscriber: str, worker: int, action: Action[Result], seconds: float = 10) -> Result:
-        with worker_errors(sa.exc.DBAPIError):
-            return await self._transact(
-                "work",
-                lambda connection: action(self._rows(subscriber, seconds, connection)),
-                worker,
-                seconds,
-            )
+    async def work(
+        self, subscriber: str, worker: int, action: Action[Result], commit: Commit, seconds: float = 10
+    ) -> Result:
+        def act(connection: sa.Connection) -> Result:
+            return action(self._rows(subscriber, seconds, connection))
 
-    def session(self, subscriber: str, worker: int, *, asynchronous: bool) -> SqlSession:
+        with worker_errors(sa.exc.DBAPIError):
+            try:
+                return await self._transact(commit, act, worker, seconds)
+            except sa.exc.DBAPIError as error:
+                if commit != "each" or state_of(error) != NOT_SERIALIZABLE:
+                    raise
+            # Outside a transaction a statement has the server's default isolation, which may be stricter.
+            return await self._transact("together", act, worker, seconds)
+
+    def session(self, subscriber: str, *, asynchronous: bool) -> SqlSession:
         engine = self._engines.get("async handlers" if asynchronous else "plain handlers")
-        return SqlSession(engine, worker, partial(self._rows, subscriber, LONGEST_CALL))
+        return SqlSession(engine, partial(self._rows, subscriber))
+
+    async def trim(self) -> None:
+        await self._engines.trim()
 
     async def close(self) -> None:
         await self._engines.close()
 
     def _rows(self, subscriber: str, seconds: float, connection: sa.Connection) -> Transaction:
-        execute = partial(WATCHDOG.within, seconds, connection, connection.execute)
-        return SqlTransaction(execute, self._statements, subscriber, migrated=bool(self._revision))
+        return SqlTransaction(partial(_execute, seconds, connection), self._tables, self._dialect, subscriber)
+
+    async def _open(self, db: "Db | None", *, create: bool) -> None:
+        """Migrate old tables, and with `create` make missing ones, before their first use."""
+        if self._is_ready:
+            return
+        version = await self._version()
+        # On SQLite the caller may hold the file's only write lock. Then `_prepare` does it in that transaction.
+        if version != VERSION and db is not None and self._dialect == "sqlite":
+            if version is None or await with_connection(db, _is_in_a_transaction):
+                return
+        if version is not None or create:
+            await self.migrate()
+
+    def _prepare(self, connection: sa.Connection, *, create: bool) -> bool:
+        """Open the tables in a transaction that may yet be rolled back. False if there are none."""
+        execute = partial(_execute, LONGEST_MIGRATION, connection)
+        version = migrations.version_of(self._tables, self._dialect, execute)
+        if version == VERSION or (version is None and not create):
+            return version is not None
+        if self._dialect == "sqlite" and version and migrations.workers(self._tables, execute):
+            raise ValueError(migrations.STILL_RUNNING)  # under our lock they cannot show whether they live
+        migrations.apply(self._tables, self._dialect, execute)
+        return True
+
+    async def _version(self) -> int | None:
+        def look(connection: sa.Connection) -> int | None:
+            return migrations.version_of(
+                self._tables, self._dialect, partial(_execute, LONGEST_LOOK, connection)
+            )
+
+        return await self._transact("read", look)
+
+    def _upgrade(self) -> None:
+        def transact(action: Callable[[Execute], Result]) -> Result:
+            return blocking(self._transact)(
+                "write", lambda each: action(partial(_execute, LONGEST_MIGRATION, each))
+            )
+
+        try:
+            migrations.migrate(self._tables, self._dialect, transact)
+        except sa.exc.DBAPIError as error:
+            if state_of(error) not in _MAY_NOT_CREATE:
+                raise
+            raise PermissionError(
+                f"the tables {self._tables.prefix}* are missing or out of date, and this role may not change "
+                f"that ({str(error.orig).splitlines()[0]}): as a role that may, run "
+                "`haspassed manage APP migrate`, or apply what `haspassed manage APP sql` prints"
+            ) from None
 
     async def _write_alone(self, apply: Callable[[sa.Connection], None]) -> None:
         try:
@@ -137,13 +183,6 @@ class SqlStore:
                     "SQLite has one writer: if a handler or a session waits for this call, pass db="
                 )
             raise
-
-    async def _look(self) -> int | None:
-        def look(connection: sa.Connection) -> int | None:
-            return WATCHDOG.within(LONGEST_LOOK, connection, revision_of, self._tables, connection)
-
-        self._revision = await self._transact("read", look)
-        return self._revision
 
     async def _is_elsewhere(self, db: Db) -> bool:
         """Only under a fake clock may it be: an application goes on passing sessions on its own database."""
@@ -196,9 +235,20 @@ class SqlStore:
             if isinstance(self._engines.given, AsyncEngine):
                 async with self._engines.given.connect() as connection:
                     return await connection.run_sync(transact)
-            return await _THREADS[purpose].run(in_this_thread)
+            return await _THREADS.get(purpose, WORKERS).run(in_this_thread)
 
         return await on_a_live_connection(attempt)
+
+
+def _execute(
+    seconds: float, connection: sa.Connection, statement: str, values: Mapping[str, object]
+) -> Answer:
+    result = WATCHDOG.within(seconds, connection, connection.execute, _text(statement), values)
+    return Answer(result.all(), 0) if result.returns_rows else Answer((), result.rowcount)
+
+
+def _is_in_a_transaction(connection: sa.Connection) -> bool:
+    return bool(getattr(connection.connection.driver_connection, "in_transaction", False))
 
 
 def _another_database(url: sa.URL) -> ValueError:

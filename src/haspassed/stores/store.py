@@ -7,16 +7,19 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from haspassed.stores.records import (
+    Blocked,
+    Change,
     Claim,
-    Entry,
-    Keyed,
+    HandlerRow,
+    HistoryRow,
+    Look,
     Named,
-    Position,
+    OutboxRow,
     Progress,
-    RunRecord,
-    Tally,
-    Turn,
-    Wait,
+    Range,
+    Ranks,
+    Want,
+    WorkRow,
 )
 
 if TYPE_CHECKING:
@@ -28,8 +31,9 @@ Db: TypeAlias = (
     "Session | scoped_session[Any] | Connection | AsyncSession | async_scoped_session[Any] | AsyncConnection"
 )
 Lock = Literal["wait", "skip"] | None
-Place = tuple[float, str]  # in one line of a countdown: an instant, and a key
-Span = tuple[float, float]  # from one instant until just before another
+SortedBy = Literal["due", "retry_at_ms"]
+# How a worker's statements commit: each by itself, or together. An "outcome" hardly waits for a lock.
+Commit = Literal["each", "together", "outcome"]
 Result = TypeVar("Result")
 _Arguments = ParamSpec("_Arguments")
 
@@ -38,105 +42,122 @@ BLOCKING: ContextVar[bool] = ContextVar("blocking", default=False)
 
 # How long a worker waits for a row that the application's transaction holds, in seconds.
 LOCK_PATIENCE = 2
+PARKED_AT_ONCE = 500
+WOKEN_AT_ONCE = 8  # of one subject. A worker parks again those that are still behind other work.
 
 
 class Transaction(Protocol):
-    """One subscriber's rows, inside one transaction."""
+    """One subscriber's rows, on one connection."""
 
     def of(self, subscriber: str) -> "Transaction":
         """Another subscriber's rows, in the same transaction."""
 
-    def impatiently(self, change: "Action[object]") -> None:
-        """Make a change. If it has to wait long for a row, undo it and raise Locked."""
+    def erase(self) -> None:
+        """Remove all of this subscriber's rows."""
 
-    # Time
+    # The subscriber and its handlers
 
-    def progress(self) -> Progress | None: ...
+    def progress(self, *, lock: bool = False) -> Progress | None:
+        """Deploys and operators take the lock. A worker's steps never do."""
 
     def follow(self, simulated: bool) -> None:
         """Record which kind of clock is followed, unless one is recorded."""
 
-    def reach(self, instant: int | None) -> None:
-        """Raise the latest instant heard, and record that a worker with claims is the one that listens."""
+    def reach(self, instant: int) -> None:
+        """Raise the latest instant heard."""
 
-    def rewind(self, instant: int) -> None:
-        """Lower the latest instant heard."""
+    def set_progress(self, field: str, value: int, *, add: bool = False) -> None: ...
 
-    def take_turn(self) -> Turn | None:
-        """Wait until no other worker is claiming. None if no worker with claims has run."""
+    def handlers(self) -> dict[str, HandlerRow]: ...
 
-    def controls(self) -> str | None:
-        """As a turn gives them, with no wait."""
+    def put_handler(self, name: str, row: HandlerRow) -> None: ...
 
-    def set_controls(self, text: str) -> None:
-        """In a turn."""
+    # Rows of work
 
-    def erase(self) -> None:
-        """Remove all of this subscriber's rows."""
+    def find(self, wanted: Sequence[Named], lock: Lock = None) -> dict[Named, WorkRow]:
+        """With "skip", rows that another transaction holds are left out."""
 
-    # Tick handlers
+    def put(self, rows: Iterable[WorkRow], *, replace: bool = True) -> None: ...
 
-    def positions(self) -> dict[str, Position]: ...
+    def replace(self, changes: Sequence[Change], *, worker: int = 0) -> set[Named]:
+        """Make the changes whose rows are as they were read and are not locked, and return their names.
 
-    def move(self, name: str, old: Position | None, new: Position) -> None:
-        """Compare-and-set, or raise Conflict. With no `old`, add it unless there is one."""
+        `worker` marks the transaction as that worker's, for `end_transactions`.
+        """
 
-    def remove_position(self, name: str) -> None: ...
+    def cancel(self, names: Sequence[str], *, key: str | None = None, group: str | None = None) -> None: ...
 
-    # Keys
+    def scan(self, ranges: Sequence[Range], by: SortedBy, limit: int) -> list[list[WorkRow]]:
+        """The first rows of each range. By `due` there are no ticks, and by `retry_at_ms` no parked rows."""
 
-    def entries(self, wanted: Sequence[Named], lock: Lock = None) -> dict[Named, Entry]:
-        """With "skip", those that another transaction holds are left out."""
+    def count(self, ranges: Sequence[Range], by: SortedBy, most: int) -> list[int]:
+        """How many rows each range has. It stops at `most` in each, and costs no more."""
 
-    def keys(self, name: str, after: str, limit: int) -> list[str]:
-        """In byte order, whatever they wait for."""
+    def by_key(self, name: str, after: str, limit: int) -> list[WorkRow]:
+        """One name's keys or events, in byte order."""
 
-    def heads(
-        self, names: tuple[str, ...], wait: Wait | None, limit: int, since: float | None = None
-    ) -> list[tuple[float, int]]:
-        """Where each name's line begins, with the name's index, the earliest first."""
+    def in_group(self, group: str, after: tuple[int, str, str], limit: int) -> list[WorkRow]:
+        """By due instant, name and key."""
 
-    def line(self, name: str, wait: Wait | None, after: Place | None, limit: int) -> list[Place]:
-        """The keys in the order, by due instant; or those that `wait`, by the time of their retry."""
-
-    def page(
-        self, name: str, waits: tuple[Wait, Wait] | None, group: str | None, after: Place | None, limit: int
-    ) -> list[Keyed]:
-        """By due instant: the keys in the order, or those with one of a range of waits."""
-
-    def count(self, name: str, wait: Wait | None, spans: Sequence[Span], most: int) -> list[int]:
-        """How many of a line's keys stand in each span. It stops at `most` in each, and costs no more."""
+    def ticks(self) -> list[WorkRow]:
+        """The rows of tick handlers, with their extra runs."""
 
     def names(self) -> list[str]:
-        """Those with keys, in byte order. It costs the same however many keys they have."""
+        """The names that have keys or events. It costs the same however many they have."""
 
-    def last(self, name: str) -> int:
-        """The latest `due` of the keys in the order, or 0."""
+    # A worker's steps
 
-    def put(self, name: str, keyed: Iterable[Keyed], *, replace: bool = True) -> None:
-        """Write distinct keys."""
+    def look(
+        self, wants: Sequence[Want], ranks: Ranks, most: int, retries_by: int | None = None
+    ) -> Look | None:
+        """Each handler's first rows, merged: those on the time line, or the deferred ones due by a time.
 
-    def take(self, name: str, keyed: Sequence[Keyed]) -> None:
-        """Remove keys. It never waits: one with another token, or one that is held, is a Conflict."""
+        Rows whose subject is claimed are left out, but an ordered handler's are shown if that claim is the
+        ordered one. A concurrent handler's rows are shown only if they are due.
+        """
 
-    def cancel(self, name: str, *, key: str | None = None, group: str | None = None) -> None: ...
+    def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> None:
+        """Mark as blocked those of a handler's first due rows whose subject has earlier work."""
 
-    def tally(self, through: int) -> dict[str, Tally]:
-        """For each name with keys. This one costs what is live."""
+    def blocked(self, ranks: Ranks, after: str, limit: int) -> list[Blocked]:
+        """The parked rows of the subjects after one."""
+
+    def unblock(self, wanted: Sequence[Named]) -> None: ...
+
+    def wake(self, subjects: Sequence[str]) -> None:
+        """Unblock the first parked rows of each subject."""
+
+    def claim(self, claims: Sequence[tuple[Claim, int]], most: int, changes: int) -> set[str]:
+        """Try claims in order, each with its row's token, and return the subjects that were won.
+
+        A claim is lost if its row is changed or locked, or if the progress no longer has these `changes`.
+        """
+
+    def hold(self, claims: Sequence[Claim]) -> bool:
+        """Write claims that need no row, unless another run has their subjects."""
+
+    def claims(self, subjects: Sequence[str] | None = None, *, live: bool = False) -> list[Claim]:
+        """With `live`, those of workers that have stopped beating are left out."""
+
+    def release(self, claims: Sequence[Claim]) -> bool:
+        """Delete claims, and `wake` their subjects. False if the claims were gone."""
+
+    def record(self, runs: Sequence[HistoryRow], claims: Sequence[Claim] = ()) -> bool:
+        """Add to the history, and `release` claims. Under snapshot isolation it releases none."""
+
+    def finish(self, changes: Sequence[Change], runs: Sequence[HistoryRow], worker: int) -> set[Named]:
+        """`replace`, and for each row that it changed, `record` and `release`. It is one statement."""
+
+    def is_waiting(self, named: Named) -> bool:
+        """Whether the transaction that has locked this row is waiting for another lock."""
+
+    def check_snapshot(self, subject: str) -> None:
+        """Fail if the subject has a claim that this transaction is too old to see."""
 
     # Workers
 
-    def claims(self) -> list[Claim]: ...
-
-    def check_snapshot(self, named: Named) -> None:
-        """For a key that is locked: fail if it has a claim which this transaction is too old to see."""
-
-    def claim(self, claims: Sequence[Claim]) -> None:
-        """Add them, or overwrite them."""
-
-    def release(self, named: Sequence[Named]) -> None: ...
-
-    def beat(self, worker: int) -> None: ...
+    def beat(self, worker: int, *, timed: bool = True) -> None:
+        """A worker whose beats are never timed, as under a fake clock in process, always counts as live."""
 
     def workers(self) -> dict[int, int]:
         """The count of heartbeats of every worker that has beaten, or has claims."""
@@ -146,22 +167,52 @@ class Transaction(Protocol):
 
     def remove_worker(self, worker: int) -> None: ...
 
-    def runs(self) -> list[RunRecord]:
-        """By name, and then by number."""
+    # The history. Each of the three queries returns the newest rows first.
 
-    def runs_of(self, name: str, span: Span, limit: int) -> list[RunRecord]:
-        """Those whose instant is in a span, the last to run first."""
+    def latest_runs(self, names: Sequence[str], limit: int, *, failures: bool = True) -> list[HistoryRow]:
+        """Of each name, up to `limit` successes, and with `failures` as many other rows."""
 
-    def record(self, name: str, runs: Sequence[RunRecord], kept: int) -> None:
-        """Add runs, whose numbers count on from the name's last. The latest `kept` stay."""
+    def runs_of_key(self, key: str, limit: int) -> list[HistoryRow]: ...
 
-    def last_runs(self, wanted: Sequence[Named]) -> dict[Named, RunRecord]: ...
+    def runs_due(self, name: str, start: int, end: int, limit: int) -> list[HistoryRow]: ...
 
-    def last_runs_after(self, after: Named, limit: int) -> dict[Named, RunRecord]:
-        """In byte order."""
+    def history_names(self) -> list[str]: ...
 
-    def record_last(self, runs: Mapping[Named, RunRecord], forget_before: float) -> None:
-        """Overwrite them, and forget some of the keys' that began before a time."""
+    def prune(self, before: int, after: tuple[int, int], limit: int) -> list[tuple[int, int]]:
+        """Delete rows that ended before an instant, but not a live key's last run or a name's last success.
+
+        It returns `ended` and `id` of the rows that it looked at. The next call starts `after` the last.
+        """
+
+    def cap(self, name: str, kept: int) -> None:
+        """Delete all but a name's newest rows and its last success."""
+
+    # Events
+
+    def post(self, row: OutboxRow) -> None: ...
+
+    def outbox(self, due_by: int, limit: int) -> list[OutboxRow]:
+        """In the order in which they were posted."""
+
+    def settle(self, sent: Sequence[int], refused: Sequence[OutboxRow]) -> None:
+        """Delete the events that were sent, and store the failures of the others."""
+
+    def hurry_outbox(self, after: int) -> None:
+        """Make the events due whose retry is after a time."""
+
+    def received(self, keys: Sequence[str]) -> set[str]: ...
+
+    def remember(self, received: Mapping[str, str | None], now: int) -> None:
+        """Store events' keys. A message that is set aside has a text."""
+
+    def forget(self, before: int, limit: int) -> int:
+        """Delete keys that were last received before an instant, and return how many."""
+
+    def latest_from(self, publishers: Sequence[str]) -> dict[str, int]:
+        """The last instant of each publisher's waiting events."""
+
+    def count_events(self, most: int) -> tuple[int, int, int]:
+        """How many are in the outbox, how many of those wait for a retry, and how many are set aside."""
 
 
 Action = Callable[[Transaction], Result]
@@ -171,6 +222,8 @@ class HandlerSession(Protocol):
     """The transaction that a handler with `db` shares with its own progress."""
 
     db: Any
+    connection: "Db | None"
+    """What a call passes as `db`, to join this transaction."""
     has_committed: bool
     hook_error: BaseException | None
     """Of a hook that ran after the commit."""
@@ -184,7 +237,7 @@ class HandlerSession(Protocol):
         """`last` comes after the session's last flush, whose hooks may add to it."""
 
     async def close(self) -> None:
-        """Roll back what has not committed, and give the connection back."""
+        """Roll back what has not committed, and return the connection."""
 
     async def cut_off(self) -> None:
         """From outside the handler: stop its statement, free its locks, and refuse all further use."""
@@ -192,8 +245,8 @@ class HandlerSession(Protocol):
     def is_under(self, db: "Db") -> bool:
         """Whether a session or connection is part of this transaction."""
 
-    async def is_current(self) -> bool:
-        """Whether a call to the store from here, with no `db`, would join this transaction."""
+    async def is_usable(self) -> bool:
+        """Whether this thread and task may run a statement in the transaction now."""
 
 
 class Store(Protocol):
@@ -210,21 +263,26 @@ class Store(Protocol):
         """How many concurrent handlers can have a session at once."""
 
     async def migrate(self) -> None:
-        """Add the tables that a worker needs."""
+        """Make the tables, or bring those of an earlier release up to date."""
 
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
-        """Ask, creating nothing."""
+        """Run a query. If there are no tables, none are made."""
 
     async def snapshot(self, subscriber: str, query: Action[Result]) -> Result:
         """Like `read`, but all that it asks is as of one moment. On SQLite, writers wait for it."""
 
     async def write(self, subscriber: str, change: Action[object], db: "Db | None" = None) -> None:
-        """Make the whole change or none of it. A compare-and-set comes first."""
+        """Make the whole change or none of it."""
 
-    async def work(self, subscriber: str, worker: int, action: Action[Result], seconds: float = 10) -> Result:
-        """A worker's own transaction. It raises Locked, or TimeoutError for a statement past `seconds`."""
+    async def work(
+        self, subscriber: str, worker: int, action: Action[Result], commit: Commit, seconds: float = 10
+    ) -> Result:
+        """Run a worker's own statements. It raises Locked, or TimeoutError for one that takes `seconds`."""
 
-    def session(self, subscriber: str, worker: int, *, asynchronous: bool) -> HandlerSession: ...
+    def session(self, subscriber: str, *, asynchronous: bool) -> HandlerSession: ...
+
+    async def trim(self) -> None:
+        """Close the connections that have long been idle. A worker calls this once a second."""
 
     async def close(self) -> None:
         """Let go of connections. The store can be used again."""

@@ -1,137 +1,111 @@
-"""The tables. They are a stored format, and only gain: see migrations.py.
+"""The tables. They are a stored format: see migrations/. records.py says what each column means."""
 
-`keys.retry_at` also says what a key that has left the order waits for. It is a time plus BAND times the
-number of its `Wait`, so that one index serves every kind, and 0.1 takes all but a backoff for the far future.
-"""
+from typing import Any, get_args, get_type_hints
 
 import sqlalchemy as sa
 
-BAND = 10**12
+from haspassed.stores.records import Claim, HandlerRow, HistoryRow, OutboxRow, Progress, WorkRow
+
+# Each index of `work` is partial. A query repeats the condition of the index that it is meant to use.
+IN_ORDER = "state IN ('waiting', 'delayed') AND NOT blocked"
+RETRIED = "state IN ('delayed', 'deferred') AND NOT blocked"
+HOLDS_ITS_SUBJECT = "state IN ('waiting', 'delayed', 'deferred')"
+OF_TICKS = "kind IN ('tick', 'extra')"
+NOT_OF_TICKS = "kind NOT IN ('tick', 'extra')"
+SUCCEEDED = "(status = 'successful')"
+
+# Byte order, so that keys due at one instant run in the same order on every database.
+_TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+_TYPES: dict[object, Any] = {int: sa.BigInteger, bool: sa.Boolean}
+
+
+def fields_of(record: type) -> dict[str, Any]:
+    """The columns that a record is written to. The database fills in `id`."""
+    return {name: hint for name, hint in get_type_hints(record).items() if name != "id"}
+
+
+def type_of(hint: Any) -> Any:
+    return _TYPES.get((get_args(hint) or [hint])[0], _TEXT)
 
 
 class Tables:
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, schema: str | None = None) -> None:
         self.prefix = prefix
-        self.metadata = metadata = sa.MetaData()
-        # Byte order, so that keys due at one instant run in the same order on every database.
-        text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
-
-        def key(name: str) -> sa.Column[str]:
-            return sa.Column(name, text, primary_key=True)
-
-        def whole(name: str, *, nullable: bool = False) -> sa.Column[int]:
-            return sa.Column(name, sa.BigInteger, nullable=nullable)
-
-        def failure() -> list[sa.schema.SchemaItem]:
-            return [
-                whole("failed_instant", nullable=True),
-                whole("attempts", nullable=True),
-                sa.Column("retry_at", sa.Double),
-                sa.Column("error", sa.Text),
-            ]
-
-        def outcome() -> list[sa.schema.SchemaItem]:
-            return [
-                whole("size"),
-                whole("instant"),
-                whole("attempt"),
-                sa.Column("began", sa.Double, nullable=False),
-                sa.Column("status", sa.Text, nullable=False),
-                sa.Column("duration", sa.Double),
-                sa.Column("error", sa.Text),
-            ]
-
+        self.schema = schema
+        self.metadata = sa.MetaData(schema=schema)
+        self.of_subscribers: dict[str, sa.Table] = {}
+        self._add("progress", [], fields_of(Progress))
+        self._add("handlers", ["name"], {"name": str} | fields_of(HandlerRow))
+        self._add("heartbeats", ["worker"], {"worker": int, "beats": int, "seen_at": int | None})
+        self._add(
+            "work",
+            ["name", "key"],
+            fields_of(WorkRow) | {"blocked": bool},
+            order=("name, kind, at, arrival, key", IN_ORDER),
+            retries=("name, state, retry_at_ms, key", RETRIED),
+            subject=("subject, at, arrival", HOLDS_ITS_SUBJECT),
+            blocked=("subject, at, arrival", "blocked"),
+            listing=("name, state, due, key", NOT_OF_TICKS),
+            ticks=("kind", OF_TICKS),
+            group=("group_name, due, name, key", "group_name IS NOT NULL"),
+            publisher=("publisher, at", "publisher IS NOT NULL"),
+        )
+        claims = self._add("claims", ["subject"], fields_of(Claim))
+        sa.Index(f"{prefix}claims_ordered", claims.c.subscriber, unique=True, **_only("ordered"))
+        self._add(
+            "history",
+            None,
+            fields_of(HistoryRow),
+            latest=(f"name, {SUCCEEDED}, id", None),
+            due=("name, due", None),
+            key=("key, name, id", "key IS NOT NULL"),
+            ended=("ended, id", None),
+        )
+        self._add("outbox", None, fields_of(OutboxRow), order=("id", None), retries=("retry_at_ms", None))
+        # The ids of the events that have come, and with `set_aside` the messages that could not be read.
+        self._add(
+            "received",
+            ["key"],
+            {"key": str, "received_at": int, "set_aside": str | None},
+            age=("received_at", None),
+            aside=("key", "set_aside IS NOT NULL"),
+        )
         self.version = sa.Table(
-            f"{prefix}version", metadata, sa.Column("version", sa.Integer, nullable=False)
+            f"{prefix}version",
+            self.metadata,
+            sa.Column("version", sa.Integer, primary_key=True, autoincrement=False),
         )
-        self.subscribers = sa.Table(
-            f"{prefix}subscribers",
-            metadata,
-            key("subscriber"),
-            sa.Column("simulated", sa.Boolean, nullable=False),
-            whole("reached", nullable=True),
-        )
-        self.positions = sa.Table(
-            f"{prefix}positions",
-            metadata,
-            key("subscriber"),
-            key("name"),
-            whole("through"),
-            whole("utc_offset"),
-            *failure(),
-        )
-        self.keys = keys = sa.Table(
-            f"{prefix}keys",
-            metadata,
-            key("subscriber"),
-            key("name"),
-            key("key"),
-            whole("token"),
-            whole("started"),
-            whole("due", nullable=True),
-            sa.Column("terms", sa.Text),
-            sa.Column("payload", sa.Text),
-            sa.Column("group_name", text),
-            *failure(),
-        )
-        self.runs = sa.Table(
-            f"{prefix}runs",
-            metadata,
-            key("subscriber"),
-            key("name"),
-            sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
-            sa.Column("key", text),
-            *outcome(),
-        )
-        self.revision = sa.Table(
-            f"{prefix}revision", metadata, sa.Column("revision", sa.Integer, nullable=False)
-        )
-        # `reached` as a worker with claims last stored it. Workers lock this row to take turns at claiming.
-        self.turns = sa.Table(
-            f"{prefix}turns",
-            metadata,
-            key("subscriber"),
-            whole("reached", nullable=True),
-            sa.Column("controls", sa.Text),
-        )
-        # Each key's latest run, and with no key each handler's latest success.
-        self.last_runs = sa.Table(
-            f"{prefix}last_runs",
-            metadata,
-            key("subscriber"),
-            key("name"),
-            key("key"),
-            *outcome(),
-            sa.Index(f"{prefix}last_runs_began", "subscriber", "began"),
-        )
-        self.workers = sa.Table(
-            f"{prefix}workers",
-            metadata,
-            key("subscriber"),
-            sa.Column("worker", sa.BigInteger, primary_key=True, autoincrement=False),
-            whole("beats"),
-        )
-        self.claims = sa.Table(
-            f"{prefix}claims",
-            metadata,
-            key("subscriber"),
-            key("name"),
-            key("key"),
-            whole("token"),
-            whole("worker", nullable=True),
-            sa.Column("lane", sa.Text, nullable=False),
-            whole("instant"),
-            whole("attempt"),
-            sa.Column("began", sa.Double, nullable=False),
-            whole("deaths"),
-        )
-        self.of_subscribers = [table for table in metadata.tables.values() if "subscriber" in table.c]
-        self.is_waiting = sa.and_(keys.c.due.is_not(None), keys.c.retry_at.is_(None))
-        self.is_failing = keys.c.retry_at.is_not(None)
-        for name, columns, where in (
-            ("due", ["due", "key"], self.is_waiting),
-            ("failing", ["retry_at", "key"], self.is_failing),
-            ("group", ["group_name"], keys.c.group_name.is_not(None)),
-        ):
-            indexed = [keys.c[column] for column in ["subscriber", "name", *columns]]
-            sa.Index(f"{prefix}keys_{name}", *indexed, postgresql_where=where, sqlite_where=where)
+
+    def name(self, table: str) -> str:
+        """A table's name, as it stands in SQL."""
+        schema = '"{}".'.format(self.schema.replace('"', '""')) if self.schema else ""
+        return f"{schema}{self.prefix}{table}"
+
+    def _add(
+        self, name: str, key: list[str] | None, fields: dict[str, Any], **indexes: tuple[str, str | None]
+    ) -> sa.Table:
+        """The primary key and each index begin with `subscriber`. With no `key`, rows are numbered."""
+        primary = [] if key is None else ["subscriber", *key]
+        columns: list[Any] = [
+            sa.Column(
+                column,
+                type_of(hint),
+                primary_key=column in primary,
+                nullable=type(None) in get_args(hint),
+                autoincrement=False,
+            )
+            for column, hint in ({"subscriber": str} | fields).items()
+        ]
+        if key is None:
+            number = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+            columns.append(sa.Column("id", number, sa.Identity(), primary_key=True))
+        columns += [
+            sa.Index(f"{self.prefix}{name}_{index}", sa.text(f"subscriber, {indexed}"), **_only(where))
+            for index, (indexed, where) in indexes.items()
+        ]
+        self.of_subscribers[name] = sa.Table(self.prefix + name, self.metadata, *columns)
+        return self.of_subscribers[name]
+
+
+def _only(where: str | None) -> dict[str, Any]:
+    return {"postgresql_where": sa.text(where), "sqlite_where": sa.text(where)} if where else {}

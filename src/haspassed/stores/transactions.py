@@ -8,24 +8,23 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from haspassed.stores.records import Locked
-from haspassed.stores.store import LOCK_PATIENCE, Result
+from haspassed.stores.store import LOCK_PATIENCE, Commit, Result
 from haspassed.stores.watchdog import WATCHDOG
 
-Purpose = Literal["read", "write", "work", "handler"]
+Purpose = Literal["read", "write", "handler"] | Commit
 
 FIRST_ANSWER = 10  # seconds, for a statement that waits for no lock
 LONGEST_CALL = 600
-READ_ONLY, NO_TABLE, _LOCK_TIMEOUT = "25006", "42P01", "55P03"
+READ_ONLY, NO_TABLE, NOT_SERIALIZABLE, _LOCK_TIMEOUT = "25006", "42P01", "40001", "55P03"
 
 # These settings end with the transaction, so they suit a pooler. The first frees what a frozen process holds.
 _BRIEF = "set_config('idle_in_transaction_session_timeout', '10s', true)"
-_IMPATIENT = f"set_config('lock_timeout', '{LOCK_PATIENCE}s', true)"
 _MARKED = "pg_advisory_xact_lock_shared(CAST(:worker AS bigint))"
 OPENINGS = {
     "read": sa.text("SELECT 1"),
     "write": sa.text(f"SELECT {_BRIEF}"),
-    "work": sa.text(f"SELECT {_BRIEF}, {_IMPATIENT}, {_MARKED}"),
-    "handler": sa.text(f"SELECT {_MARKED}"),
+    "together": sa.text(f"SELECT {_BRIEF}, {_MARKED}, set_config('lock_timeout', '{LOCK_PATIENCE}s', true)"),
+    "outcome": sa.text(f"SELECT {_BRIEF}, {_MARKED}, set_config('lock_timeout', '100ms', true)"),
 }
 
 
@@ -36,8 +35,9 @@ def begin(connection: sa.Connection, purpose: Purpose, worker: int = 0) -> None:
         return
     # A handler keeps its engine's isolation. The store's own statements must see what has just committed.
     if purpose != "handler" or getattr(connection.connection.dbapi_connection, "autocommit", False):
-        connection.execution_options(isolation_level="READ COMMITTED")
-    WATCHDOG.within(FIRST_ANSWER, connection, connection.execute, OPENINGS[purpose], {"worker": worker})
+        connection.execution_options(isolation_level="AUTOCOMMIT" if purpose == "each" else "READ COMMITTED")
+    if purpose in OPENINGS:
+        WATCHDOG.within(FIRST_ANSWER, connection, connection.execute, OPENINGS[purpose], {"worker": worker})
 
 
 def take_write_lock(connection: sa.Connection, *, fresh: bool) -> None:
@@ -108,7 +108,7 @@ def worker_errors(kind: type[Exception]) -> Iterator[None]:
         yield
     except kind as error:
         if state_of(error) == _LOCK_TIMEOUT:
-            raise Locked(f"another transaction has held a row for {LOCK_PATIENCE} s") from None
+            raise Locked("another transaction holds a row") from None
         if type(_original(error)).__name__ == "ConnectionTimeout":  # psycopg's, which may not be installed
             raise TimeoutError("the database did not answer a new connection in time") from error
         raise

@@ -1,4 +1,4 @@
-"""The decorators of tick and event handlers. They declare a function, and give it back as it is."""
+"""The decorators of tick and event handlers. They declare a function, and return it as it is."""
 
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar

@@ -11,8 +11,10 @@ from pydantic import TypeAdapter
 
 from haspassed.deadlines import Calendar, check_count, check_it_runs
 from haspassed.names import check_text
-from haspassed.subscriber.payloads import Payloads
-from haspassed.subscriber.retries import Ladder, Retry
+from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT, parse_duration
+from haspassed.stores.records import Kind
+from haspassed.subscriber.keys.payloads import Payloads
+from haspassed.subscriber.keys.retries import CheckedRetry, Retry
 from haspassed.subscriber.ticks.schedules import Schedule
 
 Missed = Literal["all", "latest"]
@@ -23,11 +25,7 @@ LARGEST_BATCH = 10_000
 LARGEST_CONCURRENCY = 1000
 LONGEST_LOG = 100_000
 
-# Names under which haspassed keeps keys of its own: see events/rows.py.
-OUTBOX, SEEN, SENT, SET_ASIDE = RESERVED = [
-    f"haspassed:{each}" for each in ("outbox", "seen", "sent", "set-aside")
-]
-EXTRA = "haspassed:extra:"  # and a handler's name: the position of its extra runs
+OUTBOX = "haspassed:outbox"  # the name under which unsent events are shown
 
 # Only the names of parameters are wanted, and their annotations may name what was never imported.
 _UNEVALUATED: dict[str, Any] = {}
@@ -57,7 +55,9 @@ class Function:
 
 
 class Handler:
-    ladder: Ladder | None = None
+    kind: Kind
+    zone: str | None = None
+    retry: CheckedRetry | None = None
     then: Function | None = None
     batch: int | None = None
 
@@ -82,6 +82,9 @@ class Handler:
 
 
 class TickHandler(Handler):
+    kind = "tick"
+    zone: str
+
     def __init__(
         self,
         name: str,
@@ -107,6 +110,9 @@ class TickHandler(Handler):
 
 
 class CountdownHandler(Handler):
+    kind = "key"
+    zone: str
+
     def __init__(
         self,
         name: str,
@@ -125,17 +131,17 @@ class CountdownHandler(Handler):
         self.payloads = Payloads(payload_type)
         self.batch = None if batch is None else check_count("batch", batch, LARGEST_BATCH)
         if retry is not None:
-            self.ladder = Ladder(retry)
+            self.retry = CheckedRetry(retry)
             self.then = None if retry.then is None else Function(f"then= of {name}", retry.then)
 
 
-class EventHandler(CountdownHandler):
-    """The events that it is owed are keys under its name."""
+class EventHandler(Handler):
+    kind = "event"
 
     def __init__(
         self, name: str, call: Callable[..., Any], timeout: Timeout, *, event_type: str, data: Any
     ) -> None:
-        super().__init__(name, call, timeout, None, batch=None, retry=None)
+        super().__init__(name, call, timeout, None, "all")
         self.type = event_type
         self.data = None if data is None else TypeAdapter[Any](data)
 
@@ -143,10 +149,11 @@ class EventHandler(CountdownHandler):
 class Declared:
     """All that one subscriber has declared. A running worker sees what is added later."""
 
-    def __init__(self, subscriber: str, zone: str, kept_runs: int) -> None:
+    def __init__(self, subscriber: str, zone: str, kept_runs: int, history: str | timedelta) -> None:
         self.subscriber = subscriber
         self.zone = zone
         self.kept_runs = check_count("kept_runs", kept_runs, LONGEST_LOG)
+        self.history = _check_history(history)
         self.calendars: dict[str, Calendar] = {}
         self.counters: list[str] = []
         self.handlers = Handlers((), ())
@@ -158,17 +165,16 @@ class Declared:
 
     def zone_of(self, name: str) -> str:
         handler = self.handlers.by_name.get(name)
-        return handler.zone if handler and not isinstance(handler, EventHandler) else self.zone
+        return (handler and handler.zone) or self.zone
 
     def without_a_handler(self, positions: Iterable[str], with_keys: Iterable[str]) -> list[str]:
         """A tick handler does nothing for keys of its name, nor a countdown for a position."""
         ticks = {each.name for each in self.handlers.ticks}
-        strays = {name for name in positions if not name.startswith(EXTRA)} - ticks
-        return sorted(strays | {*with_keys} - ({*self.names, *RESERVED} - ticks))
+        return sorted({*positions} - ticks | {*with_keys} - ({*self.names} - ticks))
 
-    def add(self, item: TickHandler | CountdownHandler | str) -> None:
+    def add(self, item: TickHandler | CountdownHandler | EventHandler | str) -> None:
         name = check_text("a name", item if isinstance(item, str) else item.name)
-        if name in RESERVED or name.startswith(EXTRA):
+        if name == OUTBOX:
             raise ValueError(f"the name {name!r} is haspassed's own: choose another")
         if name in self.names:
             raise ValueError(
@@ -192,7 +198,7 @@ DECLARED: WeakSet[Declared] = WeakSet()  # of every subscriber in this process
 
 
 class Handlers:
-    """In the order in which they run at one instant. A handler's index in `all` is its rank."""
+    """In the order in which they run at one instant."""
 
     def __init__(
         self,
@@ -202,15 +208,24 @@ class Handlers:
     ) -> None:
         self.ticks = ticks
         self.countdowns = countdowns
-        self.all: tuple[TickHandler | CountdownHandler, ...] = (*ticks, *countdowns, *events)
+        self.all: tuple[Handler, ...] = (*ticks, *countdowns, *events)
         self.events = events
         self.by_name = {handler.name: handler for handler in self.all}
         self.countdown_names = tuple(handler.name for handler in countdowns)
         self.event_names = tuple(handler.name for handler in events)
-        self.any_concurrent = any(handler.concurrency for handler in self.all)
+        self.concurrent = frozenset(handler.name for handler in self.all if handler.concurrency)
 
     def of_event(self, event_type: str) -> list[str]:
         return [handler.name for handler in self.events if handler.type == event_type]
+
+
+def _check_history(history: str | timedelta) -> int:
+    if not isinstance(history, str | timedelta):
+        raise TypeError(f'history={history!r} has no unit: write "90d", or give a timedelta')
+    length = parse_duration(history) if isinstance(history, str) else history
+    if length < timedelta(0):
+        raise ValueError(f"history={history!r} must be zero or more")
+    return min(int(length.total_seconds()), LAST_INSTANT - FIRST_INSTANT)
 
 
 def check_seconds(what: str, value: float | timedelta) -> float:

@@ -2,15 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 from typing import Protocol
 
-from haspassed.names import check_name, is_local
 from haspassed.signals import stop_task
-from haspassed.subscriber.events.inbox import EventInbox
-from haspassed.subscriber.local import LocalCarrier, LocalTime, read_guards
-from haspassed.subscriber.ticks.checks import TickChecks
-from haspassed.subscriber.worker import Worker
+from haspassed.subscriber.worker.worker import Worker
 
 log = logging.getLogger("haspassed.subscriber")
 
@@ -64,30 +59,8 @@ class Service:
             await asyncio.wait([working], timeout=max(self._grace, 0.1))
             if working.cancel():
                 log.warning(
-                    "the work in hand did not finish in %g s, and is rolled back unless it has committed",
+                    "the running work did not finish in %g s, and is rolled back unless it has committed",
                     self._grace,
                 )
             await self._worker.close()
-            await stop_task(listening)  # last, as a replica of 0.1 starts on all work once it has the queue
-
-
-def make_service(
-    name: str, make_worker: Callable[..., Worker], url: str, exchange: str, checks: TickChecks, grace: float
-) -> Service:
-    """`make_worker` takes the carrier of its events."""
-    if is_local(url):
-        exchange, guards = check_name("exchange", exchange), read_guards(url)
-        worker = make_worker(carrier=LocalCarrier(exchange))
-        if worker.simulated:
-            raise ValueError(
-                f"subscriber {name!r} is simulated, and local:// is the host's own time: "
-                "leave simulated off, or give it the RabbitMQ of a fake clock"
-            )
-        return Service(worker, LocalTime(EventInbox(worker, checks.dropped), exchange, guards), grace)
-    from haspassed.rabbitmq.connection import Broker
-    from haspassed.subscriber.broker_time import BrokerTime
-    from haspassed.subscriber.events.broker import BrokerCarrier
-
-    broker = Broker(url, exchange)
-    worker = make_worker(carrier=(carrier := BrokerCarrier(broker, name)))
-    return Service(worker, BrokerTime(worker, broker, checks, carrier), grace)
+            await stop_task(listening)

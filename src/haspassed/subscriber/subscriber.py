@@ -1,13 +1,10 @@
 """The subscriber, as its user declares and runs it."""
 
 import logging
-import os
-from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from datetime import date, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, TypeVar, overload
-from weakref import WeakSet
 from zoneinfo import ZoneInfo
 
 from haspassed.deadlines import Calendar, Hours, Roll, find_rolling
@@ -19,30 +16,18 @@ from haspassed.recurrence import Recurrence, ambiguity_of, find_zone, parse_with
 from haspassed.signals import run_until_signal
 from haspassed.stores import DEFAULT_PREFIX, StoreSetting
 from haspassed.stores.store import Db, Transaction, blocking
-from haspassed.subscriber.attempt import Attempt
-from haspassed.subscriber.countdowns import Countdown
-from haspassed.subscriber.counters import Counter
+from haspassed.subscriber.access import StoreAccess
 from haspassed.subscriber.decorators import Decorator, for_events, for_ticks
 from haspassed.subscriber.events import outbox
-from haspassed.subscriber.events.carriers import Carrier
-from haspassed.subscriber.handlers import (
-    CountdownHandler,
-    Declared,
-    Missed,
-    Timeout,
-    check_seconds,
-)
+from haspassed.subscriber.handlers import CountdownHandler, Declared, Missed, Timeout, check_seconds
+from haspassed.subscriber.keys.countdowns import Countdown
+from haspassed.subscriber.keys.counters import Counter
+from haspassed.subscriber.keys.listing import Pending, make_query, page
+from haspassed.subscriber.keys.retries import Retry
 from haspassed.subscriber.lifespan import Lifespan
-from haspassed.subscriber.pending import Pending, make_query, page
-from haspassed.subscriber.pending_calls import Call, current_run, tag_log_records
-from haspassed.subscriber.retries import Retry
-from haspassed.subscriber.run_log import Totals
-from haspassed.subscriber.service import Service, make_service
-from haspassed.subscriber.store_access import StoreAccess, check_handlers
-from haspassed.subscriber.store_link import StoreLink
-from haspassed.subscriber.ticks.checks import TickChecks
-from haspassed.subscriber.work import Due
-from haspassed.subscriber.worker import Worker
+from haspassed.subscriber.run import Call, current_run, tag_log_records
+from haspassed.subscriber.runtime import Runtime
+from haspassed.subscriber.worker.work import Due
 
 if TYPE_CHECKING:
     from prometheus_client.registry import Collector
@@ -57,11 +42,12 @@ class Subscriber:
 
     `zone` is where its days end. `store` is a SQLAlchemy URL or engine (SQLite, PostgreSQL), "memory://" or
     "django://default". `simulated`, by default the variable HASPASSED_SIMULATED, makes it follow a fake
-    clock. `grace` is the seconds that work in hand has at a stop. The run log holds `kept_runs` of each name.
+    clock. `grace` is the seconds that running work has at a stop. `history` is how long past runs are kept,
+    and of a tick handler's only the latest `kept_runs`.
 
     Every decorator takes an async or a plain function; a plain one runs in a thread. One with a `db`
     parameter gets a session whose writes commit with its progress. State is kept under `name`, by default
-    the function's. `missed="latest"` runs only the last of several owed ticks. `timeout` is in seconds.
+    the function's. `missed="latest"` runs only the last of several missed ticks. `timeout` is in seconds.
     With `concurrency`, up to so many pieces of a handler's work run at once in each replica, beside the rest.
     """
 
@@ -75,13 +61,11 @@ class Subscriber:
         table_prefix: str = DEFAULT_PREFIX,
         grace: float | timedelta = 5,
         kept_runs: int = 100,
+        history: str | timedelta = "90d",
     ) -> None:
-        self._declared = Declared(register_subscriber(name), find_zone(zone).name, kept_runs)
+        self._declared = Declared(register_subscriber(name), find_zone(zone).name, kept_runs, history)
         self._access = StoreAccess(self.name, store, table_prefix, simulated)
-        self._grace = check_seconds("grace", grace)
-        self._totals: defaultdict[str, Totals] = defaultdict(Totals)
-        self._checks = TickChecks(self._declared)
-        self._workers: WeakSet[Worker] = WeakSet()
+        self._runtime = Runtime(self._declared, self._access, check_seconds("grace", grace))
         tag_log_records()
 
     @property
@@ -140,7 +124,7 @@ class Subscriber:
         """Call a function at each instant of a recurrence. The clock need not publish it.
 
         `dialect` names the tool for which a cron expression was written: "quartz" or "spring". With a
-        `calendar`, an instant on a date that is not worked is passed over, or with `roll` moves to the
+        `calendar`, an instant on a date that is not worked is skipped, or with `roll` moves to the
         "previous" or "next" working date.
         """
         days, roll = find_rolling(calendar, roll, self._declared.calendars)
@@ -224,7 +208,7 @@ class Subscriber:
 
     def counter(self, name: str, *, zone: str | ZoneInfo | None = None) -> Counter:
         """Make a Counter."""
-        counter = Counter(self._access, name, self._zone_or(zone))
+        counter = Counter(self._access, name, self._zone_or(zone), self._declared.calendars)
         self._declared.add(name)
         return counter
 
@@ -259,17 +243,14 @@ class Subscriber:
         """Live keys by due instant, over all countdowns. `after` is the last one of the page before."""
         name = countdown._name if isinstance(countdown, Countdown) else countdown
         query = make_query(self._declared, name, group, state, before, limit, after)
-        return await self._access.store.read(
-            self.name, partial(page, query, self._access.run(db), self.name), db
-        )
+        return await self._access.read(partial(page, query, self.name), db)
 
     async def cancel(self, *, group: str, db: "Db | None" = None) -> None:
         """Remove a group's keys from every countdown and counter."""
         check_text("group", group)
 
-        def cancel(tx: Transaction) -> None:
-            for name in sorted([*self._declared.handlers.countdown_names, *self._declared.counters]):
-                tx.cancel(name, group=group)
+        def cancel(tx: Transaction, _: object) -> None:
+            tx.cancel([*self._declared.handlers.countdown_names, *self._declared.counters], group=group)
 
         await self._access.write(Call(self.name, None, None, group, cancel), db)
 
@@ -282,12 +263,16 @@ class Subscriber:
         """Call a function on each event of a type. With `data`, a pydantic model, `event.data` is one."""
         return for_events(self._declared, type, data, timeout, name)
 
-    async def publish(self, type: str, data: object = None, *, db: "Db | None" = None) -> None:
+    async def publish(
+        self, type: str, data: object = None, *, subject: str | None = None, db: "Db | None" = None
+    ) -> None:
         """Tell the services that handle this type. `data` is JSON or a pydantic model.
 
         The event commits with the handler that this is called in, or with `db`, and is sent afterwards.
+        A receiver runs the events and keys of one `subject` in order. By default that is the key, or the
+        event's subject, that the calling handler is running.
         """
-        await outbox.publish(self._access, type, data, db, self._expect_events)
+        await outbox.publish(self._access, type, data, subject, db, self._runtime.expect_events)
 
     publish_sync = blocking(publish)
 
@@ -309,7 +294,7 @@ class Subscriber:
         `broker` and `exchange` default to HASPASSED_BROKER and HASPASSED_EXCHANGE, and that to "haspassed".
         With "local://" it needs no RabbitMQ, and follows the host's time.
         """
-        await self._service(broker, exchange).run()
+        await self._runtime.make_service(broker, exchange).run()
 
     def run_sync(self, broker: str | None = None, *, exchange: str | None = None) -> None:
         """`run`, until SIGTERM or SIGINT."""
@@ -320,48 +305,18 @@ class Subscriber:
 
         Under a FakeClock in this process it does nothing.
         """
-        return Lifespan(lambda: None if self._access.lent else self._service(broker, exchange))
+        return Lifespan(lambda: None if self._access.lent else self._runtime.make_service(broker, exchange))
 
     def metrics(self) -> "Collector":
         """Lag, overdue countdowns, failures and durations, for a Prometheus registry's `register`."""
-        from haspassed.operations.metrics import SubscriberMetrics
+        from haspassed.subscriber.metrics import SubscriberMetrics
 
-        return SubscriberMetrics(self)
-
-    def _expect_events(self) -> None:
-        for worker in list(self._workers):
-            worker.expect_events()
+        return SubscriberMetrics(self._runtime)
 
     def _zone_or(self, zone: str | ZoneInfo | None) -> str:
         return self.zone if zone is None else find_zone(zone).name
 
-    def _worker(
-        self,
-        *,
-        simulated: bool,
-        persistent: bool = False,
-        only_one: bool = False,
-        on_failure: Callable[[Attempt], object] = lambda attempt: None,
-        carrier: Carrier | None = None,
-    ) -> Worker:
-        store = self._access.store
-        check_handlers(self._declared.handlers, store)
-        link = StoreLink(self.name, store, persistent=persistent)
-        worker = Worker(
-            self._declared,
-            link,
-            self._totals,
-            simulated=simulated,
-            only_one=only_one,
-            on_failure=on_failure,
-            carrier=carrier,
-        )
-        self._workers.add(worker)
-        return worker
 
-    def _service(self, broker: str | None, exchange: str | None) -> Service:
-        if not (broker := broker or os.environ.get("HASPASSED_BROKER")):
-            raise ValueError(f"subscriber {self.name!r} has no broker: give its URL, or set HASPASSED_BROKER")
-        exchange = exchange or os.environ.get("HASPASSED_EXCHANGE") or "haspassed"
-        make_worker = partial(self._worker, simulated=self._access.simulated, persistent=True)
-        return make_service(self.name, make_worker, broker, exchange, self._checks, self._grace)
+def runtime_of(subscriber: Subscriber) -> Runtime:
+    """For haspassed's other packages: the commands, the admin, the dashboard and the fake clock."""
+    return subscriber._runtime

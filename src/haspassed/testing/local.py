@@ -11,10 +11,12 @@ from haspassed.recurrence import UNITS, to_datetime, to_seconds
 from haspassed.stepping.link import HandlerFailed
 from haspassed.stores import MEMORY, StoreSetting, django_alias, make_store
 from haspassed.stores.store import Store
-from haspassed.subscriber.attempt import Attempt
 from haspassed.subscriber.events.inbox import EventInbox
-from haspassed.subscriber.subscriber import Subscriber
-from haspassed.subscriber.worker import Worker
+from haspassed.subscriber.subscriber import Subscriber, runtime_of
+from haspassed.subscriber.time.time import FakeTime
+from haspassed.subscriber.worker.attempt import Attempt
+from haspassed.subscriber.worker.slots import OneSlot
+from haspassed.subscriber.worker.worker import Worker
 
 
 class _Carrier:
@@ -49,7 +51,9 @@ class LocalLink:
     def units(self) -> list[str]:
         """Those that a real clock would have to publish for the tick handlers to be on time."""
         names = {
-            handler.series.name for each in self._subscribers for handler in each._declared.handlers.ticks
+            handler.series.name
+            for each in self._subscribers
+            for handler in runtime_of(each).declared.handlers.ticks
         }
         return ["day", *(name if name in UNITS else "minute" for name in names)]
 
@@ -57,26 +61,33 @@ class LocalLink:
         scratch = self.store is None
         if self.store is None:
             self.store = MEMORY
-            if any(handler.takes_db for each in self._subscribers for handler in each._declared.handlers.all):
+            if any(
+                handler.takes_db
+                for each in self._subscribers
+                for handler in runtime_of(each).declared.handlers.all
+            ):
                 folder = self._stack.enter_context(TemporaryDirectory(prefix="haspassed-"))
                 self.store = f"sqlite:///{folder}/store.db"
         stores: dict[tuple[str, str | None], Store] = {}
         for subscriber in self._subscribers:
             # A Django store stays, as handlers write to its database. In a test run that is the test's.
-            prefix, alias = place = subscriber._access.prefix, django_alias(subscriber._access.setting)
+            prefix, alias = place = (
+                runtime_of(subscriber).access.prefix,
+                django_alias(runtime_of(subscriber).access.setting),
+            )
             if place not in stores:
                 setting = f"django://{alias}" if alias else self.store
                 stores[place] = make_store(setting, prefix, scratch=scratch, faked=True)
                 self._stack.push_async_callback(stores[place].close)
-            self._stack.enter_context(subscriber._access.borrow(stores[place]))
-            worker = subscriber._worker(
-                simulated=True, only_one=True, on_failure=self._note, carrier=self._carrier
-            )
+            self._stack.enter_context(runtime_of(subscriber).access.borrow(stores[place]))
+            worker = runtime_of(subscriber).make_worker(FakeTime(), self._carrier, OneSlot, persistent=False)
+            worker.on_attempt.append(self._note)
             await worker.open()
             self._stack.push_async_callback(worker.close)
             self._workers.append(worker)
-            self._carrier.inboxes.append(EventInbox(worker, subscriber._checks.dropped))
-        return {each.declared.subscriber: each.reached for each in self._workers if each.reached is not None}
+            self._carrier.inboxes.append(runtime_of(subscriber).make_inbox(worker))
+        reached = {each.declared.subscriber: each.time.reached for each in self._workers}
+        return {name: instant for name, instant in reached.items() if instant is not None}
 
     async def send(self, tick: Tick) -> None:
         for worker in self._workers:
@@ -87,16 +98,18 @@ class LocalLink:
             await worker.hear(instant)
         next_due, worked, failure = None, False, None
         sent_before = len(self.published)
-        for worker in self._workers:
-            busy_rounds = worker.busy_rounds
+        for worker, inbox in zip(self._workers, self._carrier.inboxes, strict=True):
+            busy_steps = worker.busy_steps
             if retry:
                 await worker.retry_now()
+                await worker.do_chores()
+            await inbox.end_step()
             last = await worker.drain()
             due = last.next_due
             if due is not None and (next_due is None or due < next_due):
                 next_due = due
-            worked = worked or worker.busy_rounds > busy_rounds
-            if not failure and (what := await worker.failure(last)):
+            worked = worked or worker.busy_steps > busy_steps
+            if not failure and (what := last.failure):
                 failure = HandlerFailed(f"{worker.declared.subscriber}: {what}")
                 failure.__cause__ = self._last_errors.get(worker.declared.subscriber)
         failure, self._failed_hook = failure or self._failed_hook, None
@@ -107,7 +120,7 @@ class LocalLink:
 
     async def rest(self) -> None:
         for worker in self._workers:
-            await worker.rest()
+            await worker.do_chores()
 
     async def close(self) -> None:
         await self._stack.aclose()
@@ -120,5 +133,5 @@ class LocalLink:
             self._failed_hook.__cause__ = error
         elif attempt.was_expected and attempt.error is not None:
             self.failures.append(attempt.error)
-        else:
+        elif attempt.error is not None:
             self._last_errors[attempt.run.subscriber] = attempt.error

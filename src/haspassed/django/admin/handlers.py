@@ -9,11 +9,8 @@ from haspassed import host
 from haspassed.django.admin.page import Action, Line, Listing, PageAdmin, folded, when
 from haspassed.operations import Operator, Row
 from haspassed.operations.overview import overview
-from haspassed.operations.view import View
-from haspassed.stores.records import Tally, Wait
 from haspassed.stores.store import blocking
-from haspassed.subscriber.handlers import OUTBOX
-from haspassed.subscriber.subscriber import Subscriber
+from haspassed.subscriber.subscriber import Subscriber, runtime_of
 
 COUNTED = 1000
 _KINDS = {"ticks": "handlers", "countdown": "countdowns", "counter": "counters", "events": "events"}
@@ -36,7 +33,7 @@ class HandlerAdmin(PageAdmin):
         return {"kind": _KINDS, "state": ("active", "paused", "failing")}
 
     def listing(self, request: HttpRequest, subscriber: Subscriber, given: Mapping[str, str]) -> Listing:
-        report = blocking(Operator(subscriber).read)(lambda view: overview(view, _tallies(view)))
+        report = blocking(Operator(subscriber).read)(lambda view: overview(view, COUNTED + 1))
         failures = {each["name"]: each["failure"] for each in reversed(report["failed_keys"])}
         lines = [
             self._line(request, subscriber, kind, {"failure": failures.get(row["name"]), **row})
@@ -71,7 +68,8 @@ class HandlerAdmin(PageAdmin):
             folded(row["failure"] and row["failure"]["error"]),
         )
         return Line(
-            cells, (name, "", repr(host.now())) if name in subscriber._declared.handlers.by_name else ()
+            cells,
+            (name, "", repr(host.now())) if name in runtime_of(subscriber).declared.handlers.by_name else (),
         )
 
 
@@ -79,15 +77,3 @@ def _state(row: Row) -> str:
     if row.get("paused_since"):
         return "paused"
     return "failing" if row.get("failure") or row.get("failing") or row.get("given_up") else "active"
-
-
-def _tallies(view: View) -> dict[str, Tally]:
-    """Counting stops just past COUNTED, so the page costs no more with a million keys."""
-    tx, names = view.tx, (*view.declared.names, OUTBOX)
-    live = {name: len(tx.keys(name, "", COUNTED + 1)) for name in names}
-
-    def any_with(*waits: Wait) -> set[str]:
-        return {names[index] for wait in waits for _, index in tx.heads(names, wait, len(names))}
-
-    failing, given_up = any_with(Wait.BACKOFF, Wait.LADDER), any_with(Wait.GIVEN_UP)
-    return {name: Tally(live[name], 0, name in failing, name in given_up) for name in names if live[name]}

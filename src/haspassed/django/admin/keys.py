@@ -12,15 +12,16 @@ from django.http import HttpRequest
 from haspassed.django.admin.page import PAGE, Action, Line, Listing, PageAdmin, folded, when
 from haspassed.names import check_text
 from haspassed.operations import Operator
-from haspassed.operations.view import View
 from haspassed.recurrence import parse_instant, to_seconds
-from haspassed.stores.records import Entry
+from haspassed.stores.records import WorkRow
 from haspassed.stores.store import Transaction, blocking
-from haspassed.subscriber.countdowns import Countdown
 from haspassed.subscriber.handlers import CountdownHandler
-from haspassed.subscriber.key_changes import KeyChange
-from haspassed.subscriber.pending import STATES, Pending, as_pending, is_running
-from haspassed.subscriber.subscriber import Subscriber
+from haspassed.subscriber.keys.changes import KeyChange
+from haspassed.subscriber.keys.countdowns import Countdown
+from haspassed.subscriber.keys.firings import is_running
+from haspassed.subscriber.keys.listing import STATES, Pending, as_pending
+from haspassed.subscriber.subscriber import Subscriber, runtime_of
+from haspassed.subscriber.view import View
 
 LONGEST_PAYLOAD = 200
 _MOVED = "it has run or been moved since it was listed: look again"
@@ -38,7 +39,7 @@ class KeyAdmin(PageAdmin):
     }
 
     def filters(self, subscriber: Subscriber) -> Mapping[str, Iterable[str]]:
-        return {"countdown": subscriber._declared.handlers.countdown_names, "state": STATES}
+        return {"countdown": runtime_of(subscriber).declared.handlers.countdown_names, "state": STATES}
 
     def listing(self, request: HttpRequest, subscriber: Subscriber, given: Mapping[str, str]) -> Listing:
         name, state, search = given.get("countdown"), given.get("state"), given.get("q")
@@ -61,10 +62,12 @@ class KeyAdmin(PageAdmin):
 
     def act(self, subscriber: Subscriber, verb: str, identity: Sequence[str]) -> None:
         (name, key, at), operator = identity, Operator(subscriber)
-        handler = subscriber._declared.handlers.by_name.get(name)
+        handler = runtime_of(subscriber).declared.handlers.by_name.get(name)
         if not isinstance(handler, CountdownHandler):
             raise ValueError("that countdown is no longer declared")
-        countdown = Countdown(subscriber._access, handler, subscriber._declared.calendars)
+        countdown = Countdown(
+            runtime_of(subscriber).access, handler, runtime_of(subscriber).declared.calendars
+        )
         if (pending := countdown.get_sync(key)) is None:
             raise ValueError("it has fired or been cancelled since it was listed")
         # Or a second click would fire or skip a repeating key's next firing too.
@@ -77,7 +80,7 @@ class KeyAdmin(PageAdmin):
             blocking(countdown._change)(key, None, partial(_skip, to_seconds(pending.at)))
         else:
             getattr(countdown, f"{verb}_sync")(key)
-        with suppress(ValueError):  # a store that no worker has used has no run log
+        with suppress(ValueError):  # a store that no worker has used has no history
             blocking(operator.record)(name, self.verbs[verb].done.lower(), key)
 
     def _line(self, request: HttpRequest, subscriber: Subscriber, each: Pending) -> Line:
@@ -97,10 +100,10 @@ class KeyAdmin(PageAdmin):
         return Line(cells, (each.countdown, each.key, each.at.isoformat()))
 
 
-def _skip(due: int, change: KeyChange, tx: Transaction) -> Entry | None:
+def _skip(due: int, change: KeyChange, tx: Transaction) -> WorkRow | None:
     """It looks again under the key's lock, as the two requests of a double click overlap."""
-    entry = tx.entries([change[:2]], "wait").get(change[:2])
-    if entry is None or entry.due != due or is_running(change.name, change.key, entry, tx.claims()):
+    row = tx.find([change[:2]], "wait").get(change[:2])
+    if row is None or row.due != due or is_running(row, tx.claims([row.subject], live=True)):
         raise ValueError(_MOVED)
     return change.skip(tx)
 
@@ -108,15 +111,13 @@ def _skip(due: int, change: KeyChange, tx: Transaction) -> Entry | None:
 def _beginning_with(text: str, name: str | None, view: View) -> list[Pending]:
     """By key. The store keeps them in that order, so no other key is read."""
     handlers = {each.name: each for each in view.declared.handlers.countdowns if name in (None, each.name)}
-    named = [
-        (each, key)
-        for each in handlers
-        for key in (text, *view.tx.keys(each, text, PAGE + 1))
-        if key.startswith(text)
+    rows = [*view.tx.find([(each, text) for each in handlers]).values()]
+    rows += [
+        row for each in handlers for row in view.tx.by_key(each, text, PAGE + 1) if row.key.startswith(text)
     ]
-    found, claims = view.tx.entries(named) if named else {}, view.tx.claims()
-    first = sorted(found, key=lambda each: each[::-1])[: PAGE + 1]
-    return [as_pending(handlers[each], key, found[each, key], claims) for each, key in first]
+    first = sorted(rows, key=lambda row: (row.key, row.name))[: PAGE + 1]
+    claims = view.tx.claims([row.subject for row in first], live=True)
+    return [as_pending(handlers[row.name], row, claims) for row in first]
 
 
 def _place(last: Pending) -> str:

@@ -22,8 +22,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from haspassed.django.discovery import find_subscribers
 from haspassed.masking import gist
 from haspassed.names import suggest
-from haspassed.subscriber.store_link import describe_trouble
 from haspassed.subscriber.subscriber import Subscriber
+from haspassed.subscriber.worker.link import describe_trouble
 
 PAGE = 100
 MOST_SELECTED = 500
@@ -73,7 +73,7 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(self.changelist_view)
-        # An action takes the workers' turn, which must not be held while the next waits for a running key.
+        # An action locks the subscriber's progress, which must not be held while the next waits for a running key.
         for alias in connections:
             view = transaction.non_atomic_requests(alias)(view)
         return [path("", view, name=f"haspassed_{self.opts.model_name}_changelist")]

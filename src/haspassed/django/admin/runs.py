@@ -1,4 +1,4 @@
-"""The run log, the latest first."""
+"""The history, the latest first."""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,7 +8,7 @@ from haspassed.django.admin.page import PAGE, Line, Listing, PageAdmin, folded, 
 from haspassed.operations import Operator, Row
 from haspassed.stores.records import FAILED, PENDING, SUCCESSFUL, TERMINATED
 from haspassed.stores.store import blocking
-from haspassed.subscriber.subscriber import Subscriber
+from haspassed.subscriber.subscriber import Subscriber, runtime_of
 
 
 class RunAdmin(PageAdmin):
@@ -16,7 +16,10 @@ class RunAdmin(PageAdmin):
     search_hint = "A whole key"
 
     def filters(self, subscriber: Subscriber) -> Mapping[str, Iterable[str]]:
-        return {"handler": subscriber._declared.names, "status": (PENDING, SUCCESSFUL, FAILED, TERMINATED)}
+        return {
+            "handler": runtime_of(subscriber).declared.names,
+            "status": (PENDING, SUCCESSFUL, FAILED, TERMINATED),
+        }
 
     def listing(self, request: HttpRequest, subscriber: Subscriber, given: Mapping[str, str]) -> Listing:
         runs = blocking(Operator(subscriber).runs)(given.get("handler"), key=given.get("q"))
@@ -28,7 +31,7 @@ class RunAdmin(PageAdmin):
 
 
 def _line(run: Row) -> Line:
-    key = run["key"] and run["key"] + (f" and {run['size'] - 1} more" if run["size"] > 1 else "")
+    key = run["key"] and run["key"] + (f" (one of {run['size']})" if run["size"] > 1 else "")
     took = None if run["duration"] is None else f"{run['duration']:.3f} s"
     attempt, error = run["attempt"] or None, folded(run["error"])
     return Line(

@@ -4,4 +4,5 @@ from haspassed.django.schema import MakeTables
 
 
 class Migration(migrations.Migration):
+    atomic = False
     operations = (MakeTables(),)

@@ -14,12 +14,12 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import Error, close_old_connections, connections, reset_queries
 
 from haspassed.names import suggest
-from haspassed.stores.django.executing import DIALECTS, Connection, within
-from haspassed.stores.engines import CONNECT_OPTIONS
+from haspassed.stores.django.executing import VENDORS, Connection, within
+from haspassed.stores.engines import CONNECT_OPTIONS, Surplus
 from haspassed.stores.transactions import FIRST_ANSWER
 
 USED: WeakSet[Connection] = WeakSet()
-_SHELVES: WeakSet["Shelf"] = WeakSet()
+_POOLS: WeakSet["Pool"] = WeakSet()
 _PARENTS: list[object] = []  # kept, so that collecting them cannot close what the parent still uses
 
 
@@ -36,7 +36,7 @@ def vendor_of(alias: str) -> str:
         raise ValueError(
             f"a django:// store needs PostgreSQL or SQLite, and {engine} of {alias!r} did not load: {error}"
         ) from None
-    if vendor not in DIALECTS:
+    if vendor not in VENDORS:
         raise ValueError(f"a store cannot be kept in {engine}, as {alias!r} is: use PostgreSQL or SQLite")
     return vendor
 
@@ -45,7 +45,7 @@ def pool_of(connection: Connection) -> Any:
     return getattr(connection, "pool", None)
 
 
-class Shelf:
+class Pool:
     """Connections that a worker's threads borrow, each for what Django would call a request.
 
     They are opened and closed by Django's rules, except that one lives for at least `least_age` seconds:
@@ -56,8 +56,9 @@ class Shelf:
         self._alias = alias
         self._least_age = least_age
         self._closings = 0
+        self._surplus = Surplus()
         self.forget()
-        _SHELVES.add(self)
+        _POOLS.add(self)
 
     @contextmanager
     def lend(self) -> Iterator[Connection]:
@@ -97,6 +98,10 @@ class Shelf:
                     with suppress(Error):
                         each.close()
 
+    def trim(self) -> None:
+        is_open = [each for each in self._idle if each.connection]
+        self.close(only_old=not self._surplus.has_lasted(len(is_open)))
+
     def forget(self) -> None:
         self._lock = Lock()
         self._idle: list[Connection] = []
@@ -117,8 +122,8 @@ def _after_fork() -> None:
         if connection.vendor == "postgresql" and not connection.in_atomic_block:
             _PARENTS.append((connection.connection, connection._connection_pools.pop(connection.alias, None)))
             connection.connection = None
-    for shelf in _SHELVES:
-        shelf.forget()
+    for pool in _POOLS:
+        pool.forget()
     SyncToAsync.single_thread_executor = ThreadPoolExecutor(max_workers=1)
 
 

@@ -1,56 +1,19 @@
 """Running the store's statements on one of Django's connections."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from time import monotonic
 from typing import Any
 
-import sqlalchemy as sa
 from django.db import Error
-from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
-from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
-from sqlalchemy.engine.result import IteratorResult, SimpleResultMetaData
 
+from haspassed.stores.sql.base import PARAMETER, Answer
 from haspassed.stores.store import Result
 from haspassed.stores.watchdog import WATCHDOG, no_answer
 
 Connection = Any  # a DatabaseWrapper, of which each back end has attributes of its own
 
-_MAKERS: dict[str, Any] = {"postgresql": PGDialect_psycopg, "sqlite": SQLiteDialect_pysqlite}
-DIALECTS: dict[str, sa.Dialect] = {vendor: make(paramstyle="pyformat") for vendor, make in _MAKERS.items()}
-
-
-class _Rows(IteratorResult[Any]):
-    rowcount = 0
-
-
-class _Compiled:
-    def __init__(self, statement: Any, vendor: str, names: tuple[str, ...]) -> None:
-        dialect = DIALECTS[vendor]
-        self.compiled = statement.compile(dialect=dialect, column_keys=list(names))
-        self.writes = statement.is_dml
-        columns = list(getattr(statement, "selected_columns", ()))
-        # SQLite gives a boolean as a number.
-        self.readers: Any = [bool if isinstance(each.type, sa.Boolean) else None for each in columns]
-        self.columns: SimpleResultMetaData | None = None
-
-    def bind(self, values: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        if self.compiled.post_compile_params:
-            expanded = self.compiled.construct_expanded_state(values)
-            return expanded.statement, expanded.parameters
-        return self.compiled.string, self.compiled.construct_params(values)
-
-    def read(self, cursor: Any) -> _Rows:
-        description = cursor.description if self.columns is None else None
-        self.columns = self.columns or SimpleResultMetaData(
-            [column[0] for column in description or ()], _processors=self.readers or None
-        )
-        rows = _Rows(self.columns, iter(cursor.fetchall() if self.columns.keys else ()))
-        rows.rowcount = cursor.rowcount
-        return rows
-
-
-_compile = lru_cache(maxsize=1000)(_Compiled)
+VENDORS = "postgresql", "sqlite"
 
 
 class Executor:
@@ -61,12 +24,17 @@ class Executor:
         self._connection = connection
         self._seconds = seconds
 
-    def __call__(self, statement: sa.Executable, values: dict[str, Any]) -> Any:
-        compiled = _compile(statement, self._connection.vendor, tuple(values))
-        self.has_written |= compiled.writes
+    def __call__(self, statement: str, values: Mapping[str, object]) -> Answer:
+        self.has_written |= not statement.startswith("SELECT")
         with self._connection.cursor() as cursor:
-            within(self._seconds, self._connection, cursor.execute, *compiled.bind(values))
-            return compiled.read(cursor)
+            arguments = (_in_pyformat(statement), values) if values else (statement,)
+            within(self._seconds, self._connection, cursor.execute, *arguments)
+            return Answer(cursor.fetchall(), 0) if cursor.description else Answer((), cursor.rowcount)
+
+
+@lru_cache(maxsize=1000)
+def _in_pyformat(statement: str) -> str:
+    return PARAMETER.sub(r"%(\1)s", statement.replace("%", "%%"))
 
 
 def within(seconds: float, connection: Connection, call: Callable[..., Result], *args: Any) -> Result:

@@ -9,13 +9,13 @@ from typing import Any
 
 from django.db import connections
 
-from haspassed.stores.django.connections import Shelf, pool_of
+from haspassed.stores.django.connections import Pool, pool_of
 from haspassed.stores.django.executing import Connection
 from haspassed.stores.django.threads import as_the_orm_would, on_the_callers_thread
 from haspassed.stores.django.transactions import Block
 from haspassed.stores.sessions import CUT_OFF, CUTTING
 from haspassed.stores.store import BLOCKING, Action, Db, Result, Transaction
-from haspassed.stores.transactions import LONGEST_CALL, on_a_live_connection
+from haspassed.stores.transactions import FIRST_ANSWER, LONGEST_CALL, on_a_live_connection
 from haspassed.stores.watchdog import cancel, cut
 from haspassed.threads import HANDLERS
 
@@ -23,18 +23,18 @@ log = logging.getLogger("haspassed.subscriber")
 
 
 class DjangoSession:
-    """With no shelf it is on the connection of the test that moves a fake clock."""
+    """With no pool it is on the connection of the test that moves a fake clock."""
 
     db = None
+    connection = None  # a call joins the thread's transaction by itself
 
     def __init__(
-        self, alias: str, shelf: Shelf | None, worker: int, rows: Callable[[Connection], Transaction]
+        self, alias: str, pool: Pool | None, rows: Callable[[float, Connection], Transaction]
     ) -> None:
         self.has_committed = False
         self.hook_error: BaseException | None = None
         self._alias = alias
-        self._shelf = shelf
-        self._worker = worker
+        self._pool = pool
         self._rows = rows
         self._connection: Connection = None
         self._driver: Any = None  # while its transaction is open
@@ -44,20 +44,20 @@ class DjangoSession:
         self._stack = ExitStack()
 
     def in_thread(self, call: Callable[[], Result]) -> asyncio.Future[Result]:
-        return HANDLERS.run(call) if self._shelf else on_the_callers_thread(call)
+        return HANDLERS.run(call) if self._pool else on_the_callers_thread(call)
 
     async def begin(self, first: Action[object]) -> None:
-        shelf = self._shelf
-        connection = self._stack.enter_context(shelf.lend()) if shelf else connections[self._alias]
-        self._connection, self._block = connection, Block(connection, "handler", self._worker)
+        pool = self._pool
+        connection = self._stack.enter_context(pool.lend()) if pool else connections[self._alias]
+        self._connection, self._block = connection, Block(connection, "handler")
 
         def start() -> None:
             self._driver = connection.connection
-            first(self._rows(connection))
+            first(self._rows(FIRST_ANSWER, connection))
 
         async def attempt() -> None:
-            if shelf:
-                shelf.connect(connection)
+            if pool:
+                pool.connect(connection)
             self._block.begin(start)
 
         await on_a_live_connection(attempt)
@@ -68,7 +68,7 @@ class DjangoSession:
         connection = self._connection
         if self._is_cut_off:
             raise TimeoutError(CUT_OFF)
-        last(self._rows(connection))
+        last(self._rows(LONGEST_CALL, connection))
         # Django would not run them inside a test's transaction, and would raise their errors as the commit's.
         hooks = self._take_hooks()
         self._block.commit(LONGEST_CALL)
@@ -95,13 +95,13 @@ class DjangoSession:
     async def cut_off(self) -> None:
         if self._driver is not None:
             self._is_cut_off = True
-            if self._shelf:
+            if self._pool:
                 await CUTTING.run(self._interrupt)
 
     def is_under(self, db: Db) -> bool:
         return False
 
-    async def is_current(self) -> bool:
+    async def is_usable(self) -> bool:
         return await as_the_orm_would(lambda: connections[self._alias] is self._connection)
 
     def _execute(self, execute: Callable[..., Result], *arguments: Any) -> Result:

@@ -6,25 +6,23 @@ from functools import cache, partial
 from pathlib import Path
 from weakref import WeakSet
 
-import sqlalchemy as sa
-from django.db import DatabaseError, Error, connections
+from django.db import Error, connections
 
 from haspassed.stores import DEFAULT_PREFIX
-from haspassed.stores.django.connections import USED, Shelf, pool_of, vendor_of
+from haspassed.stores.django.connections import USED, Pool, pool_of, vendor_of
 from haspassed.stores.django.executing import Connection, Executor, within
 from haspassed.stores.django.sessions import DjangoSession
 from haspassed.stores.django.threads import as_the_orm_would
 from haspassed.stores.django.transactions import Block, check_staleness, is_in_transaction
 from haspassed.stores.engines import RESERVED
-from haspassed.stores.migrations import REVISION, check_version
-from haspassed.stores.queries import SqlTransaction
-from haspassed.stores.statements import Statements
-from haspassed.stores.store import BLOCKING, Action, Db, Result, Transaction, blocking
+from haspassed.stores.migrations import VERSION, version_of
+from haspassed.stores.sql import Answer, SqlTransaction
+from haspassed.stores.store import BLOCKING, Action, Commit, Db, Result, Transaction, blocking
 from haspassed.stores.tables import Tables
 from haspassed.stores.transactions import (
     FIRST_ANSWER,
     LONGEST_CALL,
-    NO_TABLE,
+    NOT_SERIALIZABLE,
     Purpose,
     on_a_live_connection,
     state_of,
@@ -49,12 +47,11 @@ class DjangoStore:
         self._alias = alias
         self._vendor = vendor_of(alias)
         self._tables = Tables(prefix)
-        self._statements = Statements(self._tables, self._vendor)
         self._is_checked = False
         self._opened: WeakSet[Connection] = WeakSet()
         self._tests: Connection = None  # if the test is a transaction, which other threads cannot see
-        self._for_work = None if under_test else Shelf(alias, least_age=60)
-        self._for_handlers = None if under_test else Shelf(alias, least_age=1)
+        self._for_work = None if under_test else Pool(alias, least_age=60)
+        self._for_handlers = None if under_test else Pool(alias, least_age=1)
 
     def room(self, *, asynchronous: bool) -> int | None:
         if self._vendor == "sqlite":
@@ -65,9 +62,9 @@ class DjangoStore:
     async def migrate(self) -> None:
         """Django's migrate makes the tables. This only sees that it has."""
 
-        def check(shelf: Shelf) -> None:
-            with shelf.lend() as connection:
-                shelf.connect(connection)
+        def check(pool: Pool) -> None:
+            with pool.lend() as connection:
+                pool.connect(connection)
                 within(FIRST_ANSWER, connection, self._check_tables, connection)
 
         if not self._for_work:
@@ -88,34 +85,48 @@ class DjangoStore:
         _refuse(db)
         await as_the_orm_would(partial(self._call, subscriber, "write", change))
 
-    async def work(self, subscriber: str, worker: int, action: Action[Result], seconds: float = 10) -> Result:
+    async def work(
+        self, subscriber: str, worker: int, action: Action[Result], commit: Commit, seconds: float = 10
+    ) -> Result:
         def transact(connection: Connection) -> Result:
+            act = partial(action, self._rows(subscriber, Executor(connection, seconds)))
+
             def attempt() -> Result:
                 if self._for_work:
                     self._for_work.connect(connection)
-                rows = self._rows(subscriber, Executor(connection, seconds))
-                return _transact(Block(connection, "work", worker), partial(action, rows), seconds)
+                if commit == "each" and self._for_work and self._vendor == "postgresql":
+                    try:
+                        return _in_autocommit(connection, act)
+                    except Error as error:
+                        # Outside a transaction a statement has the server's default isolation.
+                        if state_of(error) != NOT_SERIALIZABLE:
+                            raise
+                return Block(connection, "together" if commit == "each" else commit, worker).transact(
+                    act, seconds
+                )
 
             with worker_errors(Error):
                 return _again_if_stale(attempt)
 
-        def on_a_shelf(for_work: Shelf, for_handlers: Shelf) -> Result:
+        def on_its_own_connection(pool: Pool) -> Result:
             _warn_of_deferred_locks(self._alias)
-            for shelf in for_work, for_handlers:
-                shelf.close(only_old=True)
-            with for_work.lend() as connection:
+            with pool.lend() as connection:
                 return transact(connection)
 
-        if not (self._for_work and self._for_handlers):
+        if not self._for_work:
             return await as_the_orm_would(lambda: transact(self._connection()))
-        call = partial(on_a_shelf, self._for_work, self._for_handlers)
+        call = partial(on_its_own_connection, self._for_work)
         return call() if BLOCKING.get() else await WORKERS.run(call)
 
-    def session(self, subscriber: str, worker: int, *, asynchronous: bool) -> DjangoSession:
-        def rows(connection: Connection) -> Transaction:
-            return self._rows(subscriber, Executor(connection, LONGEST_CALL))
+    def session(self, subscriber: str, *, asynchronous: bool) -> DjangoSession:
+        def rows(seconds: float, connection: Connection) -> Transaction:
+            return self._rows(subscriber, Executor(connection, seconds))
 
-        return DjangoSession(self._alias, self._for_handlers, worker, rows)
+        return DjangoSession(self._alias, self._for_handlers, rows)
+
+    async def trim(self) -> None:
+        for pool in filter(None, [self._for_work, self._for_handlers]):
+            await WORKERS.run(pool.trim)
 
     async def close(self) -> None:
         def close_what_calls_opened() -> None:
@@ -123,8 +134,8 @@ class DjangoStore:
             if connection in self._opened and not connection.in_atomic_block:
                 connection.close()
 
-        for shelf in filter(None, [self._for_work, self._for_handlers]):
-            await WORKERS.run(shelf.close)
+        for pool in filter(None, [self._for_work, self._for_handlers]):
+            await WORKERS.run(pool.close)
         if self._opened:
             await as_the_orm_would(close_what_calls_opened)
 
@@ -139,14 +150,8 @@ class DjangoStore:
 
         def alone() -> Result:
             if purpose:
-                return _transact(Block(connection, purpose, 0), act, LONGEST_CALL)
-            connection.ensure_connection()
-            driver = connection.connection
-            try:
-                return act()
-            except Error as error:
-                check_staleness(connection, driver, error)
-                raise
+                return Block(connection, purpose).transact(act, LONGEST_CALL)
+            return _in_autocommit(connection, act)
 
         try:
             if not is_in_transaction(connection):
@@ -176,28 +181,21 @@ class DjangoStore:
         return connection
 
     def _rows(self, subscriber: str, execute: Executor) -> Transaction:
-        return SqlTransaction(execute, self._statements, subscriber, migrated=True)
+        return SqlTransaction(execute, self._tables, self._vendor, subscriber)
 
     def _check_tables(self, connection: Connection) -> None:
         """Past Django's query log, so that no test's count of queries depends on which test came first."""
-        if self._is_checked:
-            return
-        columns = self._tables.version.c.version, self._tables.revision.c.revision
-        version, revision = None, 0
-        with connection.cursor() as cursor:
-            try:
-                with connection.wrap_database_errors:
-                    cursor.cursor.execute(str(sa.select(*(sa.select(c).scalar_subquery() for c in columns))))
-                    version, revision = cursor.fetchone()
-            except DatabaseError as error:
-                if state_of(error) != NO_TABLE and "no such table" not in str(error):
-                    raise
-        if (revision or 0) < REVISION:
+
+        def execute(statement: str, values: object) -> Answer:
+            with connection.cursor() as cursor, connection.wrap_database_errors:
+                cursor.cursor.execute(statement)
+                return Answer(cursor.fetchall(), 0)
+
+        if not self._is_checked and version_of(self._tables, self._vendor, execute) != VERSION:
             raise ValueError(
-                f"the database {self._alias!r} lacks haspassed's tables: "
+                f"the database {self._alias!r} lacks haspassed's tables, or has those of an earlier release: "
                 'put "haspassed.django" in INSTALLED_APPS, and run manage.py migrate'
             )
-        check_version(self._tables, version)
         self._is_checked = True
 
     def _adopt_the_tests_connection(self) -> None:
@@ -218,14 +216,14 @@ class DjangoStore:
         self._tests = connection if connection.in_atomic_block else None
 
 
-def _transact(block: Block, action: Callable[[], Result], seconds: float) -> Result:
-    result = block.begin(action)
+def _in_autocommit(connection: Connection, action: Callable[[], Result]) -> Result:
+    connection.ensure_connection()
+    driver = connection.connection
     try:
-        # Never made twice: a commit whose answer is lost may have happened, and its key may have fired.
-        block.commit(seconds)
-    finally:
-        block.roll_back()
-    return result
+        return action()
+    except Error as error:
+        check_staleness(connection, driver, error)
+        raise
 
 
 def _again_if_stale(attempt: Callable[[], Result]) -> Result:

@@ -11,8 +11,6 @@ from haspassed.stores.django.executing import Connection, within
 from haspassed.stores.store import Result
 from haspassed.stores.transactions import FIRST_ANSWER, OPENINGS, READ_ONLY, Purpose, Stale, state_of
 
-# A handler keeps the project's isolation. The store's own statements must see what has just committed.
-_LEVELS = {"read": "REPEATABLE READ", "write": "READ COMMITTED", "work": "READ COMMITTED"}
 _SHUT_DOWN = "57P01"
 _IN_A_TRANSACTION = 2  # libpq's status
 
@@ -24,11 +22,20 @@ def is_in_transaction(connection: Connection) -> bool:
 class Block:
     """Inside a transaction that is already open, as a test's is, it is a savepoint and sets nothing."""
 
-    def __init__(self, connection: Connection, purpose: Purpose, worker: int) -> None:
+    def __init__(self, connection: Connection, purpose: Purpose, worker: int = 0) -> None:
         self._connection = connection
         self._purpose = purpose
         self._worker = worker
         self._atomic: transaction.Atomic | None = None
+
+    def transact(self, action: Callable[[], Result], seconds: float) -> Result:
+        result = self.begin(action)
+        try:
+            # Never made twice: a commit whose answer is lost may have happened, and its key may have fired.
+            self.commit(seconds)
+        finally:
+            self.roll_back()
+        return result
 
     def begin(self, first: Callable[[], Result]) -> Result:
         """Raises Stale for a connection that was of no use, which is then closed."""
@@ -76,11 +83,12 @@ class Block:
         else:
             atomic.__enter__()
         self._atomic = atomic
-        if is_outermost and connection.vendor == "postgresql":
-            level = _LEVELS.get(self._purpose)
+        # A handler keeps the project's isolation. The store's own statements must see what has just committed.
+        if is_outermost and connection.vendor == "postgresql" and self._purpose in OPENINGS:
+            level = "REPEATABLE READ" if self._purpose == "read" else "READ COMMITTED"
             opening = OPENINGS[self._purpose].text.replace(":worker", str(self._worker))
             with connection.cursor() as cursor:
-                cursor.execute(f"SET TRANSACTION ISOLATION LEVEL {level}; {opening}" if level else opening)
+                cursor.execute(f"SET TRANSACTION ISOLATION LEVEL {level}; {opening}")
 
 
 def check_staleness(connection: Connection, driver: Any, error: Error) -> None:

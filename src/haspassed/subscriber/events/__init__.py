@@ -1,1 +1,1 @@
-"""Events between services: an outbox and an inbox, as more work for the one worker."""
+"""Events between services: the outbox, the inbox, and their way through the broker."""

@@ -8,8 +8,8 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from operator import methodcaller
 from time import monotonic
-from uuid import uuid4
 
 from aio_pika.abc import AbstractChannel, AbstractConnection
 
@@ -18,15 +18,20 @@ from haspassed.rabbitmq import event_queue
 from haspassed.rabbitmq.connection import LOST, Broker, BrokerRefused, describe, plain_errors
 from haspassed.rabbitmq.event_queue import EventQueue
 from haspassed.rabbitmq.topology import REBIND_AFTER
-from haspassed.subscriber.events import rows
+from haspassed.stores.records import new_token
 from haspassed.subscriber.events.inbox import EventInbox
-from haspassed.subscriber.store_link import describe_trouble
+from haspassed.subscriber.worker.link import describe_trouble
 
 log = logging.getLogger("haspassed.subscriber")
 
 AFTER_REFUSAL = 5
 LOOK_FOR_MARKER = 0.05
 MARK_AGAIN = 2
+LONGEST_FLUSH = 10  # seconds, before it is reported
+
+
+class EventsOutOfReach(ConnectionError):
+    """This replica cannot learn whether the event queue has been stored, so it leaves the ticks to another."""
 
 
 class BrokerCarrier:
@@ -83,80 +88,104 @@ class BrokerCarrier:
 class BrokerEvents:
     """The broker gives a subscriber's events to one replica, which stores them for all."""
 
-    def __init__(self, broker: Broker, inbox: EventInbox) -> None:
+    def __init__(self, broker: Broker, inbox: EventInbox, carrier: BrokerCarrier) -> None:
         self.attempted = asyncio.Event()  # its types are bound, or the broker is out of reach
-        self.trouble: str | None = None
+        self._lost: str | None = None
+        self._slow: str | None = None
         self._broker = broker
-        self._inbox = inbox
-        self._link = inbox.worker.link
-        self._queue: EventQueue | None = None
+        self.inbox = inbox
+        self.carrier = carrier
+        self._link = inbox.link
         self._bound: set[str] = set()
-        self._markers: dict[str, asyncio.Event] = {}
+        self._markers: dict[int, asyncio.Event] = {}
         self._unstored: list[bytes] = []
 
+    @property
+    def trouble(self) -> str | None:
+        return self._lost or self._slow
+
     async def run(self) -> None:
-        while not self._inbox.types:
+        while not self.inbox.types:
             self.attempted.set()
             await asyncio.sleep(1)  # a handler may be declared later
         await self._broker.stay_connected(f"inbox of {self._link.subscriber}", self._listen, self._lose)
 
     async def flush(self) -> None:
-        """Return once every event that the broker has confirmed so far is in the store."""
-        while self._inbox.types and not await self._pass_marker():
-            await asyncio.sleep(LOOK_FOR_MARKER)
+        """Return once every event that the broker has confirmed so far is in the store.
 
-    async def _pass_marker(self) -> bool:
-        if self._queue is None or self._bound != self._inbox.types:
-            return False
-        marker = event_queue.marker(unique := uuid4().hex)
-        self._markers[marker] = passed = asyncio.Event()
+        It sends a marker through the event queue, which comes out behind them all.
+        """
+        number, began = new_token(), monotonic()
+        self._markers[number] = asyncio.Event()
         try:
-            with suppress(*LOST), plain_errors():
-                await self._queue.send_marker(unique)
-                deadline = monotonic() + MARK_AGAIN
-                while monotonic() < deadline:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(LOOK_FOR_MARKER):
-                            return await passed.wait()
-                    if await self._link.work(partial(rows.take_marker, marker)):
-                        return True  # another replica has the queue
-            return False
+            while self.inbox.types and not await self._has_passed(number):
+                if monotonic() > began + LONGEST_FLUSH:
+                    self._report_the_wait()
         finally:
-            del self._markers[marker]
+            self._slow = None
+            del self._markers[number]
+
+    async def _has_passed(self, number: int) -> bool:
+        if self._bound != self.inbox.types and not self._lost:  # a handler has just been declared
+            await asyncio.sleep(LOOK_FOR_MARKER)
+            return False
+        # Its confirm is not waited for, as a queue of somebody else's may hold that up.
+        sending = asyncio.create_task(self.carrier.send([event_queue.marker(self._link.subscriber, number)]))
+        sending.add_done_callback(lambda task: task.cancelled() or task.exception())
+        deadline = monotonic() + MARK_AGAIN
+        while monotonic() < deadline:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LOOK_FOR_MARKER):
+                    return await self._markers[number].wait()
+            if (
+                progress := await self._link.once(lambda tx: tx.progress(), "each")
+            ) and progress.marker == number:
+                return True  # another replica has the queue
+        sending.cancel()
+        return False
+
+    def _report_the_wait(self) -> None:
+        why = self.carrier.trouble or self._lost
+        trouble = f"time waits until the events in the queue of {self._link.subscriber} are stored"
+        if why:
+            raise EventsOutOfReach(f"{trouble}, and that queue is out of reach: {why}")
+        if not self._slow:
+            log.error("%s, which has taken %d s so far", trouble, LONGEST_FLUSH)
+        self._slow = trouble
 
     def _lose(self, reason: str) -> None:
-        self._queue, self.trouble = None, reason
+        self._lost = reason
         self.attempted.set()
 
     async def _listen(self, connection: AbstractConnection) -> None:
         if self._unstored:  # to take the queue sooner would use up a policy's `delivery-limit`
-            await self._link.persist(partial(self._inbox.take, self._unstored))
+            await self._link.persist(partial(self.inbox.take, self._unstored))
             self._unstored = []
         queue = await EventQueue.open(connection, self._broker.exchange, self._link.subscriber)
         bind_at = 0.0
         while True:
-            if (types := self._inbox.types) != self._bound or monotonic() > bind_at:
+            if (types := self.inbox.types) != self._bound or monotonic() > bind_at:
                 await queue.bind(types)
-                self._queue, self._bound, self.trouble = queue, types, None
+                self._bound, self._lost = types, None
                 self.attempted.set()
                 bind_at = monotonic() + REBIND_AFTER
             if not (messages := await queue.take(1)):
                 continue
             markers = [event_queue.marker_in(message) for message in messages]
-            bodies = [each.body for each, marker in zip(messages, markers, strict=True) if not marker]
+            bodies = [each.body for each, marker in zip(messages, markers, strict=True) if marker is None]
             try:
-                await self._store(bodies, list(filter(None, markers)))
+                await self._store(bodies, [each for each in markers if each is not None])
             except Exception as error:
                 self._unstored = bodies
                 # Leaving gives the queue to a replica whose store may be in reach.
                 raise ConnectionError(f"its events were left there, as {describe_trouble(error)}") from error
             await messages[-1].ack(multiple=True)
 
-    async def _store(self, bodies: list[bytes], markers: list[str]) -> None:
+    async def _store(self, bodies: list[bytes], markers: list[int]) -> None:
         if bodies:
-            await self._inbox.take(bodies)
+            await self.inbox.take(bodies)
         for marker in markers:
             if marker in self._markers:
                 self._markers[marker].set()
             else:
-                await self._link.once(partial(rows.note_marker, marker, self._inbox.now))
+                await self._link.once(methodcaller("set_progress", "marker", marker), "each")

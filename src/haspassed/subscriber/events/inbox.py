@@ -1,72 +1,161 @@
-"""Taking events into a subscriber's store, from wherever they come."""
+"""Taking events into a subscriber's store. An event becomes one row of work for each of its handlers."""
 
-import asyncio
+import hashlib
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from time import monotonic
 
 from haspassed import host
-from haspassed.events.domain import Envelope
+from haspassed.events.domain import Envelope, decode_event, describe_refused
 from haspassed.events.encoding import BadMessage
+from haspassed.leaps import LEAP
 from haspassed.masking import printable
-from haspassed.recurrence import format_instant
-from haspassed.subscriber.events import rows
-from haspassed.subscriber.events.rows import Arrival
-from haspassed.subscriber.worker import Worker
+from haspassed.names import LONGEST_TEXT
+from haspassed.recurrence import LAST_INSTANT
+from haspassed.stores.records import Range, State, WorkRow, new_token
+from haspassed.stores.store import Transaction
+from haspassed.subscriber.handlers import Declared, Handlers
+from haspassed.subscriber.keys.firings import subject_of
+from haspassed.subscriber.time.time import Time
+from haspassed.subscriber.worker.link import StoreLink
 
 log = logging.getLogger("haspassed.subscriber")
 
-LONGEST_OVERTAKING = 10  # seconds
+REMEMBERED = 30 * 86400  # seconds, for which an event that comes again is known
+AT_ONCE = 500
+
+Arrival = tuple[bytes, Envelope | BadMessage]
 
 
 class EventInbox:
-    def __init__(self, worker: Worker, dropped: Counter[str]) -> None:
-        self.worker = worker
+    def __init__(
+        self,
+        declared: Declared,
+        link: StoreLink,
+        time: Time,
+        wake: Callable[[], object],
+        dropped: Counter[str],
+    ) -> None:
+        self.declared = declared
+        self.link = link
+        self._time = time
+        self._wake = wake
         self._dropped = dropped
         self._unhandled: set[str] = set()
 
     @property
     def types(self) -> set[str]:
-        return {handler.type for handler in self.worker.declared.handlers.events}
-
-    @property
-    def now(self) -> int:
-        reached = self.worker.reached
-        return reached if self.worker.simulated and reached is not None else int(host.now())
-
-    async def _wait_for_the_clock(self, instant: int) -> None:
-        """An event can overtake a fake clock's word of its instant. One from further ahead moves no time."""
-        worker, deadline = self.worker, monotonic() + LONGEST_OVERTAKING
-        while worker.reached is None or worker.reached < instant:
-            if monotonic() > deadline:
-                log.warning(
-                    "an event of %s is ahead of the clock, and is handled now", format_instant(instant)
-                )
-                return
-            await asyncio.sleep(0.002)
+        return {handler.type for handler in self.declared.handlers.events}
 
     async def take(self, bodies: Sequence[bytes]) -> None:
         """Once this returns, the messages may be lost. It is safe to take one twice."""
-        worker, name = self.worker, self.worker.declared.subscriber
-        arrivals = [Arrival.of(body, simulated=worker.simulated) for body in bodies]
-        events = [each for _, each in arrivals if isinstance(each, Envelope)]
-        times = [int(each.time.timestamp()) for each in events if each.haspassedsimulated and each.time]
-        if times:
-            await self._wait_for_the_clock(max(times))
-        await worker.link.once(partial(rows.receive, worker.declared.handlers, arrivals, self.now))
-        worker.wake()
-        for _, error in arrivals:
-            if isinstance(error, BadMessage):
-                self._dropped[reason := f"{error.reason} event"] += 1
+        name, arrivals = self.declared.subscriber, [(body, self._decode(body)) for body in bodies]
+        await self.link.once(partial(self._receive, arrivals))
+        self._wake()
+        for _, each in arrivals:
+            if isinstance(each, BadMessage):
+                self._dropped[reason := f"{each.reason} event"] += 1
                 if (count := self._dropped[reason]).bit_count() == 1:  # a flood is logged ever more rarely
-                    log.warning("%s set aside one %s; that makes %d", name, printable(str(error)), count)
-        for event_type in {each.type for each in events} - self.types - self._unhandled:
-            self._unhandled.add(event_type)
-            log.warning(
-                "%s has no handler for event %r, and keeps it for a replica that has. If none is to come, "
-                "remove the binding from its queue",
-                name,
-                event_type,
-            )
+                    log.warning("%s set aside one %s; that makes %d", name, printable(str(each)), count)
+            elif each.type not in self._unhandled and not self.declared.handlers.of_event(each.type):
+                self._unhandled.add(each.type)
+                log.warning(
+                    "%s has no handler for event %r, and keeps it for a replica that has. If none is to come, "
+                    "remove the binding from its queue",
+                    name,
+                    each.type,
+                )
+
+    async def end_step(self) -> None:
+        """A fake clock has ended a step. No event that has arrived by now is later than that step."""
+        if (handlers := self.declared.handlers).events and self._time.reached is not None:
+            await self.link.work(lambda tx: bring_back_events(tx, handlers, self._time.through), "each")
+
+    def _decode(self, body: bytes) -> Envelope | BadMessage:
+        try:
+            envelope = decode_event(body)
+        except BadMessage as error:
+            return error
+        if envelope.haspassedsimulated and not self._time.is_simulated:
+            return BadMessage("simulated", "this subscriber follows the real clock")
+        return envelope
+
+    def _instant(self, envelope: Envelope) -> int:
+        """An event may arrive before a fake clock's word of the step that it belongs to. `end_step` places it."""
+        time = int(envelope.time.timestamp()) if envelope.time else LAST_INSTANT
+        if not self._time.is_simulated:
+            return min(time, int(host.now()))
+        is_the_hosts_time = not envelope.haspassedsimulated and abs(time - host.now()) < LEAP
+        return LAST_INSTANT if is_the_hosts_time else time
+
+    def _receive(self, arrivals: Sequence[Arrival], tx: Transaction) -> None:
+        events = [(body, each) for body, each in arrivals if isinstance(each, Envelope)]
+        tx.set_progress(
+            "arrivals", len(events), add=True
+        )  # its lock keeps two replicas from both finding one new
+        if not (progress := tx.progress()):
+            raise LookupError(f"the rows of {self.declared.subscriber!r} are gone")
+        seen = tx.received([each.key for _, each in events])
+        latest, rows = tx.latest_from(sorted({each.publisher for _, each in events})), []
+        for number, (body, each) in enumerate(events, progress.arrivals - len(events) + 1):
+            if each.key not in seen:
+                seen.add(each.key)
+                at = latest[each.publisher] = max(
+                    instant := self._instant(each), latest.get(each.publisher, instant)
+                )
+                token, subject = new_token(), _subject(each)
+                row = WorkRow(
+                    "", each.key, "event", subject, token, token, at, at, at, "waiting", None, body.decode()
+                )
+                names = self.declared.handlers.of_event(each.type) or [_unhandled(each.type)]
+                rows += [row._replace(name=name, arrival=number, publisher=each.publisher) for name in names]
+        tx.put(rows)
+        if any(row.name not in self.declared.handlers.by_name for row in rows):
+            tx.set_progress("changes", 1, add=True)  # a replica that has a handler adopts them
+        # An id is remembered anew each time, as a publisher may go on sending an event for ever.
+        received: dict[str, str | None] = {each.key: None for _, each in events}
+        for body, error in arrivals:
+            if isinstance(error, BadMessage):
+                received[hashlib.sha256(body).hexdigest()] = describe_refused(body, error)
+        has_time = not self._time.is_simulated or progress.reached is not None
+        tx.remember(received, int(self._time.now() if has_time else host.now()))
+
+
+def adopt_unhandled(tx: Transaction, handlers: Handlers) -> None:
+    """Move to their handlers the events that a replica with no handler has stored, as during a deploy."""
+    types = {_unhandled(each.type): each.type for each in handlers.events}
+    while rows := _first(tx, [Range(name, "waiting") for name in types]):
+        if not (taken := tx.replace([(row, None) for row in rows])):
+            return
+        tx.put(
+            row.changed(name=name)
+            for row in rows
+            if row.named in taken
+            for name in handlers.of_event(types[row.name])
+        )
+
+
+def bring_back_events(tx: Transaction, handlers: Handlers, now: int, tolerance: int = 0) -> bool:
+    """Move to `now` the events that stand in the future. True if there were any."""
+    states: tuple[State, ...] = "waiting", "deferred"
+    ranges = [Range(each.name, state, now + tolerance + 1) for each in handlers.events for state in states]
+    moved = False
+    while tx.replace([(row, row.changed(started=now, due=now, at=now)) for row in _first(tx, ranges)]):
+        moved = True
+    return moved
+
+
+def _first(tx: Transaction, ranges: list[Range]) -> list[WorkRow]:
+    return [row for rows in tx.scan(ranges, "due", AT_ONCE) for row in rows if row.kind == "event"]
+
+
+def _unhandled(event_type: str) -> str:
+    return f"unhandled:{event_type}"
+
+
+def _subject(envelope: Envelope) -> str:
+    if not (subject := envelope.subject):
+        return f"publisher:{envelope.publisher}"
+    could_be_a_key = len(subject) <= LONGEST_TEXT and "\0" not in subject
+    return subject_of(subject) if could_be_a_key else f"hash:{hashlib.sha256(subject.encode()).hexdigest()}"

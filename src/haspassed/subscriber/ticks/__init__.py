@@ -1,1 +1,1 @@
-"""Tick handlers: which ticks each is owed, through deploys, operators' changes and a wrong host clock."""
+"""Tick handlers: which tick each runs next, through deploys, reruns and a wrong host clock."""

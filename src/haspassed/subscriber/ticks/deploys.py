@@ -1,110 +1,118 @@
 """A worker's declarations meet the stored ones.
 
-A replica that starts puts its own in force. One that runs follows the store, and puts its own back when no
-replica that has the stored one is left. So a rolling deploy and its rollback each leave the right one.
+The newest replica's schedule applies to all replicas. After a rollback, the old schedule applies again once
+the new replicas have stopped.
 """
 
-import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
+from typing import NamedTuple
 
-from haspassed.recurrence import format_instant
-from haspassed.stores.records import Position
+from haspassed.recurrence import FIRST_INSTANT, format_instant
+from haspassed.stores.records import Change, Kind, Ranks, WorkRow, rank_key
 from haspassed.stores.store import Transaction
-from haspassed.subscriber.handlers import Declared, Handlers, TickHandler
+from haspassed.subscriber.handlers import Declared, Handler, Handlers, TickHandler
 from haspassed.subscriber.ticks.controls import (
     NO_CONTROL,
     Control,
     Controls,
-    Era,
+    Version,
     read_controls,
-    write_controls,
+    write_control,
 )
+from haspassed.subscriber.ticks.rows import moved_to, next_tick, position_of, tick_row
 from haspassed.subscriber.ticks.schedules import Timetable
 
-log = logging.getLogger("haspassed.subscriber")
-
-ERAS_KEPT = 10  # for reruns, besides those that are still owed ticks
+VERSIONS_KEPT = 10  # for reruns, besides those that still have ticks to run
 
 
-class Deploys:
-    def __init__(self, declared: Declared, worker: int) -> None:
-        self.controls: Controls = {}
-        self.timetables: dict[str, Timetable] = {}
-        self.paused: Collection[str] = ()
-        self.has_extras = False
-        self._declared = declared
-        self._worker = worker
-        self._unchanged: tuple[str | None, Handlers] | None = None  # while these stay, there is nothing to do
-        self._announced: Collection[TickHandler] = ()
-        self._uncommitted: tuple[Collection[TickHandler], list[str]] | None = None
+class Deployed(NamedTuple):
+    """What a worker goes by, until its handlers or the store's `changes` are others."""
 
-    def is_stored(self, text: str | None, positions: Collection[str]) -> bool:
-        controls = read_controls(text)
-        return all(
-            handler.name in positions and _is_in_force(handler, controls.get(handler.name, NO_CONTROL))
-            for handler in self._declared.handlers.ticks
-        )
+    handlers: Handlers
+    changes: int
+    controls: Controls
+    timetables: dict[str, Timetable]
+    active: list[tuple[Handler, Kind]]  # what this worker may run, in the order at one instant
+    ranks: Ranks
+    notes: list[str]  # to log once the changes have committed
 
-    def begin(self, tx: Transaction, handlers: Handlers, now: int) -> None:
-        """A handler that has no position begins now."""
-        positions = tx.positions()
-        for handler in handlers.ticks:
-            if handler.name not in positions:
-                tx.move(handler.name, None, handler.schedule.start(now))
 
-    def reconcile(
-        self, tx: Transaction, handlers: Handlers, text: str | None, now: int
-    ) -> dict[str, Position]:
-        """In a turn. Gives the positions."""
-        positions = tx.positions() if handlers.ticks else {}
-        if (text, handlers) == self._unchanged and all(each.name in positions for each in handlers.ticks):
-            return positions
-        stored, notes = read_controls(text), list[str]()
-        controls, workers = dict(stored), tx.workers() if handlers.ticks else {}
-        for handler in handlers.ticks:
-            control, position = stored.get(handler.name, NO_CONTROL), positions.get(handler.name)
-            if position is None and control.eras and handler in self._announced:
-                raise rows_are_gone(self._declared)
-            holders = tuple(each for each in control.holders if each in workers and each != self._worker)
-            if position is None or not control.eras:  # a position of 0.1 adopts the first that it meets
-                control = replace(control, eras=(Era(now, handler.schedule.declaration),))
-            elif not _is_in_force(handler, control):
-                if holders and handler in self._announced:
-                    continue
-                control, holders = _edited(handler, control, position, now, notes), ()
-            if self._worker not in control.holders or control != stored.get(handler.name):
-                control = replace(control, holders=(*holders, self._worker))
-            controls[handler.name] = control
-        if controls != stored:
-            tx.beat(self._worker)
-            write_controls(tx, controls)
-        if any(handler.name not in positions for handler in handlers.ticks):
-            self.begin(tx, handlers, now)
-            positions = tx.positions()
-        self._uncommitted = handlers.ticks, notes
-        self._follow(handlers, controls)
-        agreed = controls == stored and all(
-            _is_in_force(each, controls[each.name]) for each in handlers.ticks
-        )
-        self._unchanged = (text, handlers) if agreed else None
-        return positions
+def is_stored(tx: Transaction, declared: Declared) -> bool:
+    controls, begun = read_controls(tx), _regular(tx)
+    return all(
+        each.name in begun and _is_in_force(each, controls.get(each.name, NO_CONTROL))
+        for each in declared.handlers.ticks
+    )
 
-    def committed(self) -> None:
-        if self._uncommitted:
-            (announced, notes), self._uncommitted = self._uncommitted, None
-            self._announced = set(announced)
-            for note in notes:
-                log.warning("%s", note)
 
-    def _follow(self, handlers: Handlers, controls: Mapping[str, Control]) -> None:
-        for handler in handlers.ticks:
-            control, earlier = controls[handler.name], self.controls.get(handler.name, NO_CONTROL)
-            if control.eras != earlier.eras or handler.name not in self.timetables:
-                self.timetables[handler.name] = control.timetable(handler, self._declared.calendars)
-        self.controls = controls
-        self.paused = {name for name, control in controls.items() if control.paused is not None}
-        self.has_extras = any(control.extras for control in controls.values())
+def begin(tx: Transaction, handlers: Handlers, now: int) -> None:
+    """A tick handler that has no row begins now."""
+    tx.put([tick_row(each.name, each.schedule.start(now)) for each in handlers.ticks], replace=False)
+
+
+def deploy(
+    tx: Transaction, declared: Declared, worker: int, announced: Collection[TickHandler], now: int
+) -> Deployed:
+    """Store this worker's schedules, unless it has `announced` them and a newer replica has others."""
+    if not (progress := tx.progress(lock=True)):
+        raise rows_are_gone(declared)
+    now = max(now, progress.reached or now)  # a slow host must not date a deploy in the past
+    handlers, controls, notes = declared.handlers, read_controls(tx), list[str]()
+    rows, workers = (_regular(tx), tx.workers()) if handlers.ticks else ({}, {})
+    for handler in handlers.ticks:
+        control = stored = controls.get(handler.name, NO_CONTROL)
+        row, holders = rows.get(handler.name), tuple(each for each in stored.holders if each in workers)
+        if row is None and control.versions and handler in announced:
+            raise rows_are_gone(declared)
+        if row is None or not control.versions:  # a position of 0.1 takes the first schedule that it meets
+            control = replace(control, versions=(Version(now, handler.schedule.declaration),))
+        elif not _is_in_force(handler, control):
+            if holders and handler in announced:
+                continue
+            control, holders = _edited(handler, control, position_of(row).through, now, notes), ()
+        if worker not in holders or control != stored:
+            controls[handler.name] = replace(control, holders=tuple(sorted({*holders, worker})))
+            tx.beat(worker, timed=False)
+            write_control(tx, handler.name, controls[handler.name])
+    if any(each.name not in rows for each in handlers.ticks):
+        begin(tx, handlers, now)
+    timetables = {
+        each.name: controls[each.name].timetable(each, declared.calendars) for each in handlers.ticks
+    }
+    able = [each for each in handlers.all if each.name not in timetables or timetables[each.name].current]
+    active = [(each, each.kind) for each in able if controls.get(each.name, NO_CONTROL).paused is None]
+    active += [(each, "extra") for each in able if each.kind == "tick"]
+    ranks = {rank_key(kind, each.name): rank for rank, (each, kind) in enumerate(active)}
+    deployed = Deployed(
+        handlers, (tx.progress() or progress).changes, controls, timetables, active, ranks, notes
+    )
+    reschedule(tx, declared, deployed, progress.reached)
+    return deployed
+
+
+def reschedule(tx: Transaction, declared: Declared, deployed: Deployed, reached: int | None) -> bool:
+    """Move each tick handler's row to its next tick, by today's schedules and holidays. True if any moved.
+
+    A row that is due is left alone, as the worker that claims it makes the same check.
+    """
+    rows, changes = _regular(tx) if deployed.handlers.ticks else {}, list[Change]()
+    for handler in deployed.handlers.ticks:
+        if (row := rows.get(handler.name)) is None:
+            raise rows_are_gone(declared)
+        timetable = deployed.controls[handler.name].timetable(handler, declared.calendars)
+        if (
+            row.state == "deferred"
+            or row.due <= (FIRST_INSTANT if reached is None else reached)
+            or not timetable.current
+        ):
+            continue
+        try:
+            moved = moved_to(row, next_tick(row, timetable))
+        except Exception:  # its holidays are the application's code; an attempt will fail with this error
+            moved = tick_row(row.name, at := position_of(row), at.through) if row.state == "idle" else row
+        changes += [(row, moved)] if moved is not row else []
+    return bool(changes and tx.replace(changes))
 
 
 def rows_are_gone(declared: Declared) -> LookupError:
@@ -113,24 +121,26 @@ def rows_are_gone(declared: Declared) -> LookupError:
     )
 
 
+def _regular(tx: Transaction) -> dict[str, WorkRow]:
+    return {row.name: row for row in tx.ticks() if row.kind == "tick"}
+
+
 def _is_in_force(handler: TickHandler, control: Control) -> bool:
-    return bool(control.eras) and control.eras[-1].declaration == handler.schedule.declaration
+    return bool(control.versions) and control.versions[-1].declaration == handler.schedule.declaration
 
 
-def _edited(
-    handler: TickHandler, control: Control, position: Position, now: int, notes: list[str]
-) -> Control:
-    *earlier, last = control.eras
+def _edited(handler: TickHandler, control: Control, through: int, now: int, notes: list[str]) -> Control:
+    *earlier, last = control.versions
     new = handler.schedule.declaration
     if last.declaration.in_no_zone() == new.in_no_zone():
         notes.append(f"handler {handler.name!r} has moved from zone {last.declaration.zone} to {new.zone}")
-        return replace(control, eras=(*earlier, Era(last.since, new)))
+        return replace(control, versions=(*earlier, Version(last.since, new)))
     now = max(now, last.since) if earlier else now  # replicas' hosts may differ by a little
     notes.append(
         f"handler {handler.name!r} was '{last.declaration}', and from {format_instant(now)} is '{new}'; "
-        "what it was owed until then still runs"
+        "the ticks that were due until then still run"
     )
-    eras = [*control.eras, Era(now, new)]
-    while len(eras) > ERAS_KEPT and eras[1].since < position.through:
-        del eras[0]
-    return replace(control, eras=tuple(eras))
+    versions = [*control.versions, Version(now, new)]
+    while len(versions) > VERSIONS_KEPT and versions[1].since < through:
+        del versions[0]
+    return replace(control, versions=tuple(versions))

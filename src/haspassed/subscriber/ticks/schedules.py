@@ -7,14 +7,21 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
+from typing import NamedTuple
 
 from haspassed.deadlines import Calendar, Roll, rolled, rolled_position
 from haspassed.events.series import Period, Series
 from haspassed.recurrence import Recurrence, RecurrenceError, has_fixed_times, same_reading
-from haspassed.stores.records import Position
 
-# The instant at which a tick runs, which a roll moves; the tick; and the declaration that owes it.
-Owed = tuple[int, Period, "Schedule"]
+# The instant at which a tick runs, which a roll moves; the tick; and the schedule that it belongs to.
+NextTick = tuple[int, Period, "Schedule"]
+
+
+class Position(NamedTuple):
+    """How far a tick handler has been run."""
+
+    through: int
+    offset: int  # its zone's UTC offset at `through`, by the rules of the time
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,7 @@ class Schedule:
         return Position(instant, self.series.zone.offset(instant))
 
     def start(self, now: int) -> Position:
-        """The position that is owed just what runs after `now`."""
+        """The position whose ticks are just those that run after `now`."""
         if self.calendar:
             with suppress(Exception):  # holidays that raise are reported where the ticks are worked out
                 now = rolled_position(self.series, self.calendar, self.roll, now)
@@ -80,7 +87,7 @@ class Schedule:
             return same_reading(position.through, position.offset, zone)
         return position.through
 
-    def ticks(self, after: int) -> Iterator[Owed]:
+    def ticks(self, after: int) -> Iterator[NextTick]:
         """All of them, whatever `every` is."""
         if self.calendar is None:
             return ((period[0], period, self) for period in self.series.periods(after))
@@ -91,62 +98,62 @@ class Schedule:
 class Timetable:
     """A handler's schedules, each with the instant from which it rules. The first has always ruled."""
 
-    def __init__(self, eras: Sequence[tuple[int, Schedule | None]]) -> None:
-        self.eras = eras
-        self.current = eras[-1][1]
-        self._has_calendar = any(schedule and schedule.calendar for _, schedule in eras)
-        self._position: tuple[int, int] | None = None
-        self._rest: Iterator[Owed] = iter(())
-        self._owed: Owed | None = None
-        self._following: Owed | None = None
+    def __init__(self, versions: Sequence[tuple[int, Schedule | None]]) -> None:
+        self.versions = versions
+        self.current = versions[-1][1]
+        self._has_calendar = any(schedule and schedule.calendar for _, schedule in versions)
+        self._position: Position | None = None
+        self._rest: Iterator[NextTick] = iter(())
+        self._next: NextTick | None = None
+        self._following: NextTick | None = None
 
-    def owed(self, position: Position, latest_by: int | None = None) -> Owed | None:
+    def next_tick(self, position: Position, latest_by: int | None = None) -> NextTick | None:
         """The first tick after a position, or the last one by an instant. The next position costs a step."""
-        if self._has_calendar or position[:2] != self._position:  # holidays may have changed
-            owed = None if self._has_calendar else self._owed
-            if owed and position[:2] == owed[2].position_at(owed[1][0])[:2]:
+        if self._has_calendar or position != self._position:  # holidays may have changed
+            tick = None if self._has_calendar else self._next
+            if tick and position == tick[2].position_at(tick[1][0]):
                 self._step()
             else:
                 self._rest = self.after(position)
-                self._owed, self._following = next(self._rest, None), next(self._rest, None)
-            self._position = position[:2]
+                self._next, self._following = next(self._rest, None), next(self._rest, None)
+            self._position = position
         while latest_by is not None and self._following and self._following[0] <= latest_by:
             self._step()
-        return self._owed
+        return self._next
 
-    def after(self, position: Position) -> Iterator[Owed]:
+    def after(self, position: Position) -> Iterator[NextTick]:
         through = position.through
         for schedule, start, until in self._spans():
             if start >= through:
                 after = int(start)
             else:
                 after = schedule.resume(position) if through == position.through <= until else through
-            for owed in islice(schedule.ticks(after), schedule.every - 1, None, schedule.every):
-                if min(owed[0], owed[1][0]) > until:
+            for tick in islice(schedule.ticks(after), schedule.every - 1, None, schedule.every):
+                if min(tick[0], tick[1][0]) > until:
                     break
-                through = owed[1][0]
-                yield owed
+                through = tick[1][0]
+                yield tick
 
-    def again(self, after: int, through: int, position: int) -> Iterator[Owed]:
+    def again(self, after: int, through: int, position: int) -> Iterator[NextTick]:
         """The ticks that end in (after, through]. `every` counts back from a position."""
         for schedule, start, until in self._spans():
             last = next(schedule.series.periods(position), (0, 0, 1))[2] - 1 if schedule.every > 1 else 0
-            for owed in schedule.ticks(int(max(start, after))):
-                if min(owed[0], owed[1][0]) > until or owed[1][0] > through:
+            for tick in schedule.ticks(int(max(start, after))):
+                if min(tick[0], tick[1][0]) > until or tick[1][0] > through:
                     break
-                if (owed[1][2] - last) % schedule.every == 0:
-                    after = owed[1][0]
-                    yield owed
+                if (tick[1][2] - last) % schedule.every == 0:
+                    after = tick[1][0]
+                    yield tick
 
     def _spans(self) -> Iterator[tuple[Schedule, float, float]]:
         """Each schedule, its first position, and the instant by which its last tick has ended or run."""
-        ends = [*(since for since, _ in self.eras[1:]), math.inf]
-        for index, ((since, schedule), until) in enumerate(zip(self.eras, ends, strict=True)):
+        ends = [*(since for since, _ in self.versions[1:]), math.inf]
+        for index, ((since, schedule), until) in enumerate(zip(self.versions, ends, strict=True)):
             if schedule:
                 yield schedule, max(since, schedule.start(since).through) if index else -math.inf, until
 
     def _step(self) -> None:
-        self._owed, self._following = self._following, next(self._rest, None)
+        self._next, self._following = self._following, next(self._rest, None)
 
 
 @lru_cache(maxsize=1024)

@@ -5,73 +5,51 @@ times are brought back only as far as both the host and the latest tick have com
 """
 
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
-from time import monotonic
 
-from haspassed.leaps import LEAP, TOLERATED_SKEW
+from haspassed.leaps import LEAP
 from haspassed.recurrence import format_instant
-from haspassed.stores.records import LONGEST_BACKOFF, Position, Wait
+from haspassed.stores.records import Range, WorkRow
 from haspassed.stores.store import Transaction
-from haspassed.subscriber.handlers import OUTBOX, Handlers
-from haspassed.subscriber.ticks.controls import write_controls
-from haspassed.subscriber.ticks.deploys import Deploys
-from haspassed.subscriber.ticks.schedules import Timetable
+from haspassed.subscriber.events.inbox import bring_back_events
+from haspassed.subscriber.handlers import Declared, Handlers
+from haspassed.subscriber.keys.retries import LONGEST_BACKOFF
+from haspassed.subscriber.ticks.controls import NO_CONTROL, read_controls, write_control
+from haspassed.subscriber.ticks.rows import position_of, tick_row
+from haspassed.subscriber.ticks.schedules import Position, Timetable
 
 log = logging.getLogger("haspassed.subscriber")
 
-LOOK_EVERY = 60
 AT_ONCE = 5000
 
 
-class Recovery:
-    def __init__(self) -> None:
-        self._distrusted: int | None = None
-        self._seen = 0.0, 0
-        self._next_look = 0.0
-        self._reported: set[str] = set()
-
-    def note_reached(self, reached: int, now: float) -> int:
-        """How far time has come. Once ticks have gone out early, it is the host's until the next is heard."""
-        if reached > now + LEAP and reached != self._distrusted:
-            self._distrusted = reached
-            log.error(
-                "the store has heard a tick of %s, which is in the future: work goes by this host's time",
-                format_instant(reached),
-            )
-        return min(reached, int(now)) if reached == self._distrusted else reached
-
-    def mend(self, tx: Transaction, handlers: Handlers, deploys: Deploys, now: float, reached: int) -> bool:
-        """In a turn. It looks each minute, and when time has gone back. True if it has changed anything."""
-        (then, reached_then), self._seen = self._seen, (now, reached)
-        if now > then - LEAP and reached >= reached_then and monotonic() < self._next_look:
-            return False
-        latest, positions = max(int(now), reached), tx.positions()
-        changed = _mend_handlers(tx, deploys, positions, latest) | _mend_retries(tx, handlers, latest)
-        self._next_look = 0 if changed else monotonic() + LOOK_EVERY
-        if not changed:
-            self._report(deploys.timetables, positions, int(now))
-        return changed
-
-    def _report(
-        self, timetables: Mapping[str, Timetable], positions: Mapping[str, Position], now: int
-    ) -> None:
-        ahead = {name for name, each in timetables.items() if seconds_ahead(each, positions[name], now)}
-        for name in sorted(ahead - self._reported):
-            log.error(
-                "handler %r has run through %s, which is in the future. If this host's time is right, those "
-                "ticks ran early and do not run again: `haspassed manage APP rerun` repeats them later",
-                name,
-                format_instant(positions[name].through),
-            )
-        self._reported = ahead
+def repair(tx: Transaction, declared: Declared, now: int) -> bool:
+    """Bring back what a host that was ahead has put in the future. True if there was any."""
+    tx.hurry_outbox(1000 * (now + LONGEST_BACKOFF + LEAP))
+    handlers = declared.handlers
+    return (
+        _repair_handlers(tx, declared, now)
+        | _repair_retries(tx, handlers, now)
+        | bring_back_events(tx, handlers, now, LEAP)
+    )
 
 
-def is_rewound(reached: int | None, heard: int, now: float) -> bool:
-    """Whether ticks went out early, and the clock has since been put right."""
-    if reached is None or reached <= max(heard, now + TOLERATED_SKEW):
-        return False
-    return heard <= now + LEAP and (reached > now + LEAP or heard >= now - LEAP)
+def run_ahead(tx: Transaction, declared: Declared, now: int) -> dict[str, str]:
+    """For each tick handler that has run into the future, what to tell the operator."""
+    controls, positions = (
+        read_controls(tx),
+        {row.name: position_of(row) for row in tx.ticks() if row.kind == "tick"},
+    )
+    return {
+        each.name: f"handler {each.name!r} has run through {format_instant(position.through)}, which is in the "
+        "future. If this host's time is right, those ticks ran early and do not run again: "
+        "`haspassed manage APP rerun` repeats them later"
+        for each in declared.handlers.ticks
+        if (position := positions.get(each.name))
+        and seconds_ahead(
+            controls.get(each.name, NO_CONTROL).timetable(each, declared.calendars), position, now
+        )
+    }
 
 
 def seconds_ahead(timetable: Timetable, position: Position, now: int) -> int:
@@ -80,45 +58,39 @@ def seconds_ahead(timetable: Timetable, position: Position, now: int) -> int:
     return position.through - now if position.through > max(limit, now + LEAP) else 0
 
 
-def _mend_handlers(tx: Transaction, deploys: Deploys, positions: Mapping[str, Position], now: int) -> bool:
+def _repair_handlers(tx: Transaction, declared: Declared, now: int) -> bool:
     """A handler that was added or edited in the future begins now, unless it has run there."""
-    controls, changed = dict(deploys.controls), False
-    for name, timetable in deploys.timetables.items():
-        position, (since, first), eras = positions[name], timetable.eras[0], controls[name].eras
-        if any(era.since > now + LEAP for era in eras):
-            controls[name] = replace(
-                controls[name], eras=tuple(replace(era, since=min(era.since, now)) for era in eras)
-            )
-            changed = True
-        if since > now + LEAP and first and position == first.start(since):
-            tx.move(name, position, first.start(now))
-        elif position.failure and position.failure.retry_at > now + LONGEST_BACKOFF + LEAP:
-            tx.move(name, position, position._replace(failure=position.failure._replace(retry_at=0)))
-            changed = True
-    if controls != deploys.controls:
-        write_controls(tx, controls)
+    controls, changed = read_controls(tx), False
+    for handler in declared.handlers.ticks:
+        if all(each.since <= now + LEAP for each in controls.get(handler.name, NO_CONTROL).versions):
+            continue
+        tx.progress(lock=True)
+        control, changed = read_controls(tx)[handler.name], True
+        since, first = control.timetable(handler, declared.calendars).versions[0]
+        for row in tx.find([(handler.name, "")]).values():
+            if since > now + LEAP and first and position_of(row) == first.start(since):
+                tx.replace([(row, tick_row(row.name, first.start(now)))])
+        versions = tuple(replace(each, since=min(each.since, now)) for each in control.versions)
+        write_control(tx, handler.name, replace(control, versions=versions))
     return changed
 
 
-def _mend_retries(tx: Transaction, handlers: Handlers, now: int) -> bool:
+def _repair_retries(tx: Transaction, handlers: Handlers, now: int) -> bool:
     """No retry is further off than its longest delay."""
-    names = (OUTBOX, *handlers.countdown_names, *handlers.event_names)
-    heads = tx.heads(names, Wait.BACKOFF, len(names), now + LONGEST_BACKOFF + LEAP)
-    lines = [(names[index], Wait.BACKOFF, [0], LONGEST_BACKOFF) for _, index in heads]
-    for handler in handlers.countdowns:
-        if handler.ladder:
-            delays = [*handler.ladder.delays, 0]
-            lines.append((handler.name, Wait.LADDER, delays, max(delays)))
-    changed = False
-    for name, wait, delays, longest in lines:
-        named = [(name, key) for _, key in tx.line(name, wait, (now + longest + LEAP, ""), AT_ONCE)]
-        keyed = [
-            (key, each._replace(failure=failure._replace(retry_at=now + delays[: failure.rung or 1][-1])))
-            for (_, key), each in (tx.entries(named, "skip") if named else {}).items()
-            if (failure := each.failure) and each.place[0] == wait
-        ]
-        if keyed:
-            tx.put(name, keyed)
-            log.warning("%d retries of %r were too far in the future, and are brought back", len(keyed), name)
-            changed = True
-    return changed
+    delays = {
+        each.name: each.retry.delays for each in handlers.countdowns if each.retry and each.retry.delays
+    }
+    ranges = [Range(each.name, "deferred", 1000 * (now + LONGEST_BACKOFF + LEAP)) for each in handlers.all]
+    ranges += [Range(name, "delayed", 1000 * (now + max(each) + LEAP)) for name, each in delays.items()]
+
+    def brought_back(row: WorkRow) -> WorkRow:
+        if row.state == "deferred":
+            return row.changed(retry_at_ms=0)
+        return row.changed(
+            at=(at := now + delays[row.name][: row.expected_errors][-1]), retry_at_ms=1000 * at
+        )
+
+    if rows := [row for some in tx.scan(ranges, "retry_at_ms", AT_ONCE) for row in some]:
+        rows = rows if tx.replace([(row, brought_back(row)) for row in rows]) else []
+        log.warning("%d retries were too far in the future, and are brought back", len(rows))
+    return bool(rows)

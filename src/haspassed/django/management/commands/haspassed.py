@@ -15,7 +15,7 @@ from haspassed.cli import haspassed, main
 from haspassed.cli.loading import Project
 from haspassed.cli.settings import PREFIX
 from haspassed.django.discovery import find_subscribers
-from haspassed.subscriber.store_link import describe_trouble
+from haspassed.subscriber.worker.link import describe_trouble
 
 
 class Command(BaseCommand):

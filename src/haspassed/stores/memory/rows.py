@@ -1,0 +1,212 @@
+"""One subscriber's rows in memory. store.py says what each verb does."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from heapq import nlargest, nsmallest
+from itertools import chain, count, islice
+from operator import attrgetter
+
+from haspassed.recurrence import FIRST_INSTANT
+from haspassed.stores.memory.work import Work
+from haspassed.stores.records import (
+    NEVER,
+    SUCCESSFUL,
+    Change,
+    Claim,
+    HandlerRow,
+    HistoryRow,
+    Look,
+    Named,
+    OutboxRow,
+    Progress,
+    Ranks,
+    Want,
+)
+
+_ID = attrgetter("id")
+
+
+class MemoryTransaction(Work):
+    """The rows themselves, and no copy of them: nothing is rolled back."""
+
+    def __init__(self, subscriber: str, all_of_them: "dict[str, MemoryTransaction] | None" = None) -> None:
+        self._all = {} if all_of_them is None else all_of_them
+        self._all[subscriber] = self
+        self.erase()
+
+    def of(self, subscriber: str) -> "MemoryTransaction":
+        return self._all.get(subscriber) or MemoryTransaction(subscriber, self._all)
+
+    def erase(self) -> None:
+        super().__init__()
+        self._progress: Progress | None = None
+        self._handlers: dict[str, HandlerRow] = {}
+        self._beats: dict[int, int] = {}
+        self._history: defaultdict[str, list[HistoryRow]] = defaultdict(list)  # by name, the oldest first
+        self._outbox: dict[int, OutboxRow] = {}
+        self._received: dict[str, tuple[int, str | None]] = {}
+        self._ids = count(1)
+
+    def progress(self, *, lock: bool = False) -> Progress | None:
+        return self._progress
+
+    def follow(self, simulated: bool) -> None:
+        self._progress = self._progress or Progress(simulated)
+
+    def reach(self, instant: int) -> None:
+        if (progress := self._progress) and (progress.reached is None or instant > progress.reached):
+            self._progress = Progress(progress.simulated, instant, *progress[2:])
+
+    def set_progress(self, field: str, value: int, *, add: bool = False) -> None:
+        if progress := self._progress:
+            self._progress = progress._replace(**{field: getattr(progress, field) + value if add else value})
+
+    def handlers(self) -> dict[str, HandlerRow]:
+        return self._handlers.copy()
+
+    def put_handler(self, name: str, row: HandlerRow) -> None:
+        self._handlers[name] = row
+
+    def look(
+        self, wants: Sequence[Want], ranks: Ranks, most: int, retries_by: int | None = None
+    ) -> Look | None:
+        if not (progress := self._progress):
+            return None
+        reached, found, retries = FIRST_INSTANT if progress.reached is None else progress.reached, [], []
+        for want in wants:
+            for row in self._first(want, NEVER if want.ordered else reached, retries_by):
+                first = (row.at, row.arrival) if retries_by is None else (row.retry_at_ms or 0, 0)
+                found.append((first, want.rank, row.key, row))
+            if (deferred := ("retry_at_ms", want.name, "deferred")) in self._lists:
+                retries += islice(
+                    (row.retry_at_ms or 0 for row in self._read(deferred) if row.kind == want.kind), 1
+                )
+        found.sort()
+        claims = self._claims.values()
+        return Look(
+            progress.reached,
+            progress.changes,
+            bool(claims) and any(each.ordered for each in claims),
+            bool(claims) and not all(each.stuck for each in claims),
+            bool(self._blocked),
+            min(retries) if retries else None,
+            min(row.retry_at_ms for row in self._outbox.values()) if self._outbox else None,
+            [(row, bool(self._earlier(row, ranks))) for *_, row in found[:most]],
+        )
+
+    def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> None:
+        self._park(want, ranks, self._progress.reached if self._progress else None, retries_by)
+
+    def claim(self, claims: Sequence[tuple[Claim, int]], most: int, changes: int) -> set[str]:
+        won: set[str] = set()
+        for claim, token in claims if self._progress and self._progress.changes == changes else ():
+            row = self._rows.get((claim.name, claim.key))
+            is_taken = claim.ordered and any(each.ordered for each in self._claims.values())
+            if (
+                len(won) < most
+                and row
+                and row.token == token
+                and not is_taken
+                and claim.subject not in self._claims
+            ):
+                self._claims[claim.subject] = claim
+                won.add(claim.subject)
+        return won
+
+    def record(self, runs: Sequence[HistoryRow], claims: Sequence[Claim] = ()) -> bool:
+        for run in runs:
+            self._history[run.name].append(HistoryRow._make((*run[:-1], next(self._ids))))
+        return self.release(claims)
+
+    def finish(self, changes: Sequence[Change], runs: Sequence[HistoryRow], worker: int) -> set[Named]:
+        done = self.replace(changes)
+        subjects = {old.subject for old, _ in changes if old.named in done}
+        own = [claim for claim in self.claims(list(subjects)) if claim.worker == worker]
+        self.record([run for run in runs if run.subject in subjects], own)
+        return done
+
+    def is_waiting(self, named: Named) -> bool:
+        return False
+
+    def check_snapshot(self, subject: str) -> None:
+        pass
+
+    def beat(self, worker: int, *, timed: bool = True) -> None:
+        self._beats[worker] = self._beats.get(worker, 0) + 1
+
+    def workers(self) -> dict[int, int]:
+        return {claim.worker: 0 for claim in self._claims.values()} | self._beats
+
+    def end_transactions(self, worker: int) -> None:
+        pass
+
+    def remove_worker(self, worker: int) -> None:
+        self._beats.pop(worker, None)
+
+    def latest_runs(self, names: Sequence[str], limit: int, *, failures: bool = True) -> list[HistoryRow]:
+        runs: list[HistoryRow] = []
+        for name in names:
+            for succeeded in (True, False) if failures else (True,):
+                newest = reversed(self._history[name])
+                runs += islice((run for run in newest if (run.status == SUCCESSFUL) == succeeded), limit)
+        return sorted(runs, key=_ID, reverse=True)
+
+    def runs_of_key(self, key: str, limit: int) -> list[HistoryRow]:
+        return nlargest(limit, (run for run in chain(*self._history.values()) if run.key == key), _ID)
+
+    def runs_due(self, name: str, start: int, end: int, limit: int) -> list[HistoryRow]:
+        return nlargest(
+            limit, (run for run in self._history[name] if start <= run.due < end), attrgetter("due", "id")
+        )
+
+    def history_names(self) -> list[str]:
+        return sorted(name for name, runs in self._history.items() if runs)
+
+    def prune(self, before: int, after: tuple[int, int], limit: int) -> list[tuple[int, int]]:
+        """It does all at once, so it returns no place to go on from."""
+        for name, runs in self._history.items():
+            if runs and runs[0].ended < before:
+                of_live_keys = {
+                    run.key: run.id for run in runs if run.attempt and (name, run.key) in self._rows
+                }
+                kept = {*of_live_keys.values(), *map(_ID, self.latest_runs([name], 1, failures=False))}
+                runs[:] = [run for run in runs if run.ended >= before or run.id in kept]
+        return []
+
+    def cap(self, name: str, kept: int) -> None:
+        runs, last_success = self._history[name], self.latest_runs([name], 1, failures=False)
+        runs[:-kept] = [run for run in last_success if run.id < runs[-kept:][0].id]
+
+    def post(self, row: OutboxRow) -> None:
+        number = next(self._ids)
+        self._outbox[number] = row._replace(id=number)
+
+    def outbox(self, due_by: int, limit: int) -> list[OutboxRow]:
+        return list(islice((row for row in self._outbox.values() if row.retry_at_ms <= due_by), limit))
+
+    def settle(self, sent: Sequence[int], refused: Sequence[OutboxRow]) -> None:
+        for number in sent:
+            self._outbox.pop(number, None)
+        self._outbox.update({row.id: row for row in refused if row.id in self._outbox})
+
+    def hurry_outbox(self, after: int) -> None:
+        self.settle(
+            [], [row._replace(retry_at_ms=1) for row in self._outbox.values() if row.retry_at_ms > after]
+        )
+
+    def received(self, keys: Sequence[str]) -> set[str]:
+        return {key for key in keys if key in self._received}
+
+    def remember(self, received: Mapping[str, str | None], now: int) -> None:
+        self._received.update({key: (now, text) for key, text in received.items()})
+
+    def forget(self, before: int, limit: int) -> int:
+        old = nsmallest(limit, (key for key, (at, _) in self._received.items() if at < before))
+        for key in old:
+            del self._received[key]
+        return len(old)
+
+    def count_events(self, most: int) -> tuple[int, int, int]:
+        failing = sum(row.retry_at_ms > 0 for row in self._outbox.values())
+        set_aside = sum(text is not None for _, text in self._received.values())
+        return min(most, len(self._outbox)), min(most, failing), min(most, set_aside)

@@ -1,0 +1,198 @@
+"""The rows of work and their claims, in sorted lists that stand in for the indexes of the SQL tables."""
+
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterable, Iterator, Sequence
+from heapq import nsmallest
+from itertools import islice
+from typing import Any
+
+from haspassed.recurrence import FIRST_INSTANT
+from haspassed.stores.records import (
+    NEVER,
+    Blocked,
+    Change,
+    Claim,
+    Named,
+    Range,
+    Ranks,
+    Want,
+    WorkRow,
+    rank_key,
+)
+from haspassed.stores.store import PARKED_AT_ONCE, WOKEN_AT_ONCE, Lock, SortedBy
+
+Entry = tuple[Any, ...]  # what a list is sorted by. It ends with the row's name and key.
+
+
+def _entries(row: WorkRow, is_blocked: bool) -> list[tuple[Entry, Entry]]:
+    """The lists that a row is in, and its entry in each."""
+    name, key, state = row.name, row.key, row.state
+    place, entries = (row.at, row.arrival, name, key), list[tuple[Entry, Entry]]()
+    if is_blocked:
+        entries.append((("blocked", row.subject), place))
+    elif state in ("waiting", "delayed"):
+        entries.append((("order", name, row.kind), place))
+    if state in ("delayed", "deferred") and not is_blocked:
+        entries.append((("retry_at_ms", name, state), (row.retry_at_ms, name, key)))
+    if state in ("waiting", "delayed", "deferred"):
+        entries.append((("subject", row.subject), place))
+    if row.kind in ("tick", "extra"):
+        entries.append((("ticks",), (name, row.kind == "extra", row.at, name, key)))
+    else:
+        entries.append((("due", name, state), (row.due, name, key)))
+    if row.group_name is not None:
+        entries.append((("group", row.group_name), (row.due, name, key)))
+    if row.publisher is not None:
+        entries.append((("publisher", row.publisher), place))
+    return entries
+
+
+class Work:
+    def __init__(self) -> None:
+        self._rows: dict[Named, WorkRow] = {}
+        self._lists: dict[Entry, list[Entry]] = {}
+        self._blocked: set[Named] = set()
+        self._claims: dict[str, Claim] = {}
+
+    def find(self, wanted: Sequence[Named], lock: Lock = None) -> dict[Named, WorkRow]:
+        return {named: self._rows[named] for named in wanted if named in self._rows}
+
+    def put(self, rows: Iterable[WorkRow], *, replace: bool = True) -> None:
+        for row in list(rows):
+            if replace or row.named not in self._rows:
+                self._write(row.named, row)
+
+    def replace(self, changes: Sequence[Change], *, worker: int = 0) -> set[Named]:
+        done = set()
+        for old, new in changes:
+            if (row := self._rows.get(named := old.named)) and row.token == old.token:
+                self._write(named, new)
+                done.add(named)
+        return done
+
+    def cancel(self, names: Sequence[str], *, key: str | None = None, group: str | None = None) -> None:
+        in_group = [row.named for row in self._read(("group", group)) if row.name in names]
+        for named in in_group if key is None else [(names[0], key)]:
+            self._write(named, None)
+
+    def scan(self, ranges: Sequence[Range], by: SortedBy, limit: int) -> list[list[WorkRow]]:
+        bounds = (self._bounds(each, by, limit) for each in ranges)
+        return [[self._rows[entry[-2:]] for entry in entries[start:end]] for entries, start, end in bounds]
+
+    def count(self, ranges: Sequence[Range], by: SortedBy, most: int) -> list[int]:
+        return [max(0, end - start) for _, start, end in (self._bounds(each, by, most) for each in ranges)]
+
+    def by_key(self, name: str, after: str, limit: int) -> list[WorkRow]:
+        rows = self._rows.values()
+        return nsmallest(
+            limit, (row for row in rows if row.name == name and row.key > after and row.kind != "extra")
+        )
+
+    def in_group(self, group: str, after: tuple[int, str, str], limit: int) -> list[WorkRow]:
+        entries = self._lists.get(("group", group), [])
+        start = bisect_right(entries, after)
+        return [self._rows[entry[-2:]] for entry in entries[start : start + limit]]
+
+    def ticks(self) -> list[WorkRow]:
+        return list(self._read(("ticks",)))
+
+    def names(self) -> list[str]:
+        return sorted({each[1] for each in self._lists if each[0] == "due"})
+
+    def latest_from(self, publishers: Sequence[str]) -> dict[str, int]:
+        return {
+            each: entries[-1][0] for each in publishers if (entries := self._lists.get(("publisher", each)))
+        }
+
+    def blocked(self, ranks: Ranks, after: str, limit: int) -> list[Blocked]:
+        subjects = sorted(
+            each for each in {self._rows[named].subject for named in self._blocked} if each > after
+        )
+        rows = islice((row for each in subjects for row in self._read(("blocked", each))), limit)
+        pairs = ((row, self._earlier(row, ranks)) for row in rows)
+        return [Blocked(*row[:4], *(first.named if first else (None, None))) for row, first in pairs]
+
+    def unblock(self, wanted: Sequence[Named]) -> None:
+        self.put(self.find(wanted).values())
+
+    def wake(self, subjects: Sequence[str]) -> None:
+        for subject in subjects if self._blocked else ():
+            self.put(islice(self._read(("blocked", subject)), WOKEN_AT_ONCE))
+
+    def hold(self, claims: Sequence[Claim]) -> bool:
+        free = [each for each in claims if self._claims.get(each.subject, each).number == each.number]
+        self._claims.update({each.subject: each for each in free})
+        return bool(free)
+
+    def claims(self, subjects: Sequence[str] | None = None, *, live: bool = False) -> list[Claim]:
+        return [
+            self._claims[each]
+            for each in (self._claims if subjects is None else subjects)
+            if each in self._claims
+        ]
+
+    def release(self, claims: Sequence[Claim]) -> bool:
+        was_held = False
+        for claim in claims:
+            if (held := self._claims.get(claim.subject)) and held.number == claim.number:
+                del self._claims[claim.subject]
+                was_held = True
+                self.wake([claim.subject])
+        return was_held
+
+    def _first(self, want: Want, through: int, retries_by: int | None) -> list[WorkRow]:
+        """A handler's first rows, apart from those that a claim hides."""
+        if retries_by is None:
+            entries = self._lists.get(("order", want.name, want.kind), ())
+        else:
+            entries, through = self._lists.get(("retry_at_ms", want.name, "deferred"), ()), retries_by
+        rows: list[WorkRow] = []
+        for entry in entries:
+            if entry[0] > through or len(rows) == want.wanted:
+                break
+            row = self._rows[entry[-2:]]
+            claim = self._claims.get(row.subject)
+            if row.kind == want.kind and (not claim or (claim.ordered and want.ordered)):
+                rows.append(row)
+        return rows
+
+    def _park(self, want: Want, ranks: Ranks, reached: int | None, retries_by: int | None) -> None:
+        through = NEVER if want.kind == "event" else FIRST_INSTANT if reached is None else reached
+        for row in self._first(want._replace(wanted=PARKED_AT_ONCE, ordered=True), through, retries_by):
+            if self._earlier(row, ranks):
+                self._write(row.named, row, is_blocked=True)
+
+    def _earlier(self, row: WorkRow, ranks: Ranks) -> WorkRow | None:
+        """The first row that comes before this one in its subject."""
+        if len(self._lists[("subject", row.subject)]) == 1:
+            return None
+        place = row.at, row.arrival, ranks.get(rank_key(row.kind, row.name), -1), row.key
+        for each in self._read(("subject", row.subject)):
+            if (each.at, each.arrival) > place[:2]:
+                break
+            rank = ranks.get(rank_key(each.kind, each.name))
+            is_alike = (each.kind == "extra") == (row.kind == "extra")
+            if rank is not None and is_alike and (each.at, each.arrival, rank, each.key) < place:
+                return each
+        return None
+
+    def _read(self, which: Entry) -> Iterator[WorkRow]:
+        return (self._rows[entry[-2:]] for entry in self._lists.get(which, ()))
+
+    def _bounds(self, each: Range, by: SortedBy, limit: int) -> tuple[list[Entry], int, int]:
+        entries = self._lists.get((by, each.name, each.state), [])
+        start = bisect_right(entries, (each.after, each.name, each.after_key))
+        return entries, start, min(start + limit, bisect_left(entries, (each.before,)))
+
+    def _write(self, named: Named, row: WorkRow | None, *, is_blocked: bool = False) -> None:
+        if old := self._rows.pop(named, None):
+            for which, entry in _entries(old, named in self._blocked):
+                entries = self._lists[which]
+                del entries[bisect_left(entries, entry)]
+                if not entries:
+                    del self._lists[which]
+        self._blocked.add(named) if is_blocked else self._blocked.discard(named)
+        if row:
+            self._rows[named] = row
+            for which, entry in _entries(row, is_blocked):
+                insort(self._lists.setdefault(which, []), entry)

@@ -1,0 +1,252 @@
+"""A worker's steps: look, park, claim and finish. On PostgreSQL each is one statement."""
+
+import json
+from collections.abc import Sequence
+
+from haspassed.recurrence import FIRST_INSTANT
+from haspassed.stores.records import (
+    LONGEST_SILENCE,
+    NEVER,
+    Blocked,
+    Change,
+    Claim,
+    HistoryRow,
+    Look,
+    Named,
+    Ranks,
+    Want,
+    WorkRow,
+)
+from haspassed.stores.sql.base import columns, listed, rows_as
+from haspassed.stores.sql.history import HISTORY
+from haspassed.stores.sql.work import NAMED, THIS_ROW, WORK, Work
+from haspassed.stores.store import PARKED_AT_ONCE, WOKEN_AT_ONCE
+from haspassed.stores.tables import HOLDS_ITS_SUBJECT, IN_ORDER, RETRIED
+
+_WANT = columns(Want)
+_CLAIM = columns(Claim)
+_TRIED = columns(Claim, token=int)
+_HELD = columns(subject=str, number=int)
+_SUBJECT = columns(subject=str)
+
+# Scalar subqueries keep the planner on the indexes, where NOT EXISTS invites it to scan a table.
+_A_CLAIM = "SELECT true FROM {claims} c WHERE c.subscriber = :subscriber"
+_REACHED = f"(SELECT COALESCE(reached, {FIRST_INSTANT}) FROM {{progress}} WHERE subscriber = :subscriber)"
+_ITS_OWN = "w.name = g.name AND w.kind = g.kind"
+_DEFERRED = f"{_ITS_OWN} AND w.state = 'deferred' AND {RETRIED}"
+_SEES_COMMITS = "current_setting('transaction_isolation') = 'read committed'"
+
+
+class Steps(Work):
+    def look(
+        self, wants: Sequence[Want], ranks: Ranks, most: int, retries_by: int | None = None
+    ) -> Look | None:
+        where, order = _queue(retries_by)
+        if retries_by is None:  # an ordered handler's first row holds back events even before it is due
+            where += f" AND w.at <= CASE WHEN g.ordered THEN {NEVER} ELSE {_REACHED} END"
+        where += f" AND ({_A_CLAIM} AND c.subject = w.subject AND NOT (c.ordered AND g.ordered)) IS NULL"
+        merged = f"{'at, arrival' if retries_by is None else 'retry_at_ms'}, rank, key"
+        rows = self._select(
+            f"""WITH g AS {self._given(_WANT)}
+            SELECT p.reached, p.changes,
+                ({_A_CLAIM} AND ordered), ({_A_CLAIM} AND NOT stuck LIMIT 1),
+                (SELECT true FROM {{work}} WHERE subscriber = :subscriber AND blocked ORDER BY subject LIMIT 1),
+                (SELECT min((
+                    SELECT w.retry_at_ms FROM {{work}} w WHERE w.subscriber = :subscriber AND {_DEFERRED}
+                    ORDER BY w.retry_at_ms LIMIT 1
+                )) FROM g),
+                (SELECT retry_at_ms FROM {{outbox}} WHERE subscriber = :subscriber ORDER BY retry_at_ms LIMIT 1),
+                {self._earlier("true")}, {listed(WORK, "w")}
+            FROM {{progress}} p LEFT JOIN (
+                SELECT * FROM (SELECT w.*, g.rank FROM g {self._each("work", where, order, limit="g.wanted")}) w
+                ORDER BY {merged} LIMIT :most
+            ) w ON true
+            WHERE p.subscriber = :subscriber ORDER BY {merged}""",
+            ranks=json.dumps(ranks),
+            limit=max((want.wanted for want in wants), default=0),
+            most=most,
+            retries_by=retries_by,
+            **rows_as("rows", wants),
+        )
+        if not rows:
+            return None
+        reached, changes, is_taken, is_busy, has_blocked, next_retry, next_send = rows[0][:7]
+        found = [(WorkRow._make(row[8:]), bool(row[7])) for row in rows if row[8] is not None]
+        return Look(
+            reached, changes, bool(is_taken), bool(is_busy), bool(has_blocked), next_retry, next_send, found
+        )
+
+    def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> None:
+        where, order = _queue(retries_by)
+        if retries_by is None and want.kind != "event":
+            where += f" AND w.at <= {_REACHED}"
+        where += f" AND ({_A_CLAIM} AND c.subject = w.subject AND NOT c.ordered) IS NULL"
+        first = f"{self._given(_WANT)} g {self._each('work', where, order)}"
+        self._run(
+            self._marking("true", f"(SELECT w.name, w.key FROM {first} WHERE {self._earlier('true')}) g"),
+            ranks=json.dumps(ranks),
+            limit=PARKED_AT_ONCE,
+            retries_by=retries_by,
+            **rows_as("rows", [want]),
+        )
+
+    def blocked(self, ranks: Ranks, after: str, limit: int) -> list[Blocked]:
+        rows = self._select(
+            f"""SELECT name, key, kind, subject, {self._earlier("e.name")}, {self._earlier("e.key")}
+            FROM {{work}} w WHERE subscriber = :subscriber AND blocked AND subject > :after
+            ORDER BY subject, at, arrival LIMIT :limit""",
+            ranks=json.dumps(ranks),
+            after=after,
+            limit=limit,
+        )
+        return list(map(Blocked._make, rows))
+
+    def unblock(self, wanted: Sequence[Named]) -> None:
+        self._run(self._marking("false", f"{self._given(NAMED)} g"), **rows_as("rows", wanted))
+
+    def wake(self, subjects: Sequence[str]) -> None:
+        self._run(
+            self._waking(self._given(_SUBJECT)),
+            limit=WOKEN_AT_ONCE,
+            **rows_as("rows", [[s] for s in subjects]),
+        )
+
+    def claim(self, claims: Sequence[tuple[Claim, int]], most: int, changes: int) -> set[str]:
+        is_free = f"""{THIS_ROW} AND w.token = g.token AND ({_A_CLAIM} AND c.subject = g.subject) IS NULL
+            AND (NOT g.ordered OR ({_A_CLAIM} AND c.ordered) IS NULL)"""
+        source = f"{self._given(_TRIED)} g {self._each('work', is_free, lock=self._unless_locked)}"
+        is_current = "(SELECT changes FROM {progress} WHERE subscriber = :subscriber) = :changes"
+        values = {
+            "most": most,
+            "changes": changes,
+            **rows_as("rows", [(*claim, token) for claim, token in claims]),
+        }
+        if self._on_postgresql:
+            # The two unique indexes decide between replicas. The token, and not the claim, keeps a run from
+            # committing twice, so a claim does not wait for the disk.
+            is_current += " AND set_config('synchronous_commit', 'off', true) = 'off'"
+            insert = self._inserting("claims", _CLAIM, source, is_current)
+            rows = self._select(f"{insert} LIMIT :most ON CONFLICT DO NOTHING RETURNING subject", **values)
+            return {subject for (subject,) in rows}
+        rows = self._select(f"SELECT g.subject FROM {source} WHERE {is_current} LIMIT :most", **values)
+        won = {subject for (subject,) in rows}
+        self.hold([claim for claim, _ in claims if claim.subject in won])
+        return won
+
+    def hold(self, claims: Sequence[Claim]) -> bool:
+        insert = self._inserting("claims", _CLAIM).replace("{claims}", "{claims} AS c")
+        statement = f"""{insert} ON CONFLICT (subscriber, subject)
+            DO UPDATE SET ordered = excluded.ordered, stuck = excluded.stuck WHERE c.number = excluded.number"""
+        return bool(self._run(statement, **rows_as("rows", claims)).changed)
+
+    def claims(self, subjects: Sequence[str] | None = None, *, live: bool = False) -> list[Claim]:
+        query = f"SELECT {listed(_CLAIM)} FROM {{claims}} c WHERE subscriber = :subscriber"
+        if subjects is not None:
+            query += f" AND {self._among('subject', f'SELECT subject FROM {self._given(_SUBJECT)} g')}"
+        if live:
+            query += f""" AND (
+                SELECT true FROM {{heartbeats}} h WHERE h.subscriber = :subscriber AND h.worker = c.worker
+                AND seen_at < {self._now} - {LONGEST_SILENCE}
+            ) IS NULL"""
+        return list(
+            map(Claim._make, self._select(query, **rows_as("rows", [[each] for each in subjects or ()])))
+        )
+
+    def release(self, claims: Sequence[Claim]) -> bool:
+        return self._release(claims, [], "true")
+
+    def record(self, runs: Sequence[HistoryRow], claims: Sequence[Claim] = ()) -> bool:
+        if claims and self._on_postgresql:
+            # Under snapshot isolation, touching what other workers write could fail the handler's commit.
+            return self._release(claims, runs, _SEES_COMMITS)
+        self._run(self._inserting("history", HISTORY), **rows_as("rows", runs))
+        if claims and (seconds := (runs[0].duration_us or 0) // 10**6):
+            # The run has held SQLite's write lock, so no worker could beat meanwhile.
+            self._run("UPDATE {heartbeats} SET seen_at = seen_at + :seconds", seconds=seconds)
+        return bool(claims) and self.release(claims)
+
+    def finish(self, changes: Sequence[Change], runs: Sequence[HistoryRow], worker: int) -> set[Named]:
+        if not self._on_postgresql:
+            done = self.replace(changes)
+            subjects = {old.subject for old, _ in changes if old.named in done}
+            self.record([run for run in runs if run.subject in subjects])
+            self.release([claim for claim in self.claims(list(subjects)) if claim.worker == worker])
+            return done
+        steps, values = self._replacing(changes)
+        is_done = self._among("subject", "SELECT subject FROM done")
+        rows = self._select(
+            f"""WITH {steps},
+            recorded AS ({self._inserting("history", HISTORY, where="subject IN (SELECT subject FROM done)")}),
+            released AS (DELETE FROM {{claims}} WHERE subscriber = :subscriber AND {is_done} AND worker = :worker),
+            woken AS ({self._waking("done")})
+            SELECT name, key FROM done""",
+            worker=worker,
+            limit=WOKEN_AT_ONCE,
+            **values | rows_as("rows", runs),
+        )
+        return {(name, key) for name, key in rows}
+
+    def is_waiting(self, named: Named) -> bool:
+        query = """SELECT 1 FROM {work} w JOIN pg_locks own ON own.transactionid = w.xmax AND own.granted
+            JOIN pg_locks wanted ON wanted.pid = own.pid AND NOT wanted.granted
+            WHERE subscriber = :subscriber AND name = :name AND key = :key"""
+        return self._on_postgresql and bool(self._select(query, name=named[0], key=named[1]))
+
+    def check_snapshot(self, subject: str) -> None:
+        if self._on_postgresql and not self._select(f"SELECT {_SEES_COMMITS}")[0][0]:
+            # An insert that meets a row outside its snapshot is a serialization failure.
+            probe = rows_as("rows", [Claim(subject, "", "", 0, 0, 0, False, True, 0, 0, 0)])
+            self._run("SAVEPOINT haspassed")
+            self._run(f"{self._inserting('claims', _CLAIM)} ON CONFLICT DO NOTHING", **probe)
+            self._run("ROLLBACK TO SAVEPOINT haspassed")
+            self._run("RELEASE SAVEPOINT haspassed")
+
+    def _release(self, claims: Sequence[Claim], runs: Sequence[HistoryRow], only_if: str) -> bool:
+        held = self._given(_HELD, "held")
+        values = {"limit": WOKEN_AT_ONCE, **rows_as("held", [(each.subject, each.number) for each in claims])}
+        delete = f"""DELETE FROM {{claims}} WHERE subscriber = :subscriber AND {only_if}
+            AND {self._among("subject", f"SELECT subject FROM {held} g")} AND number IN (SELECT number FROM {held} g)"""
+        if not self._on_postgresql:
+            self._run(self._waking(held), **values)
+            return bool(self._run(delete, **values).changed)
+        recorded = f", recorded AS ({self._inserting('history', HISTORY)})" if runs else ""
+        statement = f"""WITH released AS ({delete} RETURNING subject), woken AS ({self._waking("released")}){recorded}
+            SELECT 1 FROM released LIMIT 1"""
+        return bool(self._select(statement, **values | rows_as("rows", runs)))
+
+    def _waking(self, subjects: str) -> str:
+        first = self._each(
+            "work", "w.subject = g.subject AND blocked", "w.at, w.arrival", self._unless_locked
+        )
+        rows = self._among(self._row, f"SELECT w.{self._row} FROM {subjects} g {first}")
+        return f"UPDATE {{work}} SET blocked = false WHERE {rows}"
+
+    def _marking(self, blocked: str, named: str) -> str:
+        free = self._each("work", THIS_ROW, lock=self._unless_locked)
+        rows = self._among(self._row, f"SELECT w.{self._row} FROM {named} {free}")
+        return f"UPDATE {{work}} SET blocked = {blocked} WHERE {rows}"
+
+    def _earlier(self, column: str) -> str:
+        """A column of the first row `e` that comes before the row `w` in its subject, or else NULL."""
+
+        def rank(row: str) -> str:
+            key = f"{row}.kind || ' ' || {row}.name"
+            if self._on_postgresql:
+                return f"CAST(CAST(:ranks AS jsonb) ->> ({key}) AS bigint)"
+            return f"(SELECT r.value FROM json_each(:ranks) r WHERE r.key = {key})"
+
+        return f"""(
+            SELECT {column} FROM {{work}} e
+            WHERE e.subscriber = :subscriber AND e.subject = w.subject AND {HOLDS_ITS_SUBJECT}
+                AND (e.at, e.arrival) <= (w.at, w.arrival) AND (e.name <> w.name OR e.key <> w.key)
+                AND (e.kind = 'extra') = (w.kind = 'extra') AND {rank("e")} IS NOT NULL
+                AND (e.at, e.arrival, {rank("e")}, e.key) < (w.at, w.arrival, {rank("w")}, w.key)
+            ORDER BY e.at, e.arrival LIMIT 1
+        )"""
+
+
+def _queue(retries_by: int | None) -> tuple[str, str]:
+    """The condition and the order of the rows `w` of a handler `g`."""
+    if retries_by is None:
+        return f"{_ITS_OWN} AND {IN_ORDER}", "w.at, w.arrival, w.key"
+    return f"{_DEFERRED} AND w.retry_at_ms <= :retries_by", "w.retry_at_ms, w.key"

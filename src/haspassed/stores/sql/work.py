@@ -1,0 +1,140 @@
+"""Reading and writing the rows of work."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+from haspassed.stores.records import Change, Named, Range, WorkRow
+from haspassed.stores.sql.base import Sql, columns, listed, overwriting, rows_as
+from haspassed.stores.store import Lock, SortedBy
+from haspassed.stores.tables import NOT_OF_TICKS, OF_TICKS, RETRIED
+
+WORK = columns(WorkRow)
+NAMED = columns(name=str, key=str)
+THIS_ROW = "w.name = g.name AND w.key = g.key"
+_WRITTEN = columns(WorkRow, blocked=bool)  # a row that is written is looked at afresh
+_REMOVED = columns(name=str, key=str, old_token=int)
+_CHANGED = columns(WorkRow, blocked=bool, old_token=int)
+_RANGE = columns(Range, number=int)
+_PUT_AT_ONCE = 1000
+
+
+class Work(Sql):
+    def find(self, wanted: Sequence[Named], lock: Lock = None) -> dict[Named, WorkRow]:
+        locking = {None: "", "wait": self._for_update, "skip": self._unless_locked}[lock]
+        source = f"{self._given(NAMED)} g {self._each('work', THIS_ROW, lock=locking)}"
+        # Rows are locked in one order, so that two transactions cannot deadlock.
+        rows = self._work(source, **rows_as("rows", sorted(wanted))) if wanted else []
+        found = {row.named: row for row in rows}
+        # A statement that waits for a row's deletion misses the row that was put in its place.
+        missing = [named for named in wanted if named not in found] if locking == "FOR UPDATE" else []
+        if missing and (replaced := self.find(missing)):
+            found |= self.find(list(replaced), lock)
+        return found
+
+    def put(self, rows: Iterable[WorkRow], *, replace: bool = True) -> None:
+        conflict, rest = (
+            overwriting("name, key", _WRITTEN) if replace else "ON CONFLICT DO NOTHING",
+            iter(rows),
+        )
+        while some := [(*row, False) for row in islice(rest, _PUT_AT_ONCE)]:
+            self._run(f"{self._inserting('work', _WRITTEN)} {conflict}", **rows_as("rows", some))
+
+    def replace(self, changes: Sequence[Change], *, worker: int = 0) -> set[Named]:
+        if self._on_postgresql and changes:
+            steps, values = self._replacing(changes)
+            mark = ", pg_advisory_xact_lock_shared(:worker)" if worker else ""
+            rows = self._select(f"WITH {steps} SELECT name, key FROM done{mark}", worker=worker, **values)
+            return {(name, key) for name, key in rows}
+        found = self.find([old.named for old, _ in changes])
+        made = {
+            old.named: new
+            for old, new in changes
+            if old.named in found and found[old.named].token == old.token
+        }
+        if removed := [named for named, new in made.items() if new is None]:
+            rows_ = f"SELECT w.rowid FROM {self._given(NAMED)} g {self._each('work', THIS_ROW)}"
+            self._run(f"DELETE FROM {{work}} WHERE rowid IN ({rows_})", **rows_as("rows", removed))
+        self.put(filter(None, made.values()))
+        return set(made)
+
+    def cancel(self, names: Sequence[str], *, key: str | None = None, group: str | None = None) -> None:
+        in_names = self._among("name", f"SELECT name FROM {self._given(columns(name=str))} g")
+        which = f"group_name = :text AND {in_names}" if key is None else "name = :name AND key = :text"
+        rows = f"FROM {{work}} WHERE subscriber = :subscriber AND {which}"
+        values = {
+            "text": key or group,
+            "name": min(names, default=""),
+            **rows_as("rows", [[n] for n in names]),
+        }
+        # PostgreSQL's DELETE waits for a handler that has deleted a row, and misses the one put in its place.
+        while not (self._run(f"DELETE {rows}", **values).changed and key):
+            if not self._select(f"SELECT 1 {rows} LIMIT 1", **values):
+                return
+
+    def scan(self, ranges: Sequence[Range], by: SortedBy, limit: int) -> list[list[WorkRow]]:
+        found: list[list[WorkRow]] = [[] for _ in ranges]
+        query = f"SELECT g.number, {listed(WORK, 'w')} FROM {self._in_ranges(by)} ORDER BY w.{by}, w.key"
+        for number, *row in self._select(query, limit=limit, **_numbered(ranges)) if ranges else ():
+            found[number].append(WorkRow(*row))
+        return found
+
+    def count(self, ranges: Sequence[Range], by: SortedBy, most: int) -> list[int]:
+        query = f"SELECT g.number, count(*) FROM {self._in_ranges(by)} GROUP BY g.number"
+        counts = {
+            row[0]: row[1] for row in (self._select(query, limit=most, **_numbered(ranges)) if ranges else ())
+        }
+        return [counts.get(number, 0) for number in range(len(ranges))]
+
+    def by_key(self, name: str, after: str, limit: int) -> list[WorkRow]:
+        return self._work(
+            """{work} w WHERE subscriber = :subscriber AND name = :name AND key > :after AND kind <> 'extra'
+            ORDER BY key LIMIT :limit""",
+            name=name,
+            after=after,
+            limit=limit,
+        )
+
+    def in_group(self, group: str, after: tuple[int, str, str], limit: int) -> list[WorkRow]:
+        return self._work(
+            """{work} w WHERE subscriber = :subscriber AND group_name = :group_name
+            AND (due, name, key) > (:due, :name, :key) ORDER BY due, name, key LIMIT :limit""",
+            group_name=group,
+            limit=limit,
+            **dict(zip(("due", "name", "key"), after, strict=True)),
+        )
+
+    def ticks(self) -> list[WorkRow]:
+        rows = self._work(f"{{work}} w WHERE subscriber = :subscriber AND {OF_TICKS} ORDER BY kind")
+        return sorted(rows, key=lambda row: (row.name, row.kind == "extra", row.at, row.key))
+
+    def names(self) -> list[str]:
+        return self._distinct_names("work", NOT_OF_TICKS)
+
+    def _work(self, source: str, **values: object) -> list[WorkRow]:
+        return list(map(WorkRow._make, self._select(f"SELECT {listed(WORK, 'w')} FROM {source}", **values)))
+
+    def _in_ranges(self, by: SortedBy) -> str:
+        where = f"""w.name = g.name AND w.state = g.state AND {NOT_OF_TICKS if by == "due" else RETRIED}
+            AND (w.{by}, w.key) > (g.after, g.after_key) AND w.{by} < g.before"""
+        return f"{self._given(_RANGE)} g {self._each('work', where, f'w.{by}, w.key')}"
+
+    def _replacing(self, changes: Sequence[Change]) -> tuple[str, dict[str, Any]]:
+        """For PostgreSQL: the steps of a WITH, and their values. The step `done` has the rows that changed."""
+        unchanged = self._each("work", f"{THIS_ROW} AND w.token = g.old_token", lock=self._unless_locked)
+        steps, values = {}, {}
+        if removed := [(old.name, old.key, old.token) for old, new in changes if new is None]:
+            rows = self._among("ctid", f"SELECT w.ctid FROM {self._given(_REMOVED, 'removed')} g {unchanged}")
+            steps["removed"] = f"DELETE FROM {{work}} WHERE {rows}"
+            values |= rows_as("removed", removed)
+        if changed := [(*new, False, old.token) for old, new in changes if new]:
+            insert = self._inserting("work", _WRITTEN, f"{self._given(_CHANGED, 'changed')} g {unchanged}")
+            steps["changed"] = f"{insert} {overwriting('name, key', _WRITTEN)}"
+            values |= rows_as("changed", changed)
+        named = [f"{name} AS ({step} RETURNING name, key, subject)" for name, step in steps.items()]
+        done = " UNION ALL ".join(f"SELECT * FROM {name}" for name in steps)
+        return f"{', '.join(named)}, done AS ({done})", values
+
+
+def _numbered(ranges: Sequence[Range]) -> dict[str, Any]:
+    return rows_as("rows", [(*each, number) for number, each in enumerate(ranges)])

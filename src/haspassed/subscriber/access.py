@@ -1,0 +1,218 @@
+"""A subscriber's store as domain code reaches it: inside a handler, a transaction, or neither."""
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import partial
+from time import monotonic
+
+from haspassed import host
+from haspassed.recurrence import to_datetime
+from haspassed.stores import MEMORY, StoreSetting, check_prefix, make_store
+from haspassed.stores.memory import MemoryStore, MemoryTransaction
+from haspassed.stores.records import SUCCESSFUL, Claim, Named, WorkRow
+from haspassed.stores.store import BLOCKING, Db, Result, Store, Transaction
+from haspassed.subscriber.handlers import Handlers
+from haspassed.subscriber.keys.firings import subject_of
+from haspassed.subscriber.run import IN_TRANSACTION, Call, Run, copy_of, current_run
+from haspassed.subscriber.worker.calling import not_plain
+
+log = logging.getLogger("haspassed.subscriber")
+
+# A call waits for a handler of its own process, which may itself be waiting for the call.
+WARN_AFTER = 5
+LONGEST_WAIT = 600
+
+
+class StoreAccess:
+    def __init__(
+        self, subscriber: str, setting: "StoreSetting | None", prefix: str, simulated: bool | None
+    ) -> None:
+        self.subscriber = subscriber
+        self.prefix = check_prefix(prefix)
+        self.simulated_setting = simulated
+        self.lent: Store | None = None  # a fake clock's store, in place of its own
+        self.setting = setting
+        self._own: Store | None = None
+        self._own_is_real = False
+
+    @property
+    def store(self) -> Store:
+        if self.lent:
+            return self.lent
+        if self.setting is None:
+            raise ValueError(
+                f"subscriber {self.subscriber!r} has no store: give it a database, such as "
+                f'store="sqlite:///{self.subscriber}.db" or "postgresql://...", '
+                'or store="memory://" to forget everything when the process ends'
+            )
+        self._own = self._own or make_store(self.setting, self.prefix)
+        return self._own
+
+    @property
+    def simulated(self) -> bool:
+        if self.simulated_setting is not None:
+            return self.simulated_setting
+        return is_yes("HASPASSED_SIMULATED", os.environ.get("HASPASSED_SIMULATED", ""))
+
+    @contextmanager
+    def borrow(self, store: Store) -> Iterator[None]:
+        if self.lent:
+            raise RuntimeError(
+                f"subscriber {self.subscriber!r} already follows a FakeClock: leave that first"
+            )
+        self.lent = store
+        try:
+            yield
+        finally:
+            self.lent = None
+
+    async def now(self, db: "Db | None" = None, *, actual: bool = False) -> datetime:
+        """Where countdowns count from. After a Retry's delay it is the actual time."""
+        if not actual and (run := current_run(db)) and not run.work.counts_from_actual:
+            return to_datetime(run.work.now)
+        if self.lent or not self._own_is_real:
+            progress = await self.store.read(self.subscriber, lambda tx: tx.progress(), db)
+            if progress.simulated if progress else self.simulated:
+                if progress is None or progress.reached is None:
+                    raise RuntimeError(
+                        f"the time of {self.subscriber!r} has not begun: "
+                        "it is simulated, and has heard no fake clock"
+                    )
+                return to_datetime(progress.reached)
+            self._own_is_real = progress is not None
+        return datetime.fromtimestamp(host.now(), UTC)
+
+    async def write(self, call: Call, db: "Db | None") -> None:
+        """In a handler the call is part of its run, unless `db` is some other transaction."""
+        run = self.run(db)
+        if run and (db is None or (run.session and run.session.is_under(db))):
+            run.add(call)
+            try:
+                await self._join(run, db, None if db is None else call)
+            except BaseException:
+                run.withdraw(call)
+                raise
+            return
+        if run or (db is None and BLOCKING.get()):
+            self._refuse_deadlock(call, run)
+        if db is not None and not run:
+            await self._let_this_loops_handlers_finish(call)
+        await self.store.write(self.subscriber, call.apply, db)
+        if run:
+            run.changed_by_itself.update(run.own_keys_in(call))
+
+    async def read(self, query: Callable[[Run | None, Transaction], Result], db: "Db | None") -> Result:
+        """The query is given the caller's run, if that has made calls which its transaction does not show."""
+        run = self.run(db)
+        if run and run.session and (db is None or run.session.is_under(db)) and await self._join(run, db):
+            run, db = None, db or run.session.connection
+        return await self.store.read(self.subscriber, partial(query, run), db)
+
+    async def look(self, name: str, key: str, db: "Db | None", *, claims: bool = False) -> MemoryTransaction:
+        """A copy of one key as the caller sees it: in a handler, after what that has done so far."""
+
+        def read(run: Run | None, tx: Transaction) -> tuple[Run | None, dict[Named, WorkRow], list[Claim]]:
+            return run, tx.find([(name, key)]), tx.claims([subject_of(key)], live=True) if claims else []
+
+        run, found, held = await self.read(read, db)
+        copy = run.foresee(self.subscriber, [(name, key)], found) if run else copy_of(found)
+        copy.hold(held)
+        return copy
+
+    def runs_here(self, name: str, key: str, db: "Db | None") -> bool:
+        """Whether the caller is that key's own handler."""
+        run = self.run(db)
+        return bool(
+            run
+            and run.subscriber == self.subscriber
+            and any(row.named == (name, key) for row in run.work.rows)
+        )
+
+    def run(self, db: "Db | None") -> Run | None:
+        run = current_run(db)
+        return run if run and run.place == self.store.place else None
+
+    async def _join(self, run: Run, db: "Db | None", with_db: Call | None = None) -> bool:
+        """Apply a run's calls in its transaction, if that can be used from here.
+
+        Its locks are then taken in the order in which the handler is written, as the application's are.
+        A rollback of the handler's session undoes the call `with_db`. The others are applied again.
+        """
+        if not run.session or (db is None and not await run.session.is_usable()):
+            return False
+        own = db or run.session.connection
+        for call in run.waiting_calls():
+            run.calling_since = monotonic()
+            try:
+                await self.store.write(self.subscriber, call.apply, own)
+            finally:
+                run.calling_since = None
+            run.unapplied.discard(call)
+            if own is not None:
+                from haspassed.stores.callers import on_outcome
+
+                await on_outcome(
+                    own, undone=partial(run.withdraw if call is with_db else run.unapplied.add, call)
+                )
+        return True
+
+    async def _let_this_loops_handlers_finish(self, call: Call) -> None:
+        """A plain session would wait for the key on the very thread that its handler needs to commit."""
+        deadline = monotonic() + LONGEST_WAIT
+        while holders := [
+            run
+            for run in list(IN_TRANSACTION)
+            if (run.thread, run.place) == (threading.get_ident(), self.store.place)
+            and (run.status != SUCCESSFUL or not BLOCKING.get())  # a hook after its commit may call
+            and run.locked_keys_in(call)
+        ]:
+            if BLOCKING.get() or monotonic() > deadline:
+                raise RuntimeError(
+                    f"the key is locked by its running handler on this event loop, {holders[0]}: "
+                    "await the call without _sync, or try again later"
+                )
+            await asyncio.sleep(0.01)
+
+    def _refuse_deadlock(self, call: Call, caller: Run | None) -> None:
+        """The database cannot see that a handler waits for the very call that waits for its lock."""
+        for run in list(IN_TRANSACTION):
+            if run.place != self.store.place or not run.unlocked or not (keys := run.locked_keys_in(call)):
+                continue
+            if run.status == SUCCESSFUL:  # its hooks run once it has let go
+                continue
+            trouble = (
+                f"key {keys[0]!r} is locked by its running handler in this process, {run}. If that "
+                "handler is waiting for this call, it would wait for ever: pass its session as db=db"
+            )
+            if run is caller:
+                raise RuntimeError(trouble)
+            if not (caller or run.unlocked.wait(WARN_AFTER)):
+                log.warning("%s", trouble)
+                if not run.unlocked.wait(LONGEST_WAIT):
+                    raise RuntimeError(trouble)
+
+
+def check_handlers(handlers: Handlers, store: Store) -> None:
+    """Refuse those that a store cannot run."""
+    for handler in handlers.all:
+        if handler.takes_db and isinstance(store, MemoryStore):
+            raise ValueError(f"handler {handler.name!r} takes db, and {MEMORY} has none: use a SQL store")
+        if handler.takes_db and store.is_ambient:
+            raise ValueError(f"handler {handler.name!r} runs inside atomic(), and gets no db: leave that out")
+        if store.is_ambient and any(each and each.is_async for each in (handler.function, handler.then)):
+            raise ValueError(not_plain(handler.name))
+
+
+def is_yes(name: str, written: object) -> bool:
+    if (value := str(written).strip().lower()) not in _YES + _NO:
+        raise ValueError(f"{name} is {value!r}: write true or false")
+    return value in _YES
+
+
+_YES = ("1", "true", "t", "yes", "y", "on")
+_NO = ("", "0", "false", "f", "no", "n", "off")

@@ -1,0 +1,1 @@
+"""Countdowns and counters: what domain code starts, changes and lists."""

@@ -1,0 +1,124 @@
+"""Changing a live key. Each change is one step inside a transaction, and returns the firing that it leaves."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from haspassed import deadlines
+from haspassed.deadlines import Calendars, Deadline
+from haspassed.recurrence import FIRST_INSTANT
+from haspassed.stores.records import WorkRow
+from haspassed.stores.store import Transaction
+from haspassed.subscriber.keys.firings import (
+    deadline_of,
+    followed_by,
+    has_begun,
+    is_running,
+    successor_of,
+    with_deadline,
+)
+
+Rule = Callable[[WorkRow], WorkRow | None]
+
+
+class KeyChange(NamedTuple):
+    name: str
+    key: str
+    now: int
+    calendars: Calendars
+
+    def extend(self, by: Callable[[Deadline], Deadline], tx: Transaction) -> WorkRow | None:
+        def extend(row: WorkRow) -> WorkRow:
+            later = with_deadline(row, by(deadline_of(row)))
+            if row.next_firing is None:
+                return later
+            following = successor_of(row, self.calendars)
+            return followed_by(later, following and extend(following))
+
+        return self._apply(tx, extend)
+
+    def skip(self, tx: Transaction) -> WorkRow | None:
+        return self._apply(tx, lambda row: successor_of(row, self.calendars))
+
+    def pause(self, tx: Transaction) -> WorkRow | None:
+        def pause(row: WorkRow) -> WorkRow:
+            if has_begun(row) or row.state == "paused":
+                return pause_as_it_is(row)
+            paused = with_deadline(row, deadlines.pause(deadline_of(row), self.now, self.calendars))
+            return paused._replace(next_firing=row.next_firing)
+
+        def pause_as_it_is(row: WorkRow) -> WorkRow:
+            terms, _ = deadlines.pause(deadline_of(row), self.now, self.calendars, tried=True)
+            return (
+                row
+                if row.state == "paused"
+                else row.changed(terms=terms, state="paused", state_before_pause=row.state)
+            )
+
+        return self._apply(tx, pause, pause_as_it_is)
+
+    def resume(self, tx: Transaction) -> WorkRow | None:
+        def resume(row: WorkRow) -> WorkRow | None:
+            if row.next_firing and (following := successor_of(row, self.calendars)):
+                row = followed_by(row, resume(following))
+            if (since := deadlines.paused_since(deadline_of(row))) is None:
+                return row
+            if has_begun(row):
+                row = resume_as_it_is(row)
+                if row.state == "delayed":
+                    return row._replace(at=(at := row.at + self.now - since), retry_at_ms=1000 * at)
+                return row if row.state == "given_up" else self._due_now(row, tx)
+            if not (deadline := deadlines.resume(deadline_of(row), self.now, self.calendars)):
+                return None
+            resumed = with_deadline(row, deadline)._replace(next_firing=row.next_firing)
+            return self._due_now(resumed, tx) if deadline.due == row.due <= self.now else resumed
+
+        def resume_as_it_is(row: WorkRow) -> WorkRow:
+            terms = (deadlines.resume(deadline_of(row), self.now, self.calendars, tried=True) or row).terms
+            return row if terms == row.terms else _unpaused(row).changed(terms=terms)
+
+        return self._apply(tx, resume, resume_as_it_is)
+
+    def fire(self, due: int, tx: Transaction) -> WorkRow | None:
+        """`due` names the firing that the caller saw. If that has since run, the next is left alone."""
+        row, running = self._lock(tx)
+        if row and row.due == due and not running:
+            tx.put([row := self._due_now(row, tx)])
+        return row
+
+    def _due_now(self, row: WorkRow, tx: Transaction) -> WorkRow:
+        """It keeps its due instant, and so its id. Its place is one that time has reached, so it needs no tick."""
+        progress = tx.progress()
+        reached = FIRST_INSTANT if progress is None or progress.reached is None else progress.reached
+        at = min(row.at, self.now, reached)
+        return row.changed(
+            state="waiting", state_before_pause=None, at=at, fired_at=self.now, retry_at_ms=None
+        )
+
+    def _apply(
+        self, tx: Transaction, rule: Rule, in_case_it_fails: Callable[[WorkRow], WorkRow] = lambda row: row
+    ) -> WorkRow | None:
+        """A running firing goes on, so the rule then applies to the next one."""
+        row, running = self._lock(tx)
+        if row is None:
+            return None
+        if running:
+            following = successor_of(row, self.calendars)
+            changed, this = following and rule(following), in_case_it_fails(row)
+            if (this, changed) != (row, following):
+                tx.put([followed_by(this, changed)])
+        elif (changed := rule(row)) != row:
+            tx.replace([(row, changed)])
+        return changed
+
+    def _lock(self, tx: Transaction) -> tuple[WorkRow | None, bool]:
+        """Lock the key's row, and return it with whether it is running."""
+        if not (row := tx.find([self[:2]], "wait").get(self[:2])):
+            return None, False
+        tx.check_snapshot(row.subject)
+        return row, is_running(row, tx.claims([row.subject], live=True))
+
+
+def _unpaused(row: WorkRow) -> WorkRow:
+    if row.state != "paused":
+        return row
+    return row._replace(state=row.state_before_pause or "waiting", state_before_pause=None)

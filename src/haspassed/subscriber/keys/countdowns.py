@@ -1,0 +1,233 @@
+"""Countdowns, as domain code uses them."""
+
+import asyncio
+import dataclasses
+import datetime as dt
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from haspassed import deadlines
+from haspassed.deadlines import Calendar, Calendars, Start
+from haspassed.events.ticks import Tick, unit_of_event
+from haspassed.names import check_text
+from haspassed.recurrence import Recurrence, to_datetime, to_seconds
+from haspassed.stores.records import WorkRow
+from haspassed.stores.store import BLOCKING, Db, Transaction, blocking
+from haspassed.subscriber.access import StoreAccess
+from haspassed.subscriber.handlers import CountdownHandler
+from haspassed.subscriber.keys.changes import KeyChange
+from haspassed.subscriber.keys.firings import (
+    deadline_of,
+    has_begun,
+    is_running,
+    new_key,
+    subject_of,
+    successor_of,
+)
+from haspassed.subscriber.keys.keys import Keys, optional_text, several
+from haspassed.subscriber.keys.listing import Pending, as_pending
+from haspassed.subscriber.run import Call
+
+_PLANNED_AT_ONCE = 1000
+_DEFAULTS = {field.name: field.default for field in dataclasses.fields(Start) if field.kw_only}
+
+
+class Countdown(Keys):
+    """Keys that each call a handler when their time comes. `Subscriber.countdown` makes one.
+
+    `db` is the caller's SQLAlchemy session or connection: the call then commits or rolls back with it.
+
+    `extend`, `pause`, `resume`, `fire` and `skip` give the key as they leave it, or None if there is none.
+    On a key that is running they apply to the firing after that one, and `fire` does nothing.
+    """
+
+    def __init__(self, access: StoreAccess, handler: CountdownHandler, calendars: Calendars) -> None:
+        super().__init__(access, handler.name, handler.zone, calendars)
+        self._handler = handler
+
+    async def start(
+        self,
+        key: str,
+        *,
+        minutes: int | None = None,
+        hours: int | None = None,
+        days: int | None = None,
+        weeks: int | None = None,
+        months: int | None = None,
+        years: int | None = None,
+        business_days: int | None = None,
+        working_hours: int | None = None,
+        at: dt.datetime | str | None = None,
+        schedule: str | Recurrence | None = None,
+        time: dt.time | str | None = None,
+        since: dt.datetime | dt.date | str | None = None,
+        whole: bool = False,
+        repeat: int | dt.timedelta | None = None,
+        zone: str | ZoneInfo | None = None,
+        calendar: Calendar | str | None = None,
+        payload: object = None,
+        group: str | None = None,
+        replace: bool = True,
+        db: "Db | None" = None,
+    ) -> dt.datetime:
+        """Start a key, and give the instant at which it is due. Give one unit, `at` or `schedule`.
+
+        `days` to `business_days` name a local date. The key fires as that begins, or at `time`, or with
+        `whole` as it ends. `since` counts from another moment than now. `repeat`, in the same unit or as a
+        timedelta, fires it again until it is cancelled. A live key is replaced, unless `replace` is false.
+        """
+        terms = _given(locals())
+        row = self._plan(Start(key, **terms), await self._access.now(db))
+        await self._start({key: row}, replace, db)
+        live = None if replace else await self._row(key, db)
+        if live and live.next_firing:  # it may have been started behind a firing that is running
+            following = successor_of(live, self._calendars)
+            live = (
+                following
+                if following and (following.started, following.due) == (row.started, row.due)
+                else live
+            )
+        return to_datetime((live or row).due)
+
+    async def start_many(
+        self,
+        keys: Iterable[str | Start],
+        *,
+        minutes: int | None = None,
+        hours: int | None = None,
+        days: int | None = None,
+        weeks: int | None = None,
+        months: int | None = None,
+        years: int | None = None,
+        business_days: int | None = None,
+        working_hours: int | None = None,
+        at: dt.datetime | str | None = None,
+        schedule: str | Recurrence | None = None,
+        time: dt.time | str | None = None,
+        since: dt.datetime | dt.date | str | None = None,
+        whole: bool = False,
+        repeat: int | dt.timedelta | None = None,
+        zone: str | ZoneInfo | None = None,
+        calendar: Calendar | str | None = None,
+        payload: object = None,
+        group: str | None = None,
+        replace: bool = True,
+        db: "Db | None" = None,
+    ) -> None:
+        """Start all of the keys, or none. A `Start` has terms of its own, to which these add. See `start`."""
+        terms, rows, shared = _given(locals()), dict[str, WorkRow](), None
+        now = await self._access.now(db)
+        for number, each in enumerate(several(keys), 1):
+            if number % _PLANNED_AT_ONCE == 0 and not BLOCKING.get():
+                await asyncio.sleep(0)  # a worker on this loop would miss its heartbeats
+            if isinstance(each, Start):
+                start = Start(each.key, **terms | _given(each)) if terms else each
+                try:
+                    row = self._plan(start, now)
+                except (TypeError, ValueError) as error:
+                    raise type(error)(f"key {start.key!r:.80}: {error}") from None
+            else:
+                shared = shared or self._plan(Start(each, **terms), now)
+                row = WorkRow(self._name, check_text("key", each), "key", subject_of(each), *shared[4:])
+            if replace or row.key not in rows:
+                rows[row.key] = row
+        await self._start(rows, replace, db)
+
+    async def remaining(
+        self, key: str, event: type[Tick] | None = None, *, db: "Db | None" = None
+    ) -> int | None:
+        """How many ticks are left: 0 when it is overdue or fired, and None when there is no such key.
+
+        They are ticks of `event`, or else of the unit that it was started in: days, for `at`.
+        """
+        row = await self._row(key, db)
+        if row is None or row.kind != "key":
+            return None
+        now, unit = to_seconds(await self._access.now(db)), unit_of_event(event) if event else None
+        return 0 if has_begun(row) else deadlines.remaining(deadline_of(row), now, self._calendars, unit)
+
+    async def get(self, key: str, *, db: "Db | None" = None) -> Pending | None:
+        """A live key. Its own handler sees it as it will be once that run has committed."""
+        seen = await self._access.look(self._name, check_text("key", key), db, claims=True)
+        return self._shown(seen.find([(self._name, key)]).get((self._name, key)), seen)
+
+    async def extend(
+        self,
+        key: str,
+        *,
+        minutes: int | None = None,
+        hours: int | None = None,
+        days: int | None = None,
+        weeks: int | None = None,
+        months: int | None = None,
+        years: int | None = None,
+        business_days: int | None = None,
+        working_hours: int | None = None,
+        calendar: Calendar | str | None = None,
+        db: "Db | None" = None,
+    ) -> Pending | None:
+        """Move the next firing later, on the wall clock. Repeats go on from there."""
+        terms = _given(locals())
+        deadlines.check_extension(**terms)
+        later = partial(deadlines.extend, calendars=self._calendars, **terms)
+        return await self._change(key, db, lambda change, tx: change.extend(later, tx))
+
+    async def pause(self, key: str, *, db: "Db | None" = None) -> Pending | None:
+        """Have what is left of a key stand still."""
+        return await self._change(key, db, KeyChange.pause)
+
+    async def resume(self, key: str, *, db: "Db | None" = None) -> Pending | None:
+        """Count what was left of a paused key from now."""
+        return await self._change(key, db, KeyChange.resume)
+
+    async def fire(self, key: str, *, db: "Db | None" = None) -> Pending | None:
+        """Make the next or failed firing due now, with that firing's id. It waits for no tick."""
+        seen = await self._access.look(self._name, check_text("key", key), db, claims=True)
+        row = seen.find([(self._name, key)]).get((self._name, key))
+        if not row or self._access.runs_here(self._name, key, db) or is_running(row, seen.claims()):
+            return self._shown(row, seen)
+        return await self._change(key, db, lambda change, tx: change.fire(row.due, tx))
+
+    async def skip(self, key: str, *, db: "Db | None" = None) -> Pending | None:
+        """Skip the next or failed firing."""
+        return await self._change(key, db, KeyChange.skip)
+
+    start_sync = blocking(start)
+    start_many_sync = blocking(start_many)
+    remaining_sync = blocking(remaining)
+    get_sync = blocking(get)
+    extend_sync = blocking(extend)
+    pause_sync = blocking(pause)
+    resume_sync = blocking(resume)
+    fire_sync = blocking(fire)
+    skip_sync = blocking(skip)
+
+    def _plan(self, start: Start, now: dt.datetime) -> WorkRow:
+        deadline = deadlines.plan(start, now.timestamp(), self._zone, self._calendars)
+        payload, group = self._handler.payloads.write(start.payload), optional_text("group", start.group)
+        return new_key(self._name, check_text("key", start.key), to_seconds(now), deadline, payload, group)
+
+    async def _change(
+        self, key: str, db: "Db | None", verb: Callable[[KeyChange, Transaction], WorkRow | None]
+    ) -> Pending | None:
+        now, outcomes = to_seconds(await self._access.now(db)), []
+        change = KeyChange(self._name, check_text("key", key), now, self._calendars)
+
+        def apply(tx: Transaction, _: object = None) -> None:
+            outcomes.append(self._shown(verb(change, tx), tx))
+
+        # It is tried on a copy first. That is the answer, and the check, of a call that waits for a commit.
+        apply(await self._access.look(self._name, key, db, claims=True))
+        await self._access.write(Call(self._access.subscriber, self._name, [key], None, apply), db)
+        return outcomes[-1]
+
+    def _shown(self, row: WorkRow | None, tx: Transaction) -> Pending | None:
+        return row and as_pending(self._handler, row, tx.claims([row.subject], live=True))
+
+
+def _given(values: dict[str, Any] | Start) -> dict[str, Any]:
+    """The terms that are not left at their defaults."""
+    get = values.get if isinstance(values, dict) else partial(getattr, values)
+    return {name: value for name, usual in _DEFAULTS.items() if (value := get(name, usual)) is not usual}

@@ -1,0 +1,45 @@
+"""Counters, as domain code uses them."""
+
+from collections.abc import Iterable
+
+from haspassed.events.series import unit_series
+from haspassed.events.ticks import Tick, unit_of_event
+from haspassed.names import check_text
+from haspassed.recurrence import to_seconds
+from haspassed.stores.records import NEVER, WorkRow, new_token
+from haspassed.stores.store import Db, blocking
+from haspassed.subscriber.keys.firings import subject_of
+from haspassed.subscriber.keys.keys import Keys, optional_text, several
+
+
+class Counter(Keys):
+    """Keys that count the ticks since they were started. `Subscriber.counter` makes one."""
+
+    async def start(
+        self, key: str, *, group: str | None = None, replace: bool = True, db: "Db | None" = None
+    ) -> None:
+        """Count from now. A live key goes back to zero, unless `replace` is false."""
+        await self.start_many([key], group=group, replace=replace, db=db)
+
+    async def start_many(
+        self, keys: Iterable[str], *, group: str | None = None, replace: bool = True, db: "Db | None" = None
+    ) -> None:
+        """Start all of the keys, or none. See `start`."""
+        token, now, group = new_token(), to_seconds(await self._access.now(db)), optional_text("group", group)
+        row = WorkRow(
+            self._name, "", "counter", "", token, token, now, NEVER, NEVER, "idle", group_name=group
+        )
+        rows = {
+            check_text("key", key): row._replace(key=key, subject=subject_of(key)) for key in several(keys)
+        }
+        await self._start(rows, replace, db)
+
+    async def count(self, key: str, event: type[Tick], *, db: "Db | None" = None) -> int | None:
+        """How many ticks of `event` there have been since the start; None when there is no such key."""
+        series = unit_series(unit_of_event(event), self._zone)
+        row = await self._row(key, db)
+        return row and series.instants.count(row.started, to_seconds(await self._access.now(db)))
+
+    start_sync = blocking(start)
+    start_many_sync = blocking(start_many)
+    count_sync = blocking(count)

@@ -1,0 +1,165 @@
+"""Live keys, as domain code reads them."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from math import ceil
+from typing import Any, Literal, NamedTuple, get_args
+
+from haspassed.deadlines import check_count
+from haspassed.masking import printable
+from haspassed.names import check_text, suggest
+from haspassed.recurrence import parse_instant, to_datetime, to_seconds
+from haspassed.stores.records import NEVER, Claim, Range, State, WorkRow
+from haspassed.stores.store import Transaction
+from haspassed.subscriber.handlers import CountdownHandler, Declared
+from haspassed.subscriber.keys.firings import is_running
+from haspassed.subscriber.run import Run
+
+Shown = Literal["waiting", "running", "paused", "failing", "given_up"]
+STATES = get_args(Shown)
+LONGEST_PAGE = 100_000
+_SHOWN_AS: dict[State, Shown] = {
+    "waiting": "waiting",
+    "delayed": "failing",
+    "deferred": "failing",
+    "paused": "paused",
+    "given_up": "given_up",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """A live key, and its next firing."""
+
+    countdown: str
+    key: str
+    at: datetime
+    """When that firing is due. A retry does not move it, and a pause moves it at the resume."""
+    payload: Any
+    group: str | None
+    attempts: int
+    """How many of that firing's attempts have failed."""
+    error: str | None
+    state: Shown
+
+
+class Query(NamedTuple):
+    countdowns: dict[str, CountdownHandler]
+    group: str | None
+    state: str | None
+    before: int
+    limit: int
+    after: tuple[int, str, str] = -NEVER, "", ""  # an instant, a countdown and a key
+
+
+def make_query(
+    declared: Declared,
+    name: str | None,
+    group: str | None,
+    state: str | None,
+    before: datetime | str | None,
+    limit: int,
+    after: Pending | None,
+) -> Query:
+    known = {handler.name: handler for handler in declared.handlers.countdowns}
+    if name is not None and name not in known:
+        raise ValueError(f"no countdown is named {name!r}: {suggest(str(name), known)}")
+    if state is not None and (state := "_".join(str(state).lower().replace("-", " ").split())) not in STATES:
+        raise ValueError(f"no state is called {state!r}: {suggest(state, STATES)}")
+    if not isinstance(after, Pending | None):
+        raise TypeError(f"after= takes the last Pending of the page before, not a {type(after).__name__}")
+    query = Query(
+        known if name is None else {name: known[name]},
+        None if group is None else check_text("group", group),
+        state,
+        NEVER if before is None else ceil(parse_instant(before).timestamp()),
+        check_count("limit", limit, LONGEST_PAGE),
+    )
+    return (
+        query if after is None else query._replace(after=(to_seconds(after.at), after.countdown, after.key))
+    )
+
+
+def as_pending(handler: CountdownHandler, row: WorkRow, claims: Iterable[Claim]) -> Pending:
+    payload, error = row.payload, printable(row.error, keep_lines=True) if row.error else None
+    with suppress(Exception):  # one that no longer fits is shown as its text
+        payload = handler.payloads.read(payload)
+    state = "running" if is_running(row, claims) else _SHOWN_AS.get(row.state, "waiting")
+    return Pending(
+        row.name, row.key, to_datetime(row.due), payload, row.group_name, row.attempts, error, state
+    )
+
+
+def page(query: Query, subscriber: str, run: Run | None, tx: Transaction) -> list[Pending]:
+    """By due instant, then by countdown's name, then by key. A run sees what it has itself done."""
+    shown: dict[tuple[int, str, str], Pending] = {}  # a key that changes between two reads is in it once
+
+    def add(rows: Iterable[WorkRow]) -> None:
+        rows = [row for row in rows if row.kind == "key" and row.name in query.countdowns]
+        rows = [row for row in rows if query.group in (None, row.group_name)]
+        rows = [row for row in rows if query.after < _place(row) and row.due < query.before]
+        claims = (
+            {each.subject: [each] for each in tx.claims([row.subject for row in rows], live=True)}
+            if rows
+            else {}
+        )
+        for row in rows:
+            pending = as_pending(query.countdowns[row.name], row, claims.get(row.subject, ()))
+            if query.state in (None, pending.state):
+                shown[_place(row)] = pending
+
+    def add_stored(rows: Iterable[WorkRow]) -> tuple[int, str, str]:
+        """Returns the place after which no key can be on the page any more."""
+        add(
+            row
+            for row in rows
+            if not run or not (row.named in touched or run.cancels_group_of(subscriber, row))
+        )
+        return sorted(shown)[query.limit - 1] if len(shown) >= query.limit else (query.before, "", "")
+
+    touched = set(run.keys_touched(subscriber) if run else ())
+    if run:
+        add(run.foresee(subscriber, touched, tx.find(list(touched))).find(list(touched)).values())
+    if query.state == "running":
+        add_stored(tx.find([(each.name, each.key) for each in tx.claims(live=True)]).values())
+    elif query.group is not None:
+        rows = tx.in_group(query.group, query.after, query.limit)
+        while (
+            add_stored(rows) > (last := _place(rows[-1]) if rows else query.after)
+            and len(rows) == query.limit
+        ):
+            rows = tx.in_group(query.group, last, query.limit)
+    else:
+        _read_by_state(query, tx, add_stored)
+    return [shown[place] for place in sorted(shown)[: query.limit]]
+
+
+def _read_by_state(
+    query: Query, tx: Transaction, add: Callable[[list[WorkRow]], tuple[int, str, str]]
+) -> None:
+    """The store sorts each countdown's keys in each state. All that may have more for the page are read together."""
+    due, last_name, key = query.after
+    ranges = [
+        Range(
+            name, state, *((due, key) if name == last_name else (due + (name < last_name), "")), query.before
+        )
+        for name in query.countdowns
+        for state, shown in _SHOWN_AS.items()
+        if query.state in (None, shown)
+    ]
+    size = query.limit // max(1, len(query.countdowns)) + 1
+    while ranges:
+        pages = tx.scan(ranges, "due", size)
+        end = add([row for rows in pages for row in rows])
+        ranges = [
+            each._replace(after=rows[-1].due, after_key=rows[-1].key)
+            for each, rows in zip(ranges, pages, strict=True)
+            if len(rows) == size and _place(rows[-1]) < end
+        ]
+        size = min(4 * size, query.limit)
+
+
+def _place(row: WorkRow) -> tuple[int, str, str]:
+    return row.due, row.name, row.key

@@ -1,0 +1,94 @@
+"""When failed work is tried next. Pure: time is passed in."""
+
+import math
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+
+from haspassed.masking import printable
+from haspassed.recurrence import parse_duration
+from haspassed.stores.records import WorkRow
+from haspassed.subscriber.keys.firings import in_state
+
+LONGEST_AFTER_AN_ERROR = 300
+LONGEST_BACKOFF = 3600  # after deaths
+LONGEST_DELAY = timedelta(days=3660)
+DEATHS_BEFORE_ALONE = 2
+DEATH = "the process ended before this run's outcome was recorded"
+
+
+@dataclass(frozen=True)
+class Retry:
+    """What a countdown does about an error that is expected, such as a declined card.
+
+    An error of a type in `on` is tried again after each delay in `after`, counted from when the attempt
+    really ran. After the last, `then` is called like the handler and completes the work. With no `then`
+    the key is given up: it is kept until somebody fires or skips it.
+    """
+
+    after: Sequence[str | timedelta]
+    _: KW_ONLY
+    on: type[Exception] | Sequence[type[Exception]]
+    then: Callable[..., object] | None = None
+
+
+class CheckedRetry:
+    def __init__(self, retry: Retry) -> None:
+        if not isinstance(retry, Retry):
+            raise TypeError(f'retry={retry!r} must be a Retry, as in Retry(after=["1d", "3d"], on=Declined)')
+        one_delay = isinstance(retry.after, str | timedelta) or not hasattr(retry.after, "__iter__")
+        self.delays = [_seconds(delay) for delay in ([retry.after] if one_delay else retry.after)]
+        self.expected = tuple(retry.on) if isinstance(retry.on, list | tuple | set) else (retry.on,)
+        if not self.expected or not all(
+            isinstance(on, type) and issubclass(on, Exception) for on in self.expected
+        ):
+            raise TypeError(f"on={retry.on!r} of a Retry must be an exception's class, or several")
+        self._has_then = retry.then is not None
+
+    def after(self, row: WorkRow, error: BaseException, actual: float) -> WorkRow:
+        """Where an expected error leaves a key."""
+        row = row._replace(expected_errors=row.expected_errors + 1, retry_at_ms=None)
+        if row.expected_errors <= len(self.delays):
+            at = math.ceil(actual) + self.delays[row.expected_errors - 1]
+            return in_state(row, "delayed", at=at, retry_at_ms=1000 * at)
+        if self._has_then:
+            message = traceback.TracebackException.from_exception(error)  # its __str__ may raise
+            text = printable(f"{type(error).__name__}: {message}".removesuffix(": "), keep_lines=True)[:1000]
+            return in_state(row, "waiting", last_expected=text)
+        return in_state(row, "given_up")
+
+
+def _seconds(delay: object) -> int:
+    if not isinstance(delay, str | timedelta):
+        raise TypeError(
+            f'the delay {delay!r} of a Retry has no unit: write "90s" or "3d", or give a timedelta'
+        )
+    length = parse_duration(delay) if isinstance(delay, str) else delay
+    if not timedelta(0) <= length <= LONGEST_DELAY:
+        raise ValueError(
+            f"the delay {delay!r} of a Retry must be from 0 seconds to {LONGEST_DELAY.days} days"
+        )
+    return math.ceil(length.total_seconds())
+
+
+def one_more_failure(row: WorkRow, error: str, *, tried: bool) -> WorkRow:
+    return row.changed(attempts=row.attempts + 1, error=error, deaths=0, tried=row.tried or tried)
+
+
+def backoff(failures: int, now: float) -> int:
+    """When to try again after so many unexpected failures, in milliseconds."""
+    return math.ceil(1000 * (now + min(1 << min(max(failures - 1, 0), 20), LONGEST_AFTER_AN_ERROR)))
+
+
+def backed_off(row: WorkRow, now: float) -> WorkRow:
+    return in_state(row, "deferred", retry_at_ms=backoff(row.attempts - row.expected_errors, now))
+
+
+def after_death(row: WorkRow, now: float) -> WorkRow:
+    """Until it has died alone, the fault may be another's, so it keeps its place."""
+    row = one_more_failure(row, DEATH, tried=True)._replace(deaths=row.deaths + 1)
+    if row.deaths <= DEATHS_BEFORE_ALONE:
+        return row
+    delay = min(60 * 2 ** min(row.deaths - DEATHS_BEFORE_ALONE - 1, 20), LONGEST_BACKOFF)
+    return in_state(row, "deferred", retry_at_ms=math.ceil(1000 * (now + delay)))

@@ -1,0 +1,164 @@
+"""A run as the code inside a handler sees it: the calls that it makes commit with it."""
+
+import logging
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import count
+from operator import attrgetter
+from typing import Any
+
+from haspassed.masking import mask_record, printable
+from haspassed.recurrence import format_instant
+from haspassed.stores.memory import MemoryTransaction
+from haspassed.stores.records import PENDING, SUCCESSFUL, Named, WorkRow
+from haspassed.stores.store import Db, HandlerSession, Transaction
+from haspassed.subscriber.worker.work import Work
+
+log = logging.getLogger("haspassed.subscriber")
+
+
+@dataclass(eq=False)
+class Call:
+    """A change to some keys of a countdown or a counter, or an event to publish."""
+
+    subscriber: str
+    name: str | None  # None for all of them
+    keys: Collection[str] | None  # None for a group
+    group: str | None
+    change: Callable[[Transaction, Collection[str]], object]  # for all of `keys`, or for some
+    number: int = field(default_factory=count().__next__)
+
+    def apply(self, tx: Transaction) -> None:
+        self.change(tx.of(self.subscriber), self.keys or ())
+
+    def touches(self, subscriber: str, row: WorkRow) -> bool:
+        if self.subscriber != subscriber or self.name not in (row.name, None):
+            return False
+        return row.group_name == self.group if self.keys is None else row.key in self.keys
+
+
+class Run:
+    """A call joins the handler's transaction at once if it can. Otherwise it waits for the run's commit."""
+
+    def __init__(self, subscriber: str, place: Hashable, work: Work) -> None:
+        self.subscriber = subscriber
+        self.place = place
+        self.work = work
+        self.status = PENDING
+        self.is_stopped = False  # by its worker, which is closing
+        self.unapplied: set[Call] = set()
+        self.calling_since: float | None = None  # while a call is in its transaction, and may wait for a lock
+        self.changed_by_itself: set[str] = set()  # its own keys, in a transaction other than its `db`
+        self.session: HandlerSession | None = None
+        self.thread: int | None = None  # the one that has its transaction
+        self.unlocked: threading.Event | None = None  # set once its transaction has ended
+        self._withdrawn: set[Call] = set()
+        self._by_key: defaultdict[tuple[str, str | None, str], list[Call]] = defaultdict(list)
+        self._by_group: list[Call] = []
+
+    def __str__(self) -> str:
+        first, others = self.work.rows[0], len(self.work.rows) - 1
+        keys = (f"/{first.key}" if first.kind in ("key", "event") else "") + (f"+{others}" if others else "")
+        return f"{self.subscriber}/{first.name}{keys}/{format_instant(first.due)}#{first.attempts + 1}"
+
+    @property
+    def has_committed(self) -> bool:
+        """With its session, whose hooks may still be running."""
+        return bool(self.session and self.session.has_committed)
+
+    def add(self, call: Call) -> None:
+        self.unapplied.add(call)
+        for key in call.keys or ():
+            self._by_key[call.subscriber, call.name, key].append(call)
+        if call.keys is None:
+            self._by_group.append(call)
+
+    def withdraw(self, call: Call) -> None:
+        self.unapplied.discard(call)
+        self._withdrawn.add(call)
+
+    def waiting_calls(self) -> list[Call]:
+        return _in_order(self.unapplied)
+
+    def apply_calls(self, tx: Transaction) -> None:
+        self.status = SUCCESSFUL  # from here on, no call is part of this run
+        for call in self.waiting_calls():
+            call.apply(tx)
+
+    def own_keys_in(self, call: Call) -> list[str]:
+        return [row.key for row in self.work.rows if call.touches(self.subscriber, row)]
+
+    def locked_keys_in(self, call: Call) -> list[str]:
+        """Its own keys, and those that its calls have changed in its transaction."""
+        earlier = ((key, self._by_key.get((call.subscriber, call.name, key), ())) for key in call.keys or ())
+        changed = [key for key, calls in earlier if {*calls} - self.unapplied - self._withdrawn]
+        return self.own_keys_in(call) + changed
+
+    def keys_touched(self, subscriber: str) -> list[Named]:
+        own = [row.named for row in self.work.rows] if subscriber == self.subscriber else []
+        return own + [(name, key) for whose, name, key in list(self._by_key) if name and whose == subscriber]
+
+    def cancels_group_of(self, subscriber: str, row: WorkRow) -> bool:
+        return any(call.touches(subscriber, row) and call not in self._withdrawn for call in self._by_group)
+
+    def foresee(
+        self, subscriber: str, wanted: Collection[Named], stored: Mapping[Named, WorkRow]
+    ) -> MemoryTransaction:
+        """Some keys as they will be once this run has committed."""
+        copy, keys = copy_of(stored), defaultdict[Call, list[str]](list)
+        if subscriber == self.subscriber:
+            copy.replace(self.work.completion(self.work.still_running(stored)))
+        for name, key in wanted:
+            for call in self._by_key.get((subscriber, name, key), ()):
+                keys[call].append(key)
+        for call in _in_order([*keys, *self._by_group]):
+            if call.subscriber == subscriber and call not in self._withdrawn:
+                call.change(copy, keys[call])
+        return copy
+
+
+def _in_order(calls: Iterable[Call]) -> list[Call]:
+    return sorted(calls, key=attrgetter("number"))
+
+
+def copy_of(rows: Mapping[Named, WorkRow]) -> MemoryTransaction:
+    copy = MemoryTransaction("")
+    copy.put(rows.values())
+    return copy
+
+
+CURRENT: ContextVar[Run | None] = ContextVar("run", default=None)
+# The runs of this process that hold a transaction, for threads that a handler starts without its context.
+IN_TRANSACTION: set[Run] = set()
+
+
+def current_run(db: "Db | None" = None) -> Run | None:
+    """The run that this code is part of. A task that outlives a successful handler is on its own."""
+    run = CURRENT.get()
+    if run is None and db is not None:
+        run = next(
+            (each for each in list(IN_TRANSACTION) if each.session and each.session.is_under(db)), None
+        )
+    if run is None or run.status == SUCCESSFUL:
+        return None
+    if run.status != PENDING:
+        raise RuntimeError(f"run {run} was rolled back, and can do nothing more")
+    return run
+
+
+@cache
+def tag_log_records() -> None:
+    """Give every log record `haspassed_run`: the run that made it, or an empty string."""
+    make = logging.getLogRecordFactory()
+
+    def make_tagged(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make(*args, **kwargs)
+        record.haspassed_run = printable(str(run)) if (run := CURRENT.get()) else ""
+        return record
+
+    logging.setLogRecordFactory(make_tagged)
+    log.addFilter(mask_record)

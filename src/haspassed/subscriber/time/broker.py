@@ -1,0 +1,155 @@
+"""Where a worker learns that time has passed: from the broker."""
+
+import asyncio
+import logging
+from functools import partial
+from time import monotonic
+
+from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
+
+from haspassed import host
+from haspassed.events.stepping import Finished, TimeHasReached
+from haspassed.rabbitmq.connection import Broker
+from haspassed.rabbitmq.subscription import Question, Subscription
+from haspassed.recurrence import to_datetime, to_seconds
+from haspassed.signals import stop_task
+from haspassed.stores.records import Progress
+from haspassed.subscriber.events.broker import BrokerEvents, EventsOutOfReach
+from haspassed.subscriber.ticks.checks import TickChecks
+from haspassed.subscriber.worker.link import describe_trouble
+from haspassed.subscriber.worker.worker import Worker
+
+log = logging.getLogger("haspassed.subscriber")
+
+LONGEST_NAP = 1.0
+# A tick older than STALE is part of a backlog. Work waits until that pauses, so that "latest" is the latest.
+STALE = 2
+PAUSE = 0.25
+LONGEST_WAIT = 10.0
+
+
+class _Unstored(Exception):
+    """The store did not take an instant."""
+
+
+class BrokerTime:
+    """The broker gives a subscriber's queue to one replica. That one stores the time for all of them."""
+
+    def __init__(self, worker: Worker, broker: Broker, checks: TickChecks, events: BrokerEvents) -> None:
+        self.attempted = asyncio.Event()  # the first connection is made, or the broker is out of reach
+        self._trouble: str | None = f"not connected to {broker} yet"
+        self._worker = worker
+        self._broker = broker
+        self._checks = checks
+        self._name = worker.declared.subscriber
+        self._last_question: Question | None = None  # one may be sent twice
+        self._counts_answered = self._counts_before = 0, 0  # of busy steps and of sendings
+        self._events = events
+        broker.on_unreadable = partial(checks.dropped.update, ["unreadable"])
+
+    @property
+    def trouble(self) -> str | None:
+        return self._trouble or self._events.trouble
+
+    async def run(self) -> None:
+        tasks = [
+            asyncio.create_task(each()) for each in (self._events.run, self._events.carrier.run, self._stay)
+        ]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            await done.pop()  # none ends but by an error
+        finally:
+            await asyncio.gather(*map(stop_task, tasks))
+
+    async def _stay(self) -> None:
+        await self._events.attempted.wait()
+        await self._broker.stay_connected(f"subscriber {self._name}", self._listen, self._lose)
+
+    def _lose(self, reason: str) -> None:
+        self._trouble = reason
+        self.attempted.set()
+
+    async def _listen(self, connection: AbstractConnection) -> None:
+        while True:
+            subscription = await Subscription.open(connection, self._broker.exchange, self._name)
+            if self._worker.time.is_simulated:
+                await subscription.introduce(Finished(subscriber=self._name, reached=None))
+            log.info("%s is listening to exchange %r on %s", self._name, self._broker.exchange, self._broker)
+            self._trouble = None
+            self.attempted.set()
+            try:
+                await self._follow(subscription)
+            except _Unstored as unstored:
+                self._trouble = str(unstored)
+                log.error("%s; leaving the queue to any other replica meanwhile", self._trouble)
+                await subscription.close()
+                await self._worker.link.work(lambda tx: tx.set_progress("changes", 0, add=True))
+
+    async def _follow(self, subscription: Subscription) -> None:
+        real = not self._worker.time.is_simulated
+        # The broker does not say which replica is active. One that is alone is, and one that hears is.
+        active = subscription.alone
+        unstored_since: float | None = None
+        latest: tuple[int, AbstractIncomingMessage] | None = None
+        while True:
+            messages = await subscription.take(LONGEST_NAP if unstored_since is None else PAUSE)
+            now, questions = host.now(), []
+            for message in messages:
+                active, unstored_since = True, unstored_since or monotonic()
+                admitted = self._checks.admit(message.body, now, simulated=not real)
+                if admitted and admitted.end and (latest is None or to_seconds(admitted.end) >= latest[0]):
+                    latest = to_seconds(admitted.end), message
+                if isinstance(admitted, TimeHasReached) and message.reply_to:
+                    questions.append(Question(message.message_id or "", message.reply_to, admitted.retry))
+            if unstored_since is not None:
+                if (
+                    real
+                    and messages
+                    and latest
+                    and latest[0] < now - STALE
+                    and monotonic() - unstored_since < LONGEST_WAIT
+                ):
+                    await subscription.acknowledge(before=latest[1])
+                    continue
+                if latest or questions:
+                    await self._store(latest[0] if latest else None)
+                latest = unstored_since = None
+                if questions:
+                    await self._answer(subscription, questions)
+                else:
+                    self._worker.wake()
+                await subscription.acknowledge()
+            if real and active:
+                self._checks.check_silence(now)
+
+    async def _store(self, instant: int | None) -> None:
+        """The events that came before a tick are stored before it, so that no timer overtakes them."""
+        try:
+            await self._events.flush()
+            if instant is not None:
+                await self._worker.hear(instant)
+        except EventsOutOfReach:
+            raise
+        except Exception as error:
+            raise _Unstored(describe_trouble(error)) from error
+
+    async def _answer(self, subscription: Subscription, questions: list[Question]) -> None:
+        worker, is_new = self._worker, questions[-1] != self._last_question
+        if questions[-1].retry and is_new:
+            await worker.retry_now()
+        await self._events.inbox.end_step()
+        last = await worker.drained()
+        progress = await worker.link.work(lambda tx: tx.progress(), "each") or Progress(True)
+        counts = worker.busy_steps, progress.sendings
+        if is_new:  # the answer to a repeated question says all that the first did, which may be lost
+            self._last_question, self._counts_before = questions[-1], self._counts_answered
+            self._counts_answered = counts
+        answer = Finished(
+            subscriber=self._name,
+            reached=None if progress.reached is None else to_datetime(progress.reached),
+            next_due=None if last.next_due is None else to_datetime(last.next_due),
+            worked=counts != self._counts_before,
+            published=counts[1] != self._counts_before[1],
+            failure=last.failure,
+        )
+        await subscription.answer(questions, answer)

@@ -1,0 +1,156 @@
+"""`local://`: the host's time in place of a clock, and this process in place of a broker."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from time import monotonic
+from typing import NamedTuple
+from urllib.parse import parse_qsl
+from weakref import WeakKeyDictionary
+
+from haspassed import host
+from haspassed.events.encoding import Encoded
+from haspassed.leaps import LEAP, TOLERATED_SKEW, LeapGuard
+from haspassed.names import suggest
+from haspassed.recurrence import format_duration, format_instant, parse_duration
+from haspassed.subscriber.events.inbox import EventInbox
+from haspassed.subscriber.handlers import DECLARED
+from haspassed.subscriber.worker.link import describe_trouble
+from haspassed.subscriber.worker.worker import Worker
+
+log = logging.getLogger("haspassed.subscriber")
+
+
+# By exchange and subscriber. Any one of a subscriber's replicas can store its events.
+_RUNNING: list[tuple[str, EventInbox, asyncio.AbstractEventLoop]] = []
+# Those that are opening their stores, and since when. Events wait for them, and so keep their order.
+_STARTING: "WeakKeyDictionary[LocalTime, float]" = WeakKeyDictionary()
+LONGEST_START = 30
+
+
+class Guards(NamedTuple):
+    """In seconds, with the defaults of the clock's flags of the same names."""
+
+    max_catch_up: int = 30 * 86400
+    accept_leap_after: int = 15 * 60
+
+
+def read_guards(url: str) -> Guards:
+    place, _, query = url.strip().partition("?")
+    if place.lower().rstrip("/") != "local:":
+        raise ValueError("local:// takes no host and no path: write local:// or local://?max-catch-up=90d")
+    known, values = [name.replace("_", "-") for name in Guards._fields], {}
+    for written, value in parse_qsl(query, keep_blank_values=True):
+        if (name := written.strip().lower().replace("_", "-")) not in known:
+            raise ValueError(f"local:// has no option {written!r}: {suggest(name, known)}")
+        values[name.replace("-", "_")] = int(parse_duration(value).total_seconds())
+    if values.get("max_catch_up") == 0:
+        raise ValueError("max-catch-up of local:// is zero, so time would never move: give at least 1s")
+    return Guards(**values)
+
+
+def reason_to_hold(reached: int | None, now: float, leap: float, guards: Guards) -> str | None:
+    """Why time may not move, with what to do about it. A wrong host must not expire policies."""
+    if reached is not None and reached > now + TOLERATED_SKEW:
+        return (
+            f"the store has reached {format_instant(reached)}, which is in the future: if this host's time "
+            f"is wrong, correct it; if not, time goes on within {format_duration(guards.accept_leap_after)}"
+        )
+    if reached is not None and int(now) - reached > guards.max_catch_up:
+        return (
+            f"the store has reached {format_instant(reached)}, more than "
+            f"{format_duration(guards.max_catch_up)} ago: if this host's time is wrong, correct it; if the "
+            f"service was down that long, use local://?max-catch-up={(int(now) - reached) // 86400 + 2}d"
+        )
+    # A leap that ends near the store's time corrected a slow host.
+    if leap and (reached is None or now - reached > LEAP):
+        return (
+            f"this host's time leapt {format_duration(round(leap / 60) * 60)} ahead: if that is wrong, "
+            f"correct it; if it is right, restart or wait for {format_duration(guards.accept_leap_after)}"
+        )
+    return None
+
+
+class LocalTime:
+    """Stores the time once a second, as the second begins: no work is due in between."""
+
+    def __init__(self, worker: Worker, inbox: EventInbox, exchange: str, guards: Guards) -> None:
+        self.attempted = asyncio.Event()
+        self.trouble: str | None = "not started yet"
+        self._inbox = inbox
+        self._worker = worker
+        self._exchange = exchange
+        self._guards = guards
+        self._leaps = LeapGuard(guards.accept_leap_after)
+        self._agreed_at = host.since_boot()
+        _STARTING[self] = monotonic()
+
+    async def run(self) -> None:
+        running = self._exchange, self._inbox, asyncio.get_running_loop()
+        _RUNNING.append(running)
+        _STARTING.pop(self, None)
+        log.info("%s follows this host's time, with no broker", self._worker.declared.subscriber)
+        try:
+            while True:
+                await self._worker.link.persist(self.step)
+                self.attempted.set()
+                await asyncio.sleep(1.001 - host.now() % 1)
+        finally:
+            _RUNNING.remove(running)
+
+    async def step(self) -> None:
+        now = host.now()
+        leap = self._leaps.observe(now, host.since_boot())
+        reached, guards = self._worker.time.reached, self._guards
+        if reached is None or reached <= now + LEAP:
+            self._agreed_at = host.since_boot()
+        elif host.since_boot() - self._agreed_at >= guards.accept_leap_after:
+            reached = None  # the host's time has stood, so the store ran ahead; hearing it brings that back
+        trouble = reason_to_hold(reached, now, leap, guards)
+        if trouble and trouble != self.trouble:
+            log.error("time stands still for %s, as %s", self._worker.declared.subscriber, trouble)
+        self.trouble = trouble
+        if not trouble:
+            await self._worker.hear(int(now))
+            self._worker.wake()
+
+
+class LocalCarrier:
+    def __init__(self, exchange: str) -> None:
+        self._exchange = exchange
+        self._unheard: set[str] = set()
+
+    @property
+    def trouble(self) -> str | None:
+        is_starting = any(monotonic() < since + LONGEST_START for since in list(_STARTING.values()))
+        return "a subscriber of this process is starting" if is_starting else None
+
+    async def send(self, messages: Sequence[Encoded]) -> list[str | None]:
+        """An event is kept for any subscriber of this process that handles it and cannot take it yet."""
+        running = {
+            inbox.declared.subscriber: (inbox, loop)
+            for exchange, inbox, loop in list(_RUNNING)
+            if exchange == self._exchange
+        }
+        refusals = {
+            handler.type: f"{declared.subscriber} handles it and is not running in this process"
+            for declared in list(DECLARED)
+            if declared.subscriber not in running
+            for handler in declared.handlers.events
+        }
+        handled = set(refusals).union(*(inbox.types for inbox, _ in running.values()))
+        for event_type in {each.routing_key for each in messages} - handled - self._unheard:
+            self._unheard.add(event_type)
+            log.warning(
+                "events of type %r are dropped: under local:// they reach only this process, and no "
+                "subscriber in it handles them",
+                event_type,
+            )
+        for name, (inbox, loop) in running.items():
+            types = inbox.types
+            if bodies := [each.body for each in messages if each.routing_key in types]:
+                try:
+                    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(inbox.take(bodies), loop))
+                except Exception as error:
+                    refusals |= dict.fromkeys(types, f"{name} did not take it, as {describe_trouble(error)}")
+        return [refusals.get(each.routing_key) for each in messages]

@@ -1,0 +1,96 @@
+"""The one place in which a worker on the real clock differs from one on a fake clock."""
+
+import logging
+
+from haspassed import host
+from haspassed.events.domain import Envelope
+from haspassed.leaps import LEAP, TOLERATED_SKEW
+from haspassed.recurrence import FIRST_INSTANT, format_instant
+from haspassed.stores.records import WorkRow
+
+log = logging.getLogger("haspassed.subscriber")
+
+# Under a fake clock, a subscriber takes so many events at one instant that each come of so long a chain.
+LONG_CHAIN = 10
+MOST_OF_LONG_CHAINS = 250
+
+
+class Endless(RuntimeError):
+    """Services answer each other without end."""
+
+
+class Time:
+    is_simulated: bool
+    reached: int | None = None  # the latest instant heard, as the store last showed it
+    through = FIRST_INSTANT  # work up to this instant is due
+
+    def now(self) -> float:
+        """The actual time, as against the instant of some piece of work."""
+        raise NotImplementedError
+
+    def see(self, reached: int | None) -> None:
+        self.reached, self.through = reached, FIRST_INSTANT if reached is None else reached
+
+    def may_start(self, row: WorkRow, is_busy: bool) -> bool:
+        """`is_busy` says that other work is running, or is about to."""
+        raise NotImplementedError
+
+    def is_rewound(self, heard: int) -> bool:
+        """Whether ticks went out early, and the clock has since been put right."""
+        return False
+
+    def check_chain(self, envelope: Envelope) -> None:
+        """Raise Endless for an event that keeps time from moving on."""
+
+
+class RealTime(Time):
+    is_simulated = False
+    _distrusted: int | None = None
+
+    def now(self) -> float:
+        return host.now()
+
+    def see(self, reached: int | None) -> None:
+        """Once ticks have gone out early, work goes by the host's time until the next tick is heard."""
+        super().see(reached)
+        if self.through > host.now() + LEAP and reached != self._distrusted:
+            self._distrusted = reached
+            log.error(
+                "the store has heard a tick of %s, which is in the future: work goes by this host's time",
+                format_instant(self.through),
+            )
+        if reached == self._distrusted:
+            self.through = min(self.through, int(host.now()))
+
+    def may_start(self, row: WorkRow, is_busy: bool) -> bool:
+        return row.at <= self.through or row.kind == "event"
+
+    def is_rewound(self, heard: int) -> bool:
+        reached, now = self.reached, host.now()
+        if reached is None or reached <= max(heard, now + TOLERATED_SKEW):
+            return False
+        return heard <= now + LEAP and (reached > now + LEAP or heard >= now - LEAP)
+
+
+class FakeTime(Time):
+    is_simulated = True
+    _long_chains = FIRST_INSTANT, 0  # an instant, and how many there were at it
+
+    def now(self) -> float:
+        return self.through
+
+    def may_start(self, row: WorkRow, is_busy: bool) -> bool:
+        """Events wait for concurrent work too, so that a test has one outcome."""
+        return row.at <= self.through and not (row.kind == "event" and is_busy)
+
+    def check_chain(self, envelope: Envelope) -> None:
+        """Depth alone would not do: where each event makes two, the chain grows wide and hardly longer."""
+        if envelope.haspasseddepth < LONG_CHAIN:
+            return
+        instant, count = self._long_chains
+        self._long_chains = self.through, count + 1 if instant == self.through else 1
+        if self._long_chains[1] > MOST_OF_LONG_CHAINS:
+            raise Endless(
+                f"the events of {' and '.join(envelope.services)} answer each other without end, so time "
+                f"cannot move on: this {envelope.type!r} comes of a chain of {envelope.haspasseddepth}"
+            )

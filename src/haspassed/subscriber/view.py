@@ -1,0 +1,138 @@
+"""A subscriber's declarations beside what its store holds: what the metrics and operators' tools read."""
+
+from collections import defaultdict
+from functools import cached_property
+from typing import NamedTuple, get_args
+
+from haspassed import host
+from haspassed.stores.records import NEVER, Range, Ranks, State, WorkRow, rank_key
+from haspassed.stores.store import Transaction
+from haspassed.subscriber.handlers import OUTBOX, Declared, TickHandler
+from haspassed.subscriber.ticks.controls import NO_CONTROL, Control, Controls, read_controls
+from haspassed.subscriber.ticks.rows import position_of
+from haspassed.subscriber.ticks.schedules import Position, Timetable
+from haspassed.subscriber.ticks.wrong_time import seconds_ahead
+
+_STATES = get_args(State)
+_IN_ITS_PLACE: tuple[State, ...] = "waiting", "deferred"
+
+
+class Standing(NamedTuple):
+    """How one name's work stands."""
+
+    live: int = 0
+    overdue: int = 0
+    failing: int = 0
+    given_up: int = 0
+    paused: int = 0
+    next_due: int | None = None
+    lag_seconds: int = 0  # how long its oldest due work has waited; what is paused is not late
+    last_success: float | None = None
+
+
+class View:
+    """For one transaction. `now` is the host's time, or a fake clock's."""
+
+    def __init__(self, declared: Declared, tx: Transaction) -> None:
+        self.declared = declared
+        self.tx = tx
+        progress = tx.progress()
+        self.simulated = progress.simulated if progress else None
+        self.reached = progress.reached if progress else None
+        self.now = (self.reached or 0) if self.simulated else int(host.now())
+
+    @cached_property
+    def ticks(self) -> defaultdict[str, list[WorkRow]]:
+        """By name: a tick handler's own row, and then those of its triggers and reruns."""
+        rows = defaultdict(list)
+        for row in self.tx.ticks():
+            rows[row.name].append(row)
+        return rows
+
+    @cached_property
+    def positions(self) -> dict[str, Position]:
+        return {
+            name: position_of(row) for name, rows in self.ticks.items() for row in rows if row.kind == "tick"
+        }
+
+    @cached_property
+    def controls(self) -> Controls:
+        return read_controls(self.tx)
+
+    @cached_property
+    def names_with_keys(self) -> list[str]:
+        return self.tx.names()
+
+    @property
+    def undeclared(self) -> list[str]:
+        return self.declared.without_a_handler(self.positions, self.names_with_keys)
+
+    @property
+    def ranks(self) -> Ranks:
+        active = [each for each in self.declared.handlers.all if self.control(each.name).paused is None]
+        return {rank_key(each.kind, each.name): rank for rank, each in enumerate(active)}
+
+    def control(self, name: str) -> Control:
+        return self.controls.get(name, NO_CONTROL)
+
+    def lock(self, name: str) -> Control:
+        """Before a change. Returns a handler's control, which nobody else can now alter."""
+        self.tx.follow(bool(self.simulated))
+        self.tx.progress(lock=True)
+        self.controls = read_controls(self.tx)
+        return self.control(name)
+
+    def begin_at(self, now: int) -> None:
+        """The time to assume for a store that has heard none."""
+        self.now = now if self.reached is None else self.now
+
+    def timetable(self, handler: TickHandler) -> Timetable:
+        return self.control(handler.name).timetable(handler, self.declared.calendars)
+
+    def position(self, handler: TickHandler) -> Position:
+        """Or the one that it would be given now."""
+        return self.positions.get(handler.name) or handler.schedule.start(self.now)
+
+    def seconds_ahead(self, handler: TickHandler) -> int:
+        return seconds_ahead(self.timetable(handler), self.position(handler), self.now)
+
+    def standings(self, most: int = NEVER) -> dict[str, Standing]:
+        """For each name that is declared or has keys, and for the outbox. No count goes far past `most`."""
+        names, standings = self.names_with_keys, dict.fromkeys(self.declared.names, Standing())
+        states = [Range(name, state) for name in names for state in _STATES]
+        late = [Range(name, state, before=self.now + 1) for name in names for state in _IN_ITS_PLACE]
+        counts = dict(zip(states + late, self.tx.count(states + late, "due", most), strict=True))
+        firsts = self.tx.scan(
+            [each for each in states if counts[each] and each.state in _IN_ITS_PLACE], "due", 1
+        )
+        delayed = [
+            each for each in states if counts[each] and each.state == "delayed"
+        ]  # a Retry's delay is no lag
+        dues = defaultdict(list)
+        for rows in *firsts, *self.tx.scan(delayed, "retry_at_ms", 1):
+            for row in rows:
+                dues[row.name].append(row.at if row.state == "delayed" else row.due)
+        for name in names:
+            count = {state: counts[Range(name, state)] for state in _STATES}
+            overdue = sum(counts[Range(name, state, before=self.now + 1)] for state in _IN_ITS_PLACE)
+            failing, due = count["delayed"] + count["deferred"], min(dues[name], default=None)
+            standings[name] = Standing(
+                sum(count.values()), overdue, failing, count["given_up"], count["paused"], due
+            )
+        for handler in self.declared.handlers.ticks:
+            rows = self.ticks[handler.name]
+            due = next((row.due for row in rows if row.kind == "tick" and row.state != "idle"), None)
+            failing = any(row.attempts for row in rows)
+            standings[handler.name] = standings[handler.name]._replace(failing=int(failing), next_due=due)
+        unsent, refused, _ = self.tx.count_events(most)
+        for first in self.tx.outbox(1000 * NEVER, 1) if unsent else ():
+            standings[OUTBOX] = Standing(unsent, 0, refused, next_due=first.published_at)
+        successes = self.tx.latest_runs(list(self.declared.handlers.by_name), 1, failures=False)
+        ended = {run.name: (run.began_us + (run.duration_us or 0)) / 1e6 for run in successes}
+        return {
+            name: each._replace(lag_seconds=self._lag(name, each.next_due), last_success=ended.get(name))
+            for name, each in standings.items()
+        }
+
+    def _lag(self, name: str, due: int | None) -> int:
+        return 0 if due is None or self.control(name).paused is not None else max(0, self.now - due)

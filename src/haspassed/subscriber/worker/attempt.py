@@ -1,0 +1,288 @@
+"""One claimed piece of work: call the handler, and then commit its success or record its failure."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import monotonic
+
+from haspassed import host
+from haspassed.masking import gist, printable, shortened
+from haspassed.recurrence import format_instant
+from haspassed.stores.records import (
+    FAILED,
+    SUCCESSFUL,
+    TERMINATED,
+    Claim,
+    Conflict,
+    HistoryRow,
+    Locked,
+    WorkRow,
+    new_token,
+)
+from haspassed.stores.store import LOCK_PATIENCE, Action, Result, Transaction
+from haspassed.subscriber.keys.retries import DEATHS_BEFORE_ALONE, backed_off, one_more_failure
+from haspassed.subscriber.run import Run
+from haspassed.subscriber.time.time import Time
+from haspassed.subscriber.worker.batches import BatchSize
+from haspassed.subscriber.worker.calling import HandlerCall, Overran
+from haspassed.subscriber.worker.link import StoreLink
+from haspassed.subscriber.worker.work import Work
+
+log = logging.getLogger("haspassed.subscriber")
+
+LONGEST_ERROR = 8000
+LONGEST_GIST = 200
+_LOST = "the work was cancelled, restarted or done elsewhere, so nothing was committed"
+
+
+class Attempt:
+    def __init__(
+        self,
+        link: StoreLink,
+        time: Time,
+        work: Work,
+        claims: list[Claim],
+        sizes: BatchSize | None,
+        wake: Callable[[], object],
+    ) -> None:
+        self.work = work
+        self.claims = claims
+        self.numbers = claims[0].number, new_token()  # of its claims, and of those that a hung call keeps
+        self.run = Run(link.subscriber, link.store.place, work)
+        self.since = monotonic()
+        self.is_ordered = claims[0].ordered
+        self.is_released = False  # if it stays so, the worker's next step deletes the claims
+        self.is_locked_out = False  # it waits for a row that another transaction holds
+        self.status: str | None = None  # None if the work was not tried after all
+        self.duration = 0.0
+        self.error: BaseException | None = None  # once its failure is stored
+        self.was_expected = False
+        self.unfinished: asyncio.Future[object] | None = None  # a handler that overran, and goes on
+        self._link = link
+        self._time = time
+        self._sizes = sizes
+        self._wake = wake
+
+    @property
+    def hook_error(self) -> BaseException | None:
+        return self.run.session.hook_error if self.run.session else None
+
+    async def make(self, *, in_a_test: bool) -> None:
+        work, error, was_called = self.work, self.work.error, False
+        if work.moves:
+            await self._link.finish(work.moves, [])
+            return
+        if work.rows[0].deaths >= DEATHS_BEFORE_ALONE:
+            log.warning(
+                "%s was running at two deaths, so it runs alone and this replica starts nothing else",
+                self.run,
+            )
+        try:
+            argument = None if error else work.argument(self.run.subscriber, self._time)
+        except Exception as unreadable:
+            error = unreadable
+        failure: BaseException | None = error
+        if error is None:
+            was_called = True
+            try:
+                failure = await self._link.persist(partial(self._call, argument, in_a_test), fatal=Conflict)
+            except Conflict:
+                return
+        self.duration = monotonic() - self.since
+        if failure is not None:
+            self.status = TERMINATED if isinstance(failure, Overran) else FAILED
+            await self._fail(failure, was_called)
+            return
+        self.status = SUCCESSFUL
+        if self.unfinished:  # a hook after its commit
+            await self.leave_the_order()
+        elif not self.run.session and not await self._commit():
+            self.status = FAILED
+            log.warning("%s: %s", self.run, _LOST)
+        elif self._sizes:
+            self._sizes.succeeded([row.key for row in work.rows])
+
+    def cut_short(self, error: BaseException) -> list[HistoryRow]:
+        """The history of an attempt that a stop has interrupted."""
+        if self.run.has_committed:
+            log.error("%s has committed, and the stop loses those of its hooks that have not run", self.run)
+            return []
+        self.status, self.duration = FAILED, monotonic() - self.since
+        return self._history(self.work.rows, FAILED, describe_error(error))
+
+    async def wait_for_a_lock(self) -> None:
+        log.warning("%s waits for a row that another transaction holds; later work goes on", self.run)
+        await self.leave_the_order()
+        self.is_locked_out = True
+        self._wake()
+
+    async def leave_the_order(self) -> None:
+        """From now on this run holds back only its own subjects."""
+        self.claims = claims = [claim._replace(ordered=False, stuck=True) for claim in self.claims]
+        await self._link.work(lambda tx: tx.hold(claims), "each")
+        self.is_released = False
+
+    def _history(self, rows: Sequence[WorkRow], status: str, error: str | None = None) -> list[HistoryRow]:
+        """Of a batch, only the first key has the whole traceback."""
+        times = self.claims[0].began_us, int(self._time.now()), int(self.duration * 1e6)
+        size, brief = len(self.work.rows), error and gist(error)[:LONGEST_GIST]
+        return [
+            history_of(row, size, status, *times, brief if number else error)
+            for number, row in enumerate(rows)
+        ]
+
+    async def _call(self, argument: object, in_a_test: bool) -> BaseException | None:
+        function, link = self.work.function, self._link
+        if function.takes_db or link.store.is_ambient:
+            self.run.session = link.store.session(link.subscriber, asynchronous=function.is_async)
+        call = HandlerCall(self.run, argument, self._begin, self._end, in_a_test=in_a_test)
+        try:
+            return await call.make()
+        finally:
+            self.unfinished = call.unfinished
+
+    def _begin(self, tx: Transaction) -> None:
+        """The first statement in a handler's transaction. It locks the rows, and changes them for a success."""
+        if len(tx.replace(self.work.changes, worker=self._link.worker)) < len(self.work.changes):
+            raise Conflict
+
+    def _end(self, tx: Transaction) -> None:
+        self.duration, self.run.calling_since = monotonic() - self.since, monotonic()
+        self.run.apply_calls(tx)
+        self.run.calling_since = None
+        self.is_released = tx.record(self._history(self.work.rows, SUCCESSFUL), self.claims)
+
+    async def _commit(self) -> bool:
+        """For a handler with no `db`. False if a cancel or a restart from elsewhere has won."""
+        work, left = self.work, self.work.rows
+        self.run.status = SUCCESSFUL
+        if not self.run.unapplied:
+            done = await self._link.finish(work.changes, self._history(left, SUCCESSFUL))
+            if not (left := [row for row in left if row.named not in done]):
+                self.is_released = True
+                return True
+
+        def commit(rows: list[WorkRow], tx: Transaction) -> bool:
+            # The other keys of a batch need not run again, unless calls were made that may be a lost key's.
+            lost = {row.key for row in left} - {row.key for row in rows} - self.run.changed_by_itself
+            lost = {row.key for row in left} if lost and self.run.unapplied else lost
+            if kept := [row for row in left if row.key not in lost]:
+                tx.replace(work.changes if rows == work.rows else work.completion(rows))
+                self.run.apply_calls(tx)
+            failures = self._history([row for row in left if row.key in lost], FAILED, _LOST)
+            tx.record(self._history(kept, SUCCESSFUL) + failures)
+            return len(lost) < len(work.rows)
+
+        return await self._settle(left, commit) is not False
+
+    async def _fail(self, error: BaseException, was_called: bool) -> None:
+        work, now, timed_out, text = self.work, host.now(), isinstance(error, Overran), describe_error(error)
+        retry = (
+            work.handler.retry
+            if work.function is work.handler.function and was_called and not timed_out
+            else None
+        )
+        retry = retry if retry and isinstance(error, retry.expected) else None
+        keys, sizes = [row.key for row in work.rows], self._sizes
+        is_halved = bool(sizes and not timed_out and sizes.note_failure(keys, now, expected=bool(retry)))
+        still_held = [
+            claim._replace(number=self.numbers[1], ordered=False, stuck=True) for claim in self.claims
+        ]
+
+        def fail(rows: list[WorkRow], tx: Transaction) -> list[WorkRow]:
+            failed = [one_more_failure(row, text, tried=was_called) for row in rows if not is_halved]
+            failed = [
+                retry.after(row, error, self._time.now()) if retry else backed_off(row, now) for row in failed
+            ]
+            tx.put(failed)
+            tx.record(self._history(work.rows, self.status or FAILED, text))
+            if self.unfinished:
+                tx.hold(still_held)
+            return failed
+
+        failed = await self._settle(work.rows, fail)
+        self.claims, self.is_released = still_held, self.is_released and not self.unfinished
+        if is_halved:
+            log.warning("%s failed (%s); halving the batch to find the key", self.run, printable(repr(error)))
+            return
+        if not failed:
+            log.warning("%s failed%s", self.run, "" if failed is None else f", and {_LOST}", exc_info=error)
+            return
+        self.error, self.was_expected, row = error, bool(retry), failed[0]
+        if not retry:
+            retry_at = (row.retry_at_ms or 0) / 1000
+            log.error("%s failed, and is retried in %.0f s", self.run, retry_at - now, exc_info=error)
+            if sizes:
+                sizes.backed_off(retry_at, timed_out=timed_out)
+        elif "given_up" in (row.state, row.state_before_pause):
+            log.error("%s failed, and is given up: fire or skip it", self.run, exc_info=error)
+        else:
+            log.info(
+                "%s failed as expected (%s), and goes on at %s",
+                self.run,
+                printable(repr(error)),
+                format_instant(row.at),
+            )
+
+    async def _settle(
+        self, rows: Sequence[WorkRow], write: Callable[[list[WorkRow], Transaction], Result]
+    ) -> Result | None:
+        """Write an outcome for those of the rows that are still this firing, with the release of their claims.
+
+        If the claims are gone it writes nothing, so an outcome whose answer was lost is not written twice.
+        """
+        subjects = {row.subject for row in rows}
+
+        def settle(tx: Transaction) -> Result | None:
+            if not tx.release([claim for claim in self.claims if claim.subject in subjects]):
+                return None
+            return write(self.work.still_running(tx.find([row.named for row in rows], "wait")), tx)
+
+        outcome = await self._write(settle)
+        self.is_released = True
+        return outcome
+
+    async def _write(self, change: Action[Result]) -> Result:
+        began, has_waited = monotonic(), False
+        while True:
+            try:
+                return await self._link.write_outcome(change, has_waited=has_waited)
+            except Locked:
+                has_waited = True
+                if not self.is_locked_out and monotonic() > began + LOCK_PATIENCE:
+                    await self.wait_for_a_lock()
+                await asyncio.sleep(0.5 if self.is_locked_out else 0.02)
+
+
+def history_of(
+    row: WorkRow,
+    size: int,
+    status: str,
+    began_us: int,
+    ended: int,
+    duration_us: int | None,
+    error: str | None,
+) -> HistoryRow:
+    key, attempt = row.key if row.kind in ("key", "event") else None, row.attempts + 1
+    return HistoryRow(
+        row.name,
+        key,
+        row.subject,
+        row.group_name,
+        row.due,
+        attempt,
+        size,
+        status,
+        began_us,
+        ended,
+        duration_us,
+        error,
+    )
+
+
+def describe_error(error: BaseException) -> str:
+    """The end of its traceback, as text that any database takes and any terminal shows."""
+    text = printable("".join(traceback.format_exception(error)), keep_lines=True).rstrip()
+    return shortened(text, LONGEST_ERROR)

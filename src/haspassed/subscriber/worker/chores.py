@@ -1,0 +1,124 @@
+"""What a worker does once a second, apart from its steps. Each chore does a bounded amount at a time."""
+
+import logging
+import math
+from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
+from time import monotonic
+
+from haspassed.leaps import LEAP
+from haspassed.stores.records import NEVER, Ranks, rank_key
+from haspassed.stores.store import LOCK_PATIENCE, Transaction
+from haspassed.subscriber.events.inbox import REMEMBERED
+from haspassed.subscriber.handlers import Declared
+from haspassed.subscriber.ticks import wrong_time
+from haspassed.subscriber.ticks.deploys import Deployed, reschedule
+from haspassed.subscriber.time.time import Time
+from haspassed.subscriber.worker.link import StoreLink
+from haspassed.subscriber.worker.slots import Slots
+
+log = logging.getLogger("haspassed.subscriber")
+
+EVERY = 1.0
+RARELY = 60  # seconds
+AT_ONCE = 2000
+_DAY = 86400
+
+
+class Chores:
+    def __init__(
+        self, declared: Declared, link: StoreLink, time: Time, slots: Slots, wake: Callable[[], object]
+    ) -> None:
+        self.due_at = monotonic() + EVERY
+        self.ticks_run: set[str] = set()  # the tick handlers whose history has grown
+        self._declared = declared
+        self._link = link
+        self._time = time
+        self._slots = slots
+        self._wake = wake
+        self._swept_through = ""  # a subject
+        self._pruned_through = -NEVER, 0
+        self._pruned_at = self._began_pruning_at = -math.inf  # on the subscriber's time line
+        self._repair_at, self._times_seen = 0.0, (0.0, 0)
+        self._ahead: dict[str, str] = {}
+
+    async def do(self, deployed: Deployed, has_blocked: bool) -> None:
+        self.due_at, link = math.inf, self._link
+        try:
+            self._slots.report_long_runs()
+            await self._find_lock_waits()
+            changed = not self._time.is_simulated and await self._repair_wrong_time()
+            if deployed.handlers.ticks:
+                changed |= await link.work(
+                    lambda tx: reschedule(tx, self._declared, deployed, self._time.through), "each"
+                )
+            if changed | (has_blocked and await link.work(partial(self._sweep, deployed.ranks), "each")):
+                self._wake()
+            await self._prune()
+            await link.store.trim()
+        finally:
+            self.due_at = monotonic() + EVERY
+
+    def sweep_all(self, ranks: Ranks, tx: Transaction) -> bool:
+        self._swept_through = ""
+        woken = self._sweep(ranks, tx)
+        while self._swept_through:
+            woken |= self._sweep(ranks, tx)
+        return woken
+
+    def _sweep(self, ranks: Ranks, tx: Transaction) -> bool:
+        """Unblock the rows that no run has woken: what held them back was cancelled, or ended as they were parked."""
+        rows = tx.blocked(ranks, self._swept_through, AT_ONCE)
+        self._swept_through = rows[-1].subject if len(rows) == AT_ONCE else ""
+        if free := [
+            row[:2] for row in rows if row.by_name is None or rank_key(row.kind, row.name) not in ranks
+        ]:
+            tx.unblock(free)
+        return any(row.by_name is None for row in rows)
+
+    async def _find_lock_waits(self) -> None:
+        """A countdown call in a handler's transaction may wait for a row that the application holds."""
+        for attempt in list(self._slots.attempts):
+            since, named = attempt.run.calling_since, attempt.work.rows[0].named
+            if since is None or attempt.is_locked_out or monotonic() < since + LOCK_PATIENCE:
+                continue
+            if self._slots.may_leave_the_order(attempt) and await self._link.work(
+                methodcaller("is_waiting", named), "each"
+            ):
+                await attempt.wait_for_a_lock()
+
+    async def _repair_wrong_time(self) -> bool:
+        """Each minute, and when time has gone back."""
+        (then, through_then), (now, through) = self._times_seen, (self._time.now(), self._time.through)
+        self._times_seen = now, through
+        if now > then - LEAP and through >= through_then and monotonic() < self._repair_at:
+            return False
+        changed = await self._link.work(
+            lambda tx: wrong_time.repair(tx, self._declared, max(int(now), through))
+        )
+        self._repair_at = 0 if changed else monotonic() + RARELY
+        ahead = await self._link.work(lambda tx: wrong_time.run_ahead(tx, self._declared, int(now)), "each")
+        for name in sorted(ahead.keys() - self._ahead.keys()):
+            log.error("%s", ahead[name])
+        self._ahead = ahead
+        return changed
+
+    async def _prune(self) -> None:
+        """Each minute it goes on from where it stopped. Each day it starts again, at the rows that it had to keep."""
+        now, ticks_run = min(int(self._time.now()), self._time.through), self.ticks_run
+        if abs(now - self._pruned_at) < RARELY:
+            return
+        if abs(now - self._began_pruning_at) >= _DAY:
+            self._began_pruning_at, self._pruned_through = now, (-NEVER, 0)
+
+        def prune(tx: Transaction) -> bool:
+            for name in ticks_run:
+                tx.cap(name, self._declared.kept_runs)
+            seen = tx.prune(now - self._declared.history, self._pruned_through, AT_ONCE)
+            self._pruned_through = seen[-1] if seen else self._pruned_through
+            return max(len(seen), tx.forget(now - REMEMBERED + 1, AT_ONCE)) < AT_ONCE
+
+        self.ticks_run = set()
+        if await self._link.work(prune, "each"):
+            self._pruned_at = now

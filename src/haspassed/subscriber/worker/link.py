@@ -1,0 +1,131 @@
+"""A worker's way to its store, through any trouble with it."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+
+from haspassed.masking import printable
+from haspassed.stores.records import Change, HistoryRow, Locked, Named
+from haspassed.stores.store import Action, Commit, Result, Store
+
+log = logging.getLogger("haspassed.subscriber")
+
+CONNECTIONS = 6  # and one for the heartbeat
+OUTCOMES_AT_ONCE = 3  # and one of those that have waited for a lock
+LONGEST_FINISH = 60  # for one statement, which may be a handler's cancel of a large group
+
+
+@dataclass
+class _Finished:
+    changes: Sequence[Change]
+    runs: Sequence[HistoryRow]
+    done: set[Named] | None = None
+
+
+class StoreLink:
+    """With `persistent` it tries until the store lets something through. Otherwise errors are raised."""
+
+    def __init__(self, subscriber: str, store: Store, *, persistent: bool) -> None:
+        self.subscriber = subscriber
+        self.store = store
+        self.worker = secrets.randbits(62) + 1
+        self.had_trouble = asyncio.Event()
+        self.was_silent = False  # until the heartbeat has dealt with it
+        self._persistent = persistent
+        self._troubles: dict[object, str] = {}
+        self._connections = asyncio.Semaphore(CONNECTIONS)
+        self._outcomes = {False: asyncio.Semaphore(OUTCOMES_AT_ONCE), True: asyncio.Semaphore(1)}
+        self._finishing = asyncio.Lock()
+        self._finished: list[_Finished] = []
+        self._logged = "", 0.0
+
+    @property
+    def trouble(self) -> str | None:
+        """Why some call has not got through yet."""
+        return next(iter(self._troubles.values()), None)
+
+    async def at_once(
+        self, action: Action[Result], commit: Commit = "together", seconds: float = 10
+    ) -> Result:
+        """One try, which waits for none of this worker's other calls."""
+        try:
+            return await self.store.work(self.subscriber, self.worker, action, commit, seconds)
+        except TimeoutError:
+            self.was_silent = True
+            raise
+
+    async def once(self, action: Action[Result], commit: Commit = "together", seconds: float = 10) -> Result:
+        async with self._connections:
+            return await self.at_once(action, commit, seconds)
+
+    def work(self, action: Action[Result], commit: Commit = "together") -> Awaitable[Result]:
+        return self.persist(partial(self.once, action, commit))
+
+    async def end_transactions(self) -> None:
+        """Those of this worker's that a silent database still has open."""
+        await self.at_once(lambda tx: tx.end_transactions(self.worker), "each")
+        self.was_silent = False
+
+    async def finish(self, changes: Sequence[Change], runs: Sequence[HistoryRow]) -> set[Named]:
+        """`Transaction.finish`. The runs that end while one statement is under way share the next."""
+        self._finished.append(own := _Finished(changes, runs))
+        async with self._finishing:
+            if own.done is None:
+                ready = self._finished[:]
+                changes, runs = (
+                    [c for each in ready for c in each.changes],
+                    [r for each in ready for r in each.runs],
+                )
+                own.done = await self.work(lambda tx: tx.finish(changes, runs, self.worker), "each")
+                for each in ready:
+                    each.done = own.done
+                del self._finished[: len(ready)]
+        return own.done
+
+    def write_outcome(self, change: Action[Result], *, has_waited: bool) -> Awaitable[Result]:
+        """It raises Locked. Outcomes that wait for locks share one connection, so they delay no others."""
+
+        async def write() -> Result:
+            async with self._outcomes[has_waited]:
+                return await self.once(change, "outcome", LONGEST_FINISH)
+
+        return self.persist(write, fatal=Locked)
+
+    def persist(
+        self, call: Callable[[], Awaitable[Result]], fatal: type[Exception] | tuple[type[Exception], ...] = ()
+    ) -> Awaitable[Result]:
+        return self._keep_trying(call, fatal) if self._persistent else call()
+
+    async def _keep_trying(
+        self, call: Callable[[], Awaitable[Result]], fatal: type[Exception] | tuple[type[Exception], ...]
+    ) -> Result:
+        delay = 0.1
+        try:
+            while True:
+                try:
+                    return await call()
+                except fatal:
+                    raise
+                except Exception as error:
+                    self._note(call, error)
+                await asyncio.sleep(delay)
+                delay = min(2 * delay, 1)
+        finally:
+            self._troubles.pop(call, None)
+
+    def _note(self, call: object, error: Exception) -> None:
+        trouble = describe_trouble(error)
+        if trouble != self._logged[0] or monotonic() > self._logged[1] + 60:
+            log.error("%s; trying again", trouble)
+            self._logged = trouble, monotonic()
+        self._troubles[call] = trouble
+        self.had_trouble.set()
+
+
+def describe_trouble(error: BaseException) -> str:
+    cause = getattr(error, "orig", error)
+    return f"the store failed: {printable(' '.join(str(cause).split())) or type(cause).__name__}"

@@ -1,0 +1,334 @@
+"""Does a subscriber's work: take a step, fill the slots, and again. Real and fake time both drive it."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from time import monotonic
+from typing import NamedTuple
+
+from haspassed import host
+from haspassed.stores.records import HistoryRow, Look, Progress, Want
+from haspassed.stores.store import Transaction
+from haspassed.subscriber.events.inbox import adopt_unhandled
+from haspassed.subscriber.events.outbox import Carrier, Sender
+from haspassed.subscriber.handlers import Declared
+from haspassed.subscriber.ticks import deploys
+from haspassed.subscriber.time.time import Time
+from haspassed.subscriber.worker import failed, heartbeat
+from haspassed.subscriber.worker.attempt import Attempt
+from haspassed.subscriber.worker.chores import Chores
+from haspassed.subscriber.worker.link import StoreLink, describe_trouble
+from haspassed.subscriber.worker.slots import Room, Slots
+from haspassed.subscriber.worker.step import Step, Steps
+
+log = logging.getLogger("haspassed.subscriber")
+
+POLL = 1.0  # for what other replicas, operators and the application have stored
+QUICK_POLL = 0.05  # while somebody waits for all to be done, or a locked row holds back the rest
+YIELD_EVERY = 0.02  # work that never waits must still let a cancellation through
+TIME_TO_LEAVE = 3
+AFTER_A_COMMIT = (0, 0.01, 0.04, 0.2)  # word of it comes just before others can see it
+
+
+class Drained(NamedTuple):
+    next_due: int | None
+    failure: str | None  # the first work that waits for a backoff, with its traceback
+
+
+class Worker:
+    def __init__(
+        self, declared: Declared, link: StoreLink, time: Time, slots: type[Slots], carrier: Carrier
+    ) -> None:
+        self.declared = declared
+        self.link = link
+        self.time = time
+        self.busy_steps = 0
+        self.on_attempt: list[Callable[[Attempt], object]] = []  # each is called when an attempt has ended
+        self._woken = asyncio.Event()
+        self._slots = slots(link.store, self.wake)
+        self.heartbeat = heartbeat.Heartbeat(link, time, self._slots.cut_off)
+        self._steps = Steps(declared, link.worker, time)
+        self._chores = Chores(declared, link, time, self._slots, self.wake)
+        self._sender = Sender(link, time, carrier, self.wake)
+        self._deployed: deploys.Deployed | None = None
+        self._last: Look | None = None
+        self._check_claims_at = 0.0
+        self._yielded = monotonic()
+        self._interrupted: list[HistoryRow] = []
+        self._asked: list[asyncio.Future[Drained]] = []
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._timers: list[asyncio.TimerHandle] = []
+        self._beating: asyncio.Task[None] | None = None
+        self._stopping = False
+
+    async def open(self) -> list[str]:
+        """Check the store and start new handlers. Returns the names that have state and no handler."""
+        store, declared, simulated = self.link.store, self.declared, self.time.is_simulated
+        await store.migrate()
+
+        def look(tx: Transaction) -> tuple[Progress | None, bool, list[str]]:
+            ticks = [row.name for row in tx.ticks()]
+            return (
+                tx.progress(),
+                deploys.is_stored(tx, declared),
+                declared.without_a_handler(ticks, tx.names()),
+            )
+
+        progress, is_stored, undeclared = await store.read(declared.subscriber, look)
+        if progress is None:
+            await self.link.once(lambda tx: tx.follow(simulated))
+            return await self.open()  # another kind of replica may have come first
+        if progress.simulated != simulated:
+            fix = "set simulated=True, or use" if progress.simulated else "leave simulated off, or use"
+            kind = "a fake" if progress.simulated else "the real"
+            raise ValueError(
+                f"the store of {declared.subscriber!r} follows {kind} clock, for good: {fix} another store"
+            )
+        self.time.see(progress.reached)
+        # Nothing is written that need not be: on SQLite it would wait for the handler of a replica at work.
+        if not (is_stored or simulated):
+            await self._deploy()
+        elif (
+            not is_stored and progress.reached is not None
+        ):  # a fake clock has yet to say when this deploy is
+            await self.link.once(lambda tx: deploys.begin(tx, declared.handlers, self.time.through))
+        return undeclared
+
+    async def hear(self, instant: int) -> None:
+        """Time has reached an instant. Once this returns, the message that said so may be lost."""
+        is_first, is_rewound = self.time.reached is None, self.time.is_rewound(instant)
+
+        def reach(tx: Transaction) -> None:
+            if is_first and self.time.is_simulated:
+                deploys.begin(tx, self.declared.handlers, instant)
+            tx.set_progress("reached", instant) if is_rewound else tx.reach(instant)
+
+        await self.link.once(reach, "each")
+        if is_first or is_rewound or instant > self.time.through:
+            self.time.see(instant if is_rewound else max(instant, self.time.reached or instant))
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def expect_events(self) -> None:
+        """From any thread: a transaction with events is committing."""
+
+        def look(loop: asyncio.AbstractEventLoop) -> None:
+            self._forget_timers()
+            self._timers = [loop.call_later(delay, self.wake) for delay in AFTER_A_COMMIT]
+
+        if self._loop and not self._stopping:
+            with suppress(RuntimeError):  # its loop has closed
+                self._loop.call_soon_threadsafe(look, self._loop)
+
+    async def serve(self) -> None:
+        """Work until `stop`, and then until all that is running has ended."""
+        self._loop = asyncio.get_running_loop()
+        await self.link.persist(self.heartbeat.beat)
+        self._keep_beating()
+        while not self._stopping:
+            if asked := self._asked:
+                self._asked, drained = [], await self.drain()
+                for answer in asked:
+                    if not (answer.done() or self._stopping):
+                        answer.set_result(drained)
+            elif not (step := await self._step(int(host.now() * 1000))) or not step.again:
+                await self._nap(_time_to_nap(step))
+        while self._slots.tasks:
+            await asyncio.wait(self._slots.tasks)
+
+    async def drain(self) -> Drained:
+        """Work until no replica has anything to do. What fails on the way is left for later, so that this ends."""
+        began = int(host.now() * 1000)
+        while not self._stopping:
+            is_idle = not self._slots.attempts or Room(self._slots, frozenset()).is_empty
+            if not (step := await self._step(began)) or not (deployed := self._deployed):
+                break
+            look = step.look
+            is_sending = look.next_send_ms is not None and look.next_send_ms <= began
+            if (
+                step.claimed
+                or step.again
+                or step.waits_for_a_lock
+                or look.is_busy
+                or is_sending
+                or not is_idle
+            ):
+                self.busy_steps += bool(step.claimed or look.is_busy or is_sending or not is_idle)
+                if not (step.again or self._woken.is_set()):
+                    await self._nap(QUICK_POLL)
+            elif not (
+                look.has_blocked
+                and await self.link.work(partial(self._chores.sweep_all, deployed.ranks), "each")
+            ):
+                return await self._outcome(deployed, look)
+        return Drained(None, None)
+
+    def drained(self) -> asyncio.Future[Drained]:
+        """`drain`, for a worker that is serving."""
+        self._asked.append(asyncio.get_running_loop().create_future())
+        self.wake()
+        return self._asked[-1]
+
+    async def retry_now(self) -> None:
+        await self.link.work(partial(failed.retry_all, self.declared), "each")
+
+    async def do_chores(self) -> None:
+        """Now, for a test that moves time faster than the seconds in which they are done."""
+        if self._deployed:
+            await self._chores.do(self._deployed, bool(self._last and self._last.has_blocked))
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.wake()
+
+    async def close(self) -> None:
+        """What is cut short here counts as no attempt, and is free for another replica at once."""
+        self.stop()
+        for attempt in self._slots.attempts:
+            attempt.run.is_stopped = True
+        if tasks := [task for task in (*self._slots.tasks, self._beating) if task and task.cancel()]:
+            await asyncio.wait(tasks, timeout=TIME_TO_LEAVE)
+
+        def leave(tx: Transaction) -> None:
+            heartbeat.remove(self.link.worker, 0, tx, has_died=False)
+            tx.record(interrupted)
+
+        interrupted, self._interrupted = self._interrupted, []
+        try:
+            async with asyncio.timeout(TIME_TO_LEAVE):
+                await self.link.at_once(leave)
+        except Exception as error:
+            log.warning("%s; any claims of this worker's are freed by the next", describe_trouble(error))
+
+    def gauges(self) -> tuple[Counter[str], dict[str, float]]:
+        return self._slots.gauges(self._steps.locked)
+
+    async def _deploy(self) -> deploys.Deployed:
+        def deploy(tx: Transaction) -> deploys.Deployed:
+            announced = self._deployed.handlers.ticks if self._deployed else ()
+            deployed = deploys.deploy(tx, self.declared, self.link.worker, announced, int(self.time.now()))
+            adopt_unhandled(tx, deployed.handlers)
+            return deployed
+
+        self._deployed = deployed = await self.link.once(deploy)
+        for note in deployed.notes:
+            log.warning("%s", note)
+        return deployed
+
+    async def _step(self, retries_by: int) -> Step | None:
+        """None before a fake clock's time has begun."""
+        self._woken.clear()
+        if broken := self._slots.broken:
+            self._slots.broken = None
+            raise broken
+        if (now := monotonic()) - self._yielded > YIELD_EVERY:
+            self._yielded = now
+            await asyncio.sleep(0)
+        if self.time.is_simulated and self.time.reached is None:
+            progress = await self.link.work(lambda tx: tx.progress(), "each")
+            self.time.see(progress.reached if progress else None)
+            if self.time.reached is None:
+                return None
+        deployed, last = self._deployed, self._last
+        if (
+            not deployed
+            or deployed.handlers is not self.declared.handlers
+            or (last and last.changes > deployed.changes)
+        ):
+            deployed = await self.link.persist(self._deploy)
+        step = await self.link.persist(partial(self._claim, deployed, retries_by))
+        self._last = look = step.look
+        if look.changes < deployed.changes:  # the store was put back from a backup
+            self._deployed = deployed._replace(changes=-1)
+        for work, claims in () if self._stopping else step.claimed:
+            attempt = Attempt(
+                self.link, self.time, work, claims, self._slots.batch_size(work.handler), self.wake
+            )
+            self._slots.attempts.add(attempt)
+            await self._slots.start(self._make(attempt))
+        if look.next_send_ms is not None and look.next_send_ms <= retries_by and self._sender.reserve():
+            self._forget_timers()
+            await self._slots.start(self._sender.send(retries_by))
+        if now >= self._chores.due_at:
+            self._chores.due_at = now + 3600
+            await self._slots.start(self._chores.do(deployed, look.has_blocked))
+        return step
+
+    async def _claim(self, deployed: deploys.Deployed, retries_by: int) -> Step:
+        """First it deletes this worker's claims that belong to no run, as after a lost answer."""
+        check = monotonic() >= self._check_claims_at
+        room, own = Room(self._slots, deployed.handlers.concurrent), {self._sender.number}
+        own.update(number for attempt in self._slots.attempts if check for number in attempt.numbers)
+
+        def step(tx: Transaction) -> Step:
+            claims = tx.claims() if check else []
+            if strays := [
+                each for each in claims if each.worker == self.link.worker and each.number not in own
+            ]:
+                tx.release(strays)
+            return self._steps.take(deployed, room, retries_by, tx)
+
+        self._check_claims_at = monotonic() + POLL if check else self._check_claims_at
+        try:
+            return await self.link.once(step, "each")
+        except BaseException:
+            self._check_claims_at = 0
+            raise
+
+    async def _make(self, attempt: Attempt) -> None:
+        try:
+            await attempt.make(in_a_test=self._slots.is_inline)
+        except BaseException as error:
+            self._interrupted += attempt.cut_short(error)
+            raise
+        finally:
+            self._slots.attempts.discard(attempt)
+            if attempt.unfinished:
+                self._slots.keep_until_it_ends(attempt)
+                attempt.unfinished.add_done_callback(lambda _: self._expect_stray_claims())
+            if not attempt.is_released:
+                self._expect_stray_claims()
+            if attempt.work.handler.kind == "tick":
+                self._chores.ticks_run.add(attempt.work.handler.name)
+            for listener in self.on_attempt:
+                listener(attempt)
+            self.wake()
+
+    async def _outcome(self, deployed: deploys.Deployed, look: Look) -> Drained:
+        rows, failure = look.rows, None
+        if deployed.handlers.concurrent and not self._slots.is_inline:  # whose later rows a step does not see
+            wants = [Want(each.name, kind, 0, 1, True) for each, kind in deployed.active]
+            rows = (await self.link.work(lambda tx: tx.look(wants, deployed.ranks, 1), "each") or look).rows
+        if look.next_retry_ms is not None or look.next_send_ms is not None:
+            failure = await self.link.work(partial(failed.first_failure, deployed), "each")
+        return Drained(next((row.at for row, _ in rows if row.at > self.time.through), None), failure)
+
+    def _expect_stray_claims(self) -> None:
+        self._check_claims_at = 0
+        self.wake()
+
+    def _forget_timers(self) -> None:
+        for timer in self._timers[1:]:
+            timer.cancel()
+
+    def _keep_beating(self) -> None:
+        self._beating = self._beating or asyncio.create_task(self.heartbeat.run())
+
+    async def _nap(self, seconds: float) -> None:
+        self._keep_beating()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._woken.wait()
+
+
+def _time_to_nap(step: Step | None) -> float:
+    if step is None or step.waits_for_a_lock:
+        return POLL if step is None else QUICK_POLL
+    waits = [
+        at / 1000 - host.now() for at in (step.look.next_retry_ms, step.look.next_send_ms) if at is not None
+    ]
+    return min([POLL, *(wait + 0.001 for wait in waits if wait > -QUICK_POLL)])
