@@ -8,7 +8,7 @@ import pytest
 
 from haspassed.cli.logs import start_logging
 from haspassed.masking import gist, printable, without_passwords
-from haspassed.subscriber.pending_calls import CURRENT, tag_log_records
+from haspassed.subscriber.run import CURRENT, tag_log_records
 from tests.support.processes import HASPASSED, until
 
 log = logging.getLogger("haspassed.clock")

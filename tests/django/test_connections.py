@@ -63,8 +63,8 @@ async def test_concurrent_handlers_leave_the_worker_room_in_the_pool(
     keys = [f"{number:02}" for number in range(20)]
     await charge.start_many(keys, days=1)
     working = asyncio.ensure_future((running := await replica(policies)).hear(MIDNIGHT))
-    rounds = await until(lambda: len(waiting) >= at_once and running.worker.busy_rounds)
-    await until(lambda: running.worker.busy_rounds > rounds + 2)
+    rounds = await until(lambda: len(waiting) >= at_once and running.worker.busy_steps)
+    await until(lambda: running.worker.busy_steps > rounds + 2)
     assert len(waiting) == at_once
     go.set()
     await working

@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy.orm import Session
 
 from haspassed import DayHasPassed, SecondHasPassed, Subscriber, host
-from haspassed.subscriber import worker
+from haspassed.subscriber.worker import worker
 from haspassed.testing import FakeClock
 from tests.support.clocks import running_clock
 from tests.support.processes import HASPASSED, haspassed, until

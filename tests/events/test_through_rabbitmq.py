@@ -224,7 +224,7 @@ SERVICES = """
 import os
 from sqlalchemy import text
 from haspassed import Subscriber
-from haspassed.subscriber import heartbeat
+from haspassed.subscriber.worker import heartbeat
 from haspassed.subscriber.events import outbox
 
 heartbeat.INTERVAL = 0.1

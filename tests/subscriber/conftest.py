@@ -36,8 +36,8 @@ async def subscriber_on(host_time, request):
 async def replica(host_time, subscriber_on):
     opened = []
 
-    async def open_one(subscriber):
-        opened.append(await Replica(subscriber, host_time).open())
+    async def open_one(subscriber, **options):
+        opened.append(await Replica(subscriber, host_time, **options).open())
         return opened[-1]
 
     yield open_one

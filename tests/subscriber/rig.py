@@ -1,11 +1,16 @@
 """A real subscriber with no broker, on a host whose time the test sets."""
 
-from datetime import datetime
+import json
+from datetime import UTC, datetime
+from uuid import uuid4
 
 from sqlalchemy import text
 
 from haspassed.operations import Operator
-from haspassed.subscriber.heartbeat import LEASE
+from haspassed.subscriber.subscriber import runtime_of
+from haspassed.subscriber.time.time import FakeTime, RealTime
+from haspassed.subscriber.worker.heartbeat import LEASE
+from haspassed.subscriber.worker.slots import Room
 
 
 def seconds(instant):
@@ -18,7 +23,27 @@ def write(db, line):
 
 def rewriting(key, change, name="expiry"):
     """A change to a stored key, for a store's `write`."""
-    return lambda tx: tx.put(name, [(key, change(tx.entries([(name, key)])[name, key]))])
+    return lambda tx: tx.put([change(tx.find([(name, key)])[name, key])])
+
+
+def event(type, data=None, *, at, subject=None, source="shop", id=None):
+    """The body of a CloudEvent."""
+    time = at if isinstance(at, str) else datetime.fromtimestamp(at, UTC).isoformat()
+    fields = {"specversion": "1.0", "id": id or str(uuid4()), "source": source, "type": type, "time": time}
+    return json.dumps(fields | {"data": data} | ({"subject": subject} if subject else {})).encode()
+
+
+class Sent:
+    """A carrier that keeps what it is given."""
+
+    trouble = None
+
+    def __init__(self):
+        self.bodies = []
+
+    async def send(self, messages):
+        self.bodies += [message.body for message in messages]
+        return [None] * len(messages)
 
 
 class HostTime:
@@ -33,15 +58,19 @@ class HostTime:
 
 
 class Replica:
-    """The tests' one way to a worker."""
+    """The tests' one way to a worker. As in production, it tries again after an error of its store."""
 
-    def __init__(self, subscriber, host_time):
+    def __init__(self, subscriber, host_time, *, persistent=True):
+        runtime = runtime_of(subscriber)
         self.host_time = host_time
         self.name = subscriber.name
         self.operator = Operator(subscriber)
-        self.declared = subscriber._declared
-        self.store = subscriber._access.store
-        self.worker = subscriber._worker(simulated=subscriber._access.simulated)
+        self.declared = runtime.declared
+        self.store = runtime.access.store
+        self.sent = Sent()
+        time = FakeTime() if runtime.access.simulated else RealTime()
+        self.worker = runtime.make_worker(time, self.sent, persistent=persistent)
+        self.inbox = runtime.make_inbox(self.worker)
 
     async def open(self):
         self.undeclared = await self.worker.open()
@@ -57,10 +86,21 @@ class Replica:
         await self.worker.hear(seconds(instant))
 
     async def wait(self, duration):
-        """The host's time moves on, and all that is owed is done."""
+        """The host's time moves on, and all that is due is done."""
         self.host_time.seconds += duration
+        await self.worker.do_chores()
         await self.worker.drain()
-        await self.worker.rest()
+        await self.worker.do_chores()
+
+    async def receive(self, *bodies):
+        await self.inbox.take(bodies)
+
+    async def claim_and_die(self):
+        """Claim what is due, and never run it."""
+        worker = self.worker
+        deployed = await worker._deploy()
+        room = Room(worker._slots, deployed.handlers.concurrent)
+        return (await worker.link.once(lambda tx: worker._steps.take(deployed, room, 10**15, tx))).claimed
 
     async def stop(self):
         await self.worker.close()

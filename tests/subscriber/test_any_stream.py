@@ -12,7 +12,10 @@ from haspassed import DayHasPassed, HourHasPassed, MinuteHasPassed, Subscriber
 from haspassed.events.encoding import encode_tick
 from haspassed.events.series import Timeline, choose_series
 from haspassed.recurrence import to_seconds
-from tests.subscriber.rig import seconds
+from haspassed.subscriber.subscriber import runtime_of
+from haspassed.subscriber.time.time import FakeTime
+from haspassed.subscriber.worker.slots import OneSlot
+from tests.subscriber.rig import Sent, seconds
 
 START = seconds("2027-10-30T10:00:00Z")  # the clocks go back that night
 STREAM = [
@@ -55,10 +58,10 @@ async def calls_from(events, store):
             if subscriber is None or store != "memory://":
                 subscriber and await subscriber._access.store.close()
                 subscriber = service(store, calls)
-            worker = subscriber._worker(simulated=True, only_one=True)
+            worker = runtime_of(subscriber).make_worker(FakeTime(), Sent(), OneSlot)
             await worker.open()
         else:
-            await worker.hear(to_seconds(subscriber._checks.admit(event, 0, simulated=True).end))
+            await worker.hear(to_seconds(runtime_of(subscriber).checks.admit(event, 0, simulated=True).end))
             await worker.drain()
     await subscriber._access.store.close()
     return calls

@@ -271,7 +271,7 @@ async def test_an_import_that_the_database_stops_halfway_leaves_nothing(subscrib
     await renew.start("0000", days=9, payload="taken")
     before = await billing.pending()
     with engine.begin() as db:
-        db.execute(text("CREATE UNIQUE INDEX refuses ON haspassed_keys (payload)"))
+        db.execute(text("CREATE UNIQUE INDEX refuses ON haspassed_work (payload)"))
     with pytest.raises(DBAPIError, match=r"(?i)unique"):
         await renew.start_many(Start(f"{n:04}", days=1, payload=n % 1100) for n in range(1101))
     assert await billing.pending() == before

@@ -200,7 +200,7 @@ async def test_a_callers_transaction_decides(subscriber_on, engine, verb):
 
     def row():
         with engine.connect() as connection:
-            return connection.execute(text("SELECT * FROM haspassed_keys")).one()
+            return connection.execute(text("SELECT * FROM haspassed_work")).one()
 
     before = row()
     with Session(engine) as db:

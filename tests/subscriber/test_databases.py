@@ -41,7 +41,7 @@ def does_it_all(subscriber_on, replica, books):
         await running.outlive()
         await running.worker.link.once(lambda tx: tx.end_transactions(2**61))
         assert (await running.overview())["countdowns"][0]["failing"] == 1
-        await running.wait(3600)
+        await running.hear("2027-03-26T01:00:00Z")
         assert sorted(books()) == ["2027-03-25", "a", "b", "é'%s"]
         await running.stop()
 
@@ -122,7 +122,7 @@ async def test_a_database_that_was_read_only_is_written_to_again(
         with pytest.raises(sa.exc.DBAPIError, match="read-only"):
             await expire.start("refused", days=1)
     await asyncio.gather(*(expire.remaining("k") for _ in range(5)))
-    session = running.store.session("policies", 1, asynchronous=False)
+    session = running.store.session("policies", asynchronous=False)
     await session.begin(lambda tx: None)
     await session.close()
     set_read_only("off")
@@ -177,7 +177,7 @@ async def test_own_calls_on_a_silent_connection_end_and_the_next_reconnects(
                 silence.__enter__()
             try:
                 with pytest.raises(Conflict if moment == "rollback" else TimeoutError):
-                    await asyncio.ensure_future(running.store.work("policies", 1, action, 0.3))
+                    await asyncio.ensure_future(running.store.work("policies", 1, action, "together", 0.3))
             finally:
                 silence.__exit__(None, None, None)
         await running.hear(MIDNIGHT)
@@ -200,7 +200,6 @@ async def test_a_handler_whose_connection_stays_silent_is_cut_off_and_run_again(
         )
         await expire.start("k", days=1)
         running = await replica(policies)
-        running.worker.link._persistent = True  # as in a service: ending its transactions can hit any call
         running.stop_beating()
         await running.store_time(MIDNIGHT)
         await running.worker._step(0)
@@ -212,7 +211,7 @@ async def test_a_handler_whose_connection_stays_silent_is_cut_off_and_run_again(
             with monkeypatch.context() as patch:
                 patch.setattr(transactions, "FIRST_ANSWER", 0.3)
                 with pytest.raises(TimeoutError):
-                    await running.worker.hear(None)
+                    await running.worker.link.once(lambda tx: tx.progress())
             ports[:] = [engine.url.port]
             await running.worker.heartbeat.beat()
             async with asyncio.timeout(15):

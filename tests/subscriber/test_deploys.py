@@ -7,6 +7,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from haspassed import DayHasPassed, Recurrence, Subscriber
+from haspassed.stores.records import HandlerRow
 from haspassed.testing import FakeClock
 
 
@@ -41,7 +42,7 @@ async def test_a_yearly_schedule_made_daily_first_runs_tomorrow(deploy, runs, sq
     assert runs == ["01-01 00:00", "10-14 00:00"]
     assert caplog.messages == [
         "handler 'job' was 'CRON_TZ=UTC 0 0 1 1 *', and from 2027-10-13T12:01:00Z is "
-        "'CRON_TZ=UTC 0 0 * * *'; what it was owed until then still runs"
+        "'CRON_TZ=UTC 0 0 * * *'; the ticks that were due until then still run"
     ]
 
 
@@ -53,7 +54,7 @@ async def test_a_job_moved_later_does_not_run_again_that_day(deploy, runs):
     assert runs == ["03-01 02:30", "03-02 04:00"]
 
 
-async def test_what_each_earlier_declaration_was_owed_is_finished(deploy, runs):
+async def test_the_ticks_of_each_earlier_declaration_still_run(deploy, runs):
     for at, declaration in (
         ("03-01T00:00", "0 2 * * *"),
         ("03-03T12:00", "0 20 * * *"),
@@ -115,7 +116,7 @@ async def test_any_series_of_deploys_runs_each_declaration_in_its_own_time(deplo
 async def test_a_position_with_no_declaration_adopts_the_first_that_it_meets(deploy, runs):
     old = await deploy("2027-03-01T00:00Z", "0 2 * * *")
     await old.stop()
-    await old.store.write("billing", lambda tx: tx.set_controls(""))
+    await old.store.write("billing", lambda tx: tx.put_handler("job", HandlerRow(None, "[]", "[]")))
     await (await deploy("2027-03-03T12:00Z", "0 4 * * *")).wait(0)
     await old.store_time("2027-03-03T12:00Z")
     await (await deploy("2027-03-03T12:00Z", "0 4 * * *")).wait(0)
@@ -211,7 +212,7 @@ async def test_state_whose_handler_is_gone_is_in_a_metric(deploy, subscriber_on,
     assert [registry.get_sample_value("haspassed_undeclared_state", each) for each in labels] == [1, 2]
 
 
-async def test_what_was_owed_under_a_calendar_that_is_gone_still_runs(deploy, runs):
+async def test_what_was_due_under_a_calendar_that_is_gone_still_runs(deploy, runs):
     await (await deploy("2027-03-01T00:00Z", "0 9 * * *", holidays=())).stop()
     await (await deploy("2027-03-02T12:00Z", "0 10 * * *")).hear("2027-03-03T12:00Z")
     assert runs == ["03-01 09:00", "03-02 09:00", "03-03 10:00"]
@@ -227,7 +228,7 @@ async def test_holidays_that_raise_hold_only_their_own_handler(deploy, runs, sub
     billing.on(DayHasPassed, name="other")(runs.append)
     running = await replica(billing)
     await running.hear("2027-03-27T00:00Z")
-    assert (len(runs), caplog.messages) == (2, ["handler 'job' waits, as its calendar has failed"])
+    assert (len(runs), "no holiday data" in caplog.text) == (2, True)
     assert "no holiday data" in (await running.overview())["handlers"][1]["failure"]["error"]
 
 

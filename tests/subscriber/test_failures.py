@@ -256,7 +256,7 @@ async def test_a_failure_that_the_outgoing_replica_stored_is_retried(subscriber_
     await until(lambda: attempts)
     running = await replica(incoming)
     watching = asyncio.ensure_future(running.wait(0))
-    await until(lambda: running.worker.busy_rounds)
+    await until(lambda: running.worker.busy_steps)
     go.set()
     await asyncio.gather(failing, watching)
     await running.wait(1)

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from haspassed import DayHasPassed, HourHasPassed, MinuteHasPassed, Recurrence, Subscriber, Tick
-from haspassed.stores.records import Position
+from haspassed.subscriber.ticks.rows import tick_row
+from haspassed.subscriber.ticks.schedules import Position
 from tests.subscriber.rig import seconds
 
 
@@ -143,7 +144,7 @@ async def test_a_tzdata_update_neither_repeats_nor_loses_a_day(subscriber_on, re
     policies.on(HourHasPassed, name="hour")(lambda tick: hours.append(tick.end.timestamp()))
     position = Position(seconds("2027-03-26T00:00:00Z") - old_offset, old_offset)
     await policies._access.store.write(
-        "policies", lambda tx: [tx.move(name, None, position) for name in ("day", "hour")]
+        "policies", lambda tx: tx.put(tick_row(name, position) for name in ("day", "hour"))
     )
     await (await replica(policies)).hear("2027-03-28T00:00:00Z")
     assert days == [26, 27]
@@ -232,11 +233,11 @@ async def test_what_is_declared_while_it_runs_is_taken_up(subscriber_on, replica
     assert [event.id[-20:] for event in events] == ["2027-03-27T00:00:00Z"] * 2
 
 
-@pytest.mark.parametrize("tables", [["positions"], ["positions", "subscribers"]])
+@pytest.mark.parametrize("tables", [["work"], ["work", "progress"]])
 async def test_rows_that_vanish_are_an_error_and_not_silence(subscriber_on, replica, engine, tables):
     policies = subscriber_on(engine)
     policies.on(DayHasPassed)(repr)
-    running = await replica(policies)
+    running = await replica(policies, persistent=False)
     await running.hear("2027-03-26T00:00:00Z")
     with engine.begin() as connection:
         for table in tables:

@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from prometheus_client import CollectorRegistry
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from haspassed.stores import transactions
-from haspassed.subscriber import rounds, store_access
-from haspassed.subscriber.in_hand import MOST_HUNG
+from haspassed.subscriber import access
+from haspassed.subscriber.worker import attempt, step
+from haspassed.subscriber.worker.slots import MOST_HUNG
 from tests.subscriber.rig import write
 from tests.support.processes import until
 
@@ -65,7 +65,7 @@ async def test_calls_that_wait_for_a_handlers_lock_cannot_hold_it_up(
 async def test_an_uncommitted_start_holds_back_only_its_key(
     subscriber_on, replica, engine, monkeypatch, caplog, concurrency
 ):
-    monkeypatch.setattr(rounds, "LOCK_PATIENCE", 0.1)
+    monkeypatch.setattr(step, "LOCK_PATIENCE", 0.1)
     policies, done = subscriber_on(engine), []
     expire = policies.countdown("expiry", concurrency=concurrency)(lambda due: done.append(due.key))
     await expire.start_many([*"abc"], days=1)
@@ -81,11 +81,10 @@ async def test_an_uncommitted_start_holds_back_only_its_key(
 
 @on_postgresql
 @pytest.mark.parametrize(("end", "left"), [("commit", 9), ("rollback", None)])
-async def test_a_finished_key_that_the_application_holds_stands_aside(
+async def test_a_finished_key_that_the_application_holds_lets_later_work_pass(
     subscriber_on, replica, engine, monkeypatch, caplog, end, left
 ):
-    impatient = transactions.OPENINGS["work"].text.replace("'2s'", "'200ms'")
-    monkeypatch.setitem(transactions.OPENINGS, "work", sa.text(impatient))
+    monkeypatch.setattr(attempt, "LOCK_PATIENCE", 0.1)
     policies, done, go = subscriber_on(engine), [], asyncio.Event()
     expire = policies.countdown("expiry")(lambda due: done.append(due.key) or go.wait())
     await expire.start_many([*"ab"], days=1)
@@ -103,7 +102,8 @@ async def test_a_finished_key_that_the_application_holds_stands_aside(
 
 
 async def test_a_handlers_own_thread_is_told_to_pass_db(subscriber_on, replica, sql_url, monkeypatch):
-    monkeypatch.setattr(store_access, "WAIT_FOR_HANDLER", 0.1)
+    monkeypatch.setattr(access, "WARN_AFTER", 0.05)
+    monkeypatch.setattr(access, "LONGEST_WAIT", 0.05)
     policies, errors = subscriber_on(sql_url), []
 
     @policies.countdown("expiry")

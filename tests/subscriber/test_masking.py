@@ -8,7 +8,7 @@ import pytest
 
 from haspassed import Retry, Subscriber
 from haspassed.operations import Operator
-from haspassed.stores.records import Failure, RunRecord, Wait
+from haspassed.stores.records import HistoryRow
 from haspassed.testing import FakeClock, HandlerFailed
 
 RAW = "no postgresql://app:s3cret@db/x \u202egnp\x1b[2J"
@@ -53,9 +53,9 @@ async def test_an_error_that_the_first_release_stored_is_masked_when_it_is_shown
     await expire.start("key", days=1)
 
     def store_as_it_came(tx):
-        [entry] = tx.entries([("expiry", "key")]).values()
-        tx.put("expiry", [("key", entry._replace(failure=Failure(0, 1, RAW, Wait.BACKOFF)))])
-        tx.record("expiry", [RunRecord("expiry", 1, "key", 1, 0, 1, 0, "failed", 0, RAW)], 10)
+        [row] = tx.find([("expiry", "key")]).values()
+        tx.put([row.changed(state="deferred", retry_at_ms=0, attempts=1, error=RAW)])
+        tx.record([HistoryRow("expiry", "key", row.subject, None, 0, 1, 1, "failed", 0, 0, 0, RAW)])
 
     await billing._access.store.write("billing", store_as_it_came)
     operator = Operator(billing)

@@ -3,7 +3,7 @@ import asyncio
 from prometheus_client import CollectorRegistry, generate_latest
 
 from haspassed import DayHasPassed
-from haspassed.subscriber import in_hand
+from haspassed.subscriber.worker import slots
 from tests.support.processes import until
 
 
@@ -46,13 +46,13 @@ async def test_two_subscribers_share_a_registry(subscriber_on):
 
 
 async def test_a_long_run_is_logged_and_measured(subscriber_on, replica, monkeypatch, caplog):
-    monkeypatch.setattr(in_hand, "LONG_RUN", 0.1)
+    monkeypatch.setattr(slots, "LONG_RUN", 0.1)
     policies, registry, go = subscriber_on("memory://"), CollectorRegistry(), asyncio.Event()
     policies.on(DayHasPassed, name="close")(lambda tick: go.wait())
     registry.register(policies.metrics())
     labels = {"subscriber": "policies", "handler": "close"}
     working = asyncio.ensure_future((await replica(policies)).hear("2027-03-26T00:00:00Z"))
-    await until(lambda: "policies/close/2027-03-26T00:00:00Z#1 has been in hand for" in caplog.text)
+    await until(lambda: "policies/close/2027-03-26T00:00:00Z#1 has been running for" in caplog.text)
     assert registry.get_sample_value("haspassed_longest_run_seconds", labels) >= 0.1
     go.set()
     await working

@@ -7,7 +7,8 @@ from prometheus_client import CollectorRegistry
 
 from haspassed import DayHasPassed, HourHasPassed, Retry
 from haspassed.operations import Operator, bulk
-from haspassed.subscriber import heartbeat
+from haspassed.stores.records import Progress
+from haspassed.subscriber.worker import heartbeat
 from haspassed.testing import FakeClock
 from tests.subscriber.rig import seconds, write
 
@@ -96,7 +97,9 @@ async def test_a_trigger_is_one_extra_run_that_waits_for_no_tick(shop, replica, 
     await running.operator.resume("close")
     await running.hear("2027-03-26T00:00Z")
     assert seen[2:] == days(26)
-    assert list(await running.store.read("policies", lambda tx: tx.positions())) == ["close"]
+    assert [row.named for row in await running.store.read("policies", lambda tx: tx.ticks())] == [
+        ("close", "")
+    ]
     assert [run["status"] for run in await running.operator.runs(key="a")] == ["fired", "successful"]
 
 
@@ -148,11 +151,10 @@ async def test_a_death_in_a_rerun_is_counted_against_the_rerun(shop, replica):
     running = await replica(shop)
     await running.hear("2027-03-27T00:00Z")
     await running.operator.rerun("close", seconds("2027-03-26T00:00Z"), seconds("2027-03-26T00:00Z"))
-    worker = running.worker
-    worker._in_hand.follow(shop._declared.handlers)
-    slots = worker._in_hand.slots({})
-    await worker.link.once(lambda tx: worker._rounds.make(tx, slots, {}, running.host_time()))
-    await worker.link.once(lambda tx: heartbeat._rescue(worker.link.worker, 100, tx))
+    await running.claim_and_die()
+    await running.worker.link.once(
+        lambda tx: heartbeat.remove(running.worker.link.worker, 0, tx, has_died=True)
+    )
     await running.wait(0)
     last_two = [(run["instant"], run["attempt"], run["status"]) for run in await running.runs()][-2:]
     assert sorted(last_two) == [
@@ -246,9 +248,16 @@ async def test_a_store_is_erased_for_one_subscriber_alone(shop, replica):
     await running.store.write("policies", lambda tx: tx.erase())
 
     def all_of(tx):
-        return tx.progress(), tx.positions(), tx.tally(0), tx.runs(), tx.controls(), tx.of("other").progress()
+        return (
+            tx.progress(),
+            tx.ticks(),
+            tx.names(),
+            tx.history_names(),
+            tx.handlers(),
+            tx.of("other").progress(),
+        )
 
-    assert await running.store.read("policies", all_of) == (None, {}, {}, [], None, (False, None))
+    assert await running.store.read("policies", all_of) == (None, [], [], [], {}, Progress(False))
 
 
 async def test_keys_in_a_dead_replicas_hands_are_passed_over_too(
@@ -259,9 +268,7 @@ async def test_keys_in_a_dead_replicas_hands_are_passed_over_too(
     await shop.countdown("expiry", batch=2)(print).start_many(list("abc"), days=1)
     running = await replica(shop)
     await running.store_time("2027-03-26T00:00Z")
-    running.worker._in_hand.follow(shop._declared.handlers)
-    slots = running.worker._in_hand.slots({})
-    assert (await running.worker.link.once(lambda tx: running.worker._rounds.make(tx, slots, {}, 0))).claimed
+    assert await running.claim_and_die()
     await running.operator.pause("expiry")
     assert (await running.operator.skip_missed("expiry"))["count"] == 3
 

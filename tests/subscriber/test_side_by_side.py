@@ -97,8 +97,8 @@ async def test_concurrent_work_waits_for_the_ordered_work_before_it(subscriber_o
     await charge.start("after", days=1)
     running = await replica(billing)
     working = asyncio.ensure_future(running.hear(MIDNIGHT))
-    rounds = await until(lambda: gate.waiting and done and running.worker.busy_rounds)
-    await until(lambda: running.worker.busy_rounds > rounds + 2)
+    rounds = await until(lambda: gate.waiting and done and running.worker.busy_steps)
+    await until(lambda: running.worker.busy_steps > rounds + 2)
     assert done == ["before"]
     gate.open()
     await working

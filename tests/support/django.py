@@ -13,8 +13,8 @@ from django.test.utils import setup_test_environment
 from sqlalchemy import make_url
 
 from haspassed.stores.django.connections import USED
-from haspassed.subscriber.calling import HandlerCall
 from haspassed.subscriber.handlers import Function
+from haspassed.subscriber.worker.calling import HandlerCall
 
 settings.configure(INSTALLED_APPS=["haspassed.django"], LOGGING_CONFIG=None)
 django.setup()
@@ -38,7 +38,7 @@ def django_database(url, *, migrated=True, **more):
     connections.settings[alias] = connections.configure_settings({"default": its})["default"]
     try:
         if migrated:
-            with connections[alias].schema_editor() as editor:
+            with connections[alias].schema_editor(atomic=False) as editor:
                 MakeTables().database_forwards("haspassed", editor, None, None)
             connections[alias].close()
         yield alias

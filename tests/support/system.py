@@ -12,7 +12,8 @@ from haspassed import Subscriber
 from haspassed.events.encoding import encode_tick
 from haspassed.events.series import unit_series
 from haspassed.stores import make_store
-from haspassed.stores.records import Position
+from haspassed.subscriber.ticks.rows import tick_row
+from haspassed.subscriber.ticks.schedules import Position
 from tests.support.processes import HASPASSED, haspassed, until
 
 DAY = 86400
@@ -63,7 +64,9 @@ class System:
     async def fall_behind(self, days):
         """Make the store one that was last run some days ago. Gives the first day's sequence."""
         since, store = int(time.time()) - days * DAY, make_store(self._store, "haspassed_")
-        await store.write("ledger", lambda tx: (tx.follow(False), tx.move("close", None, Position(since, 0))))
+        await store.write(
+            "ledger", lambda tx: (tx.follow(False), tx.put([tick_row("close", Position(since, 0))]))
+        )
         await store.close()
         return since // DAY + 1
 

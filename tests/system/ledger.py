@@ -9,7 +9,7 @@ from sqlalchemy import text
 
 from haspassed import DayHasPassed, SecondHasPassed, Subscriber
 from haspassed.stores import transactions
-from haspassed.subscriber import heartbeat
+from haspassed.subscriber.worker import heartbeat
 
 heartbeat.INTERVAL = 0.15
 transactions.FIRST_ANSWER = float(os.environ.get("FIRST_ANSWER", transactions.FIRST_ANSWER))

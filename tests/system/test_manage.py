@@ -13,7 +13,7 @@ import os, time
 from pathlib import Path
 from sqlalchemy import text
 from haspassed import SecondHasPassed, Subscriber
-from haspassed.subscriber import heartbeat
+from haspassed.subscriber.worker import heartbeat
 
 if os.environ.get("IS_A_REPLICA"):
     heartbeat.INTERVAL = 0.15

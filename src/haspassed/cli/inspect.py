@@ -136,7 +136,7 @@ def _show_overview(report: Row, declared: Declared) -> None:
             {"name": row["name"], "key": row["key"], "waits for": " ".join(row["waits_for"].values())}
             for row in report["blocked"]
         ],
-        f"blocked by earlier work of the same subject{' (only the first are shown)' * report['more_blocked']}",
+        f"blocked by earlier work of the same subject{' (only the first)' * report['more_blocked']}",
     )
 
 

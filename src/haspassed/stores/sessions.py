@@ -75,7 +75,7 @@ class SqlSession:
         self.hook_error: BaseException | None = None
         self._engine = engine
         self._rows = rows
-        self.connection: sa.Connection | AsyncConnection | None = None
+        self.connection: Any = None
         self._driver: Any = None
         self._owner: object = None  # the thread or the task that began it
         self._ending = threading.Lock()  # sqlite3 crashes if one thread closes what another rolls back

@@ -131,10 +131,14 @@ class SqlStore:
         if self._is_ready:
             return
         version = await self._version()
-        # On SQLite the caller may hold the file's only write lock. Then `_prepare` does it in that transaction.
-        if version != VERSION and db is not None and self._dialect == "sqlite":
-            if version is None or await with_connection(db, _is_in_a_transaction):
-                return
+        # On SQLite the caller may hold the only write lock. Then `_prepare` does it in that transaction.
+        may_be_locked = version != VERSION and self._dialect == "sqlite"
+        if (
+            may_be_locked
+            and db is not None
+            and (not version or await with_connection(db, _is_in_a_transaction))
+        ):
+            return
         if version is not None or create:
             await self.migrate()
 

@@ -222,7 +222,7 @@ class HandlerSession(Protocol):
     """The transaction that a handler with `db` shares with its own progress."""
 
     db: Any
-    connection: "Db | None"
+    connection: Any
     """What a call passes as `db`, to join this transaction."""
     has_committed: bool
     hook_error: BaseException | None

@@ -82,7 +82,7 @@ class Tables:
         return f"{schema}{self.prefix}{table}"
 
     def _add(
-        self, name: str, key: list[str] | None, fields: dict[str, Any], **indexes: tuple[str, str | None]
+        self, name: str, key: list[str] | None, fields: dict[str, Any], /, **indexes: tuple[str, str | None]
     ) -> sa.Table:
         """The primary key and each index begin with `subscriber`. With no `key`, rows are numbered."""
         primary = [] if key is None else ["subscriber", *key]

@@ -110,7 +110,7 @@ class StoreAccess:
         """The query is given the caller's run, if that has made calls which its transaction does not show."""
         run = self.run(db)
         if run and run.session and (db is None or run.session.is_under(db)) and await self._join(run, db):
-            run, db = None, db or run.session.connection
+            db, run = db or run.session.connection, None
         return await self.store.read(self.subscriber, partial(query, run), db)
 
     async def look(self, name: str, key: str, db: "Db | None", *, claims: bool = False) -> MemoryTransaction:

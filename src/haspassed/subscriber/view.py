@@ -105,9 +105,8 @@ class View:
         firsts = self.tx.scan(
             [each for each in states if counts[each] and each.state in _IN_ITS_PLACE], "due", 1
         )
-        delayed = [
-            each for each in states if counts[each] and each.state == "delayed"
-        ]  # a Retry's delay is no lag
+        # A Retry's delay is no lag.
+        delayed = [each for each in states if counts[each] and each.state == "delayed"]
         dues = defaultdict(list)
         for rows in *firsts, *self.tx.scan(delayed, "retry_at_ms", 1):
             for row in rows:

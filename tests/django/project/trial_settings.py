@@ -5,7 +5,7 @@ import os
 from settings import *  # noqa: F403
 from settings import DATABASES, INSTALLED_APPS
 
-from haspassed.subscriber import heartbeat
+from haspassed.subscriber.worker import heartbeat
 
 INSTALLED_APPS += os.environ.get("MORE_APPS", "").split()
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

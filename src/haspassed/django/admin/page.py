@@ -73,7 +73,7 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(self.changelist_view)
-        # An action locks the subscriber's progress, which must not be held while the next waits for a running key.
+        # An action locks the subscriber's progress. It must let go before the next waits for a running key.
         for alias in connections:
             view = transaction.non_atomic_requests(alias)(view)
         return [path("", view, name=f"haspassed_{self.opts.model_name}_changelist")]

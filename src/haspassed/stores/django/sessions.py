@@ -26,7 +26,7 @@ class DjangoSession:
     """With no pool it is on the connection of the test that moves a fake clock."""
 
     db = None
-    connection = None  # a call joins the thread's transaction by itself
+    connection: Any = None  # a call joins the thread's transaction by itself
 
     def __init__(
         self, alias: str, pool: Pool | None, rows: Callable[[float, Connection], Transaction]

@@ -83,7 +83,7 @@ class Block:
         else:
             atomic.__enter__()
         self._atomic = atomic
-        # A handler keeps the project's isolation. The store's own statements must see what has just committed.
+        # A handler keeps the project's isolation. The store's statements must see the latest commits.
         if is_outermost and connection.vendor == "postgresql" and self._purpose in OPENINGS:
             level = "REPEATABLE READ" if self._purpose == "read" else "READ COMMITTED"
             opening = OPENINGS[self._purpose].text.replace(":worker", str(self._worker))

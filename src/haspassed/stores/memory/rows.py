@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from heapq import nlargest, nsmallest
 from itertools import chain, count, islice
 from operator import attrgetter
+from typing import Any
 
 from haspassed.recurrence import FIRST_INSTANT
 from haspassed.stores.memory.work import Work
@@ -59,7 +60,8 @@ class MemoryTransaction(Work):
 
     def set_progress(self, field: str, value: int, *, add: bool = False) -> None:
         if progress := self._progress:
-            self._progress = progress._replace(**{field: getattr(progress, field) + value if add else value})
+            changed: dict[str, Any] = {field: getattr(progress, field) + value if add else value}
+            self._progress = progress._replace(**changed)
 
     def handlers(self) -> dict[str, HandlerRow]:
         return self._handlers.copy()
@@ -72,7 +74,8 @@ class MemoryTransaction(Work):
     ) -> Look | None:
         if not (progress := self._progress):
             return None
-        reached, found, retries = FIRST_INSTANT if progress.reached is None else progress.reached, [], []
+        reached = FIRST_INSTANT if progress.reached is None else progress.reached
+        found, retries = [], list[int]()
         for want in wants:
             for row in self._first(want, NEVER if want.ordered else reached, retries_by):
                 first = (row.at, row.arrival) if retries_by is None else (row.retry_at_ms or 0, 0)

@@ -70,7 +70,7 @@ def workers(tables: Tables, execute: Execute) -> list[object]:
 
 def script(tables: Tables, dialect: str, *, is_new: bool = False) -> list[str]:
     """The statements for the tables of any release, or for none. They belong in one transaction."""
-    compiler = (postgresql if dialect == "postgresql" else sqlite).dialect()  # type: ignore[attr-defined]
+    compiler = (postgresql if dialect == "postgresql" else sqlite).dialect()
     own = tables.of_subscribers.values()
 
     def sql(statement: Any) -> str:
@@ -106,7 +106,9 @@ IF found_version > {VERSION} THEN RAISE {_quoted(_too_new(tables, "%"))}, found_
 IF to_regclass({_quoted(tables.name("workers"))}) IS NOT NULL THEN
     beats_before := {beats};
     IF beats_before > 0 THEN PERFORM pg_sleep({LISTEN_FOR}); END IF;
-    IF {beats} NOT IN (0, beats_before) THEN RAISE {_quoted(STILL_RUNNING)} USING ERRCODE = '{_BEATING}'; END IF;
+    IF {beats} NOT IN (0, beats_before) THEN
+        RAISE {_quoted(STILL_RUNNING)} USING ERRCODE = '{_BEATING}';
+    END IF;
 END IF;
 PERFORM set_config('lock_timeout', '{_LONGEST_LOCK_WAIT}', true);
 {_joined(upgrade)}
@@ -124,7 +126,8 @@ FOREACH table_ IN ARRAY ARRAY[{names}] LOOP
     EXECUTE 'ALTER TABLE ' || table_ || ' OWNER TO ' || old_owner;
     FOR right_ IN SELECT (aclexplode(relacl)).* {old} LOOP
         EXECUTE 'GRANT ' || right_.privilege_type || ' ON ' || table_ || ' TO '
-            || CASE right_.grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(right_.grantee AS regrole) AS text) END;
+            || CASE right_.grantee WHEN 0 THEN 'PUBLIC'
+                ELSE CAST(CAST(right_.grantee AS regrole) AS text) END;
     END LOOP;
 END LOOP"""
 

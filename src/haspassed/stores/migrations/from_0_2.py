@@ -2,7 +2,8 @@
 
 In the old table `keys`:
 
-- `retry_at` was a time plus 10**12 times a kind of wait: 0 a backoff, 1 a Retry's delay, 2 given up, 3 paused.
+- `retry_at` was a time plus 10**12 times a kind of wait: 0 a backoff, 1 a Retry's delay, 2 given up,
+  3 paused.
 - A second line of `terms` was JSON, with any of "paused" [when, the `retry_at` before], "ladder" [expected
   errors, the last of them] and "sequel" [the firing's token, the next firing's terms, its due instant].
 - A key that was fired had a failure with 0 attempts.
@@ -47,21 +48,26 @@ FROM (SELECT subscriber, name, key, worker, attempt, 0 AS token, 0 AS deaths FRO
 _MOVE = [
     f"""INSERT INTO {{progress}} (subscriber, simulated, reached, changes, arrivals, sendings, marker)
 SELECT subscriber, simulated, reached, 0, COALESCE((
-    SELECT max(due) FROM {{keys}} k WHERE k.subscriber = s.subscriber AND terms = {_EVENT} AND name NOT IN {_OWN_NAMES}
+    SELECT max(due) FROM {{keys}} k WHERE k.subscriber = s.subscriber AND terms = {_EVENT}
+        AND name NOT IN {_OWN_NAMES}
 ), 0), 0, 0 FROM {{subscribers}} s""",
     """INSERT INTO {handlers} (subscriber, name, paused_at, schedules, holders)
-SELECT subscriber, h.key, NUMBER(h.value, paused), TEXT(h.value, eras), '[]' FROM {turns}, FIELDS(controls, handlers) h""",
+SELECT subscriber, h.key, NUMBER(h.value, paused), TEXT(h.value, eras), '[]' FROM {turns},
+    FIELDS(controls, handlers) h""",
     # Keys and counters
-    f"""INSERT INTO {{work}} ({_COLUMNS}, payload, group_name, fired_at, last_expected, state_before_pause, next_firing)
+    f"""INSERT INTO {{work}} ({_COLUMNS}, payload, group_name, fired_at, last_expected, state_before_pause,
+        next_firing)
 SELECT subscriber, name, key, CASE WHEN due IS NULL THEN 'counter' ELSE 'key' END, 'key:' || key, token,
     COALESCE(NUMBER(more, sequel, 0), token), started, COALESCE(due, {NEVER}),
     CASE WHEN state = 'delayed' THEN retry_ms / 1000 WHEN fired_at IS NULL THEN COALESCE(due, {NEVER})
         ELSE LEAST(due, fired_at, COALESCE(
             (SELECT reached FROM {{subscribers}} s WHERE s.subscriber = k.subscriber), {FIRST_INSTANT}
         )) END,
-    CASE WHEN is_paused THEN 'paused' ELSE state END, first_line, 0, COALESCE(attempts, 0) > 0, COALESCE(attempts, 0),
+    CASE WHEN is_paused THEN 'paused' ELSE state END, first_line, 0, COALESCE(attempts, 0) > 0,
+        COALESCE(attempts, 0),
     COALESCE(NUMBER(more, ladder, 0), 0), 0, CASE WHEN state IN ('delayed', 'deferred') THEN retry_ms END,
-    NULLIF(error, ''), false, payload, group_name, fired_at, TEXT(more, ladder, 1), CASE WHEN is_paused THEN state END,
+    NULLIF(error, ''), false, payload, group_name, fired_at, TEXT(more, ladder, 1),
+        CASE WHEN is_paused THEN state END,
     CASE WHEN TEXT(more, sequel, 1) IS NOT NULL
         THEN CAST(json_build_object('terms', TEXT(more, sequel, 1), 'due', NUMBER(more, sequel, 2)) AS text)
         WHEN TEXT(more, sequel) IS NOT NULL THEN '{{}}' END
@@ -72,7 +78,8 @@ FROM (
             WHEN retry < 5e11 THEN 'deferred' WHEN retry < 15e11 THEN 'delayed' ELSE 'given_up' END AS state
     FROM (
         SELECT *, TEXT(more, paused) IS NOT NULL AS is_paused,
-            CASE WHEN TEXT(more, paused) IS NULL THEN retry_at ELSE CAST(TEXT(more, paused, 1) AS float8) END AS retry
+            CASE WHEN TEXT(more, paused) IS NULL THEN retry_at
+                ELSE CAST(TEXT(more, paused, 1) AS float8) END AS retry
         FROM (
             SELECT *, CASE WHEN line_end > 0 THEN substr(terms, 1, line_end - 1) ELSE terms END AS first_line,
                 CASE WHEN line_end > 0 THEN substr(terms, line_end + 1) END AS more
@@ -93,10 +100,12 @@ FROM (
     ) k
 ) k""",
     """INSERT INTO {outbox} (subscriber, event_id, body, published_at, attempts, retry_at_ms, error)
-SELECT subscriber, key, payload, started, COALESCE(attempts, 0), COALESCE(CAST(retry_at * 1000 AS bigint), 0), error
+SELECT subscriber, key, payload, started, COALESCE(attempts, 0),
+    COALESCE(CAST(retry_at * 1000 AS bigint), 0), error
 FROM {keys} WHERE name = 'haspassed:outbox' ORDER BY due, key""",
     """INSERT INTO {received} (subscriber, key, received_at, set_aside)
-SELECT subscriber, key, started, payload FROM {keys} WHERE name IN ('haspassed:seen', 'haspassed:set-aside')""",
+SELECT subscriber, key, started, payload FROM {keys}
+    WHERE name IN ('haspassed:seen', 'haspassed:set-aside')""",
     # Tick handlers. A worker works out the next tick of each that has not failed.
     f"""INSERT INTO {{work}} ({_COLUMNS})
 SELECT subscriber, name, '', 'tick', 'handler:' || name, through, through, through,
@@ -112,10 +121,13 @@ SELECT t.subscriber, h.key, CAST(NUMBER(e.value, id) AS text), 'extra', 'handler
     CAST(json_build_object(
         'kind', TEXT(e.value, kind), 'after', COALESCE(p.through, NUMBER(e.value, after)),
         'through', NUMBER(e.value, through), 'position', NUMBER(e.value, position)
-    ) AS text), 0, attempts IS NOT NULL, COALESCE(attempts, 0), 0, 0, COALESCE(CAST(retry_at * 1000 AS bigint), 0),
+    ) AS text), 0, attempts IS NOT NULL, COALESCE(attempts, 0), 0, 0,
+        COALESCE(CAST(retry_at * 1000 AS bigint), 0),
     error, false
-FROM {{turns}} t CROSS JOIN FIELDS(controls, handlers) h CROSS JOIN ITEMS(h.value, extras) LEFT JOIN {{positions}} p
-ON p.subscriber = t.subscriber AND p.name = 'haspassed:extra:' || h.key AND utc_offset = NUMBER(e.value, id)""",
+FROM {{turns}} t CROSS JOIN FIELDS(controls, handlers) h CROSS JOIN ITEMS(h.value, extras)
+    LEFT JOIN {{positions}} p
+ON p.subscriber = t.subscriber AND p.name = 'haspassed:extra:' || h.key
+    AND utc_offset = NUMBER(e.value, id)""",
     # A claim with a worker is one more death, and one with none remembered earlier deaths.
     f"""UPDATE {{work}} SET (deaths, attempts, tried, error) = (
     SELECT c.deaths + CASE WHEN worker IS NULL THEN 0 ELSE 1 END, attempt, true, {_DEATH}
@@ -124,12 +136,16 @@ ON p.subscriber = t.subscriber AND p.name = 'haspassed:extra:' || h.key AND utc_
     SELECT 1 FROM {{old_claims}} c WHERE SAME_KEY(c, {{work}}) AND c.token = {{work}}.firing
     AND attempt = {{work}}.attempts + CASE WHEN worker IS NULL THEN 0 ELSE 1 END
 )""",
-    """INSERT INTO {history} (subscriber, name, key, subject, due, attempt, size, status, began_us, ended, duration_us, error)
-SELECT r.subscriber, name, NULLIF(key, ''), COALESCE('key:' || NULLIF(key, ''), 'handler:' || name), instant, attempt,
-    size, status, CAST(began * 1e6 AS bigint), CASE WHEN simulated THEN instant ELSE CAST(began AS bigint) END,
+    """INSERT INTO {history} (subscriber, name, key, subject, due, attempt, size, status, began_us, ended,
+        duration_us, error)
+SELECT r.subscriber, name, NULLIF(key, ''), COALESCE('key:' || NULLIF(key, ''), 'handler:' || name),
+    instant, attempt,
+    size, status, CAST(began * 1e6 AS bigint), CASE WHEN simulated THEN instant
+        ELSE CAST(began AS bigint) END,
     CAST(duration * 1e6 AS bigint), error
 FROM (
-    SELECT subscriber, name, key, size, instant, attempt, began, status, duration, error, number FROM {runs} UNION ALL
+    SELECT subscriber, name, key, size, instant, attempt, began, status, duration, error, number
+        FROM {runs} UNION ALL
     SELECT subscriber, name, key, size, instant, attempt, began, status, duration, error, 0 FROM {last_runs} l
     WHERE NOT EXISTS (
         SELECT 1 FROM {runs} r WHERE r.subscriber = l.subscriber AND r.name = l.name AND r.began = l.began

@@ -95,7 +95,8 @@ class Sql:
         # SQLite needs a WHERE to tell the ON of an upsert from that of a join.
         return (
             f"INSERT INTO {{{table}}} (subscriber, {listed(these)}) "
-            f"SELECT :subscriber, {listed(these, 'g')} FROM {source or self._given(these) + ' g'} WHERE {where}"
+            f"SELECT :subscriber, {listed(these, 'g')} "
+            f"FROM {source or self._given(these) + ' g'} WHERE {where}"
         )
 
     def _distinct_names(self, table: str, where: str = "true") -> list[str]:

@@ -27,7 +27,8 @@ class Events(Sql):
         self._run(f"DELETE FROM {{outbox}} WHERE {ids}", **rows_as("rows", [[each] for each in sent]))
         for row in refused:
             self._run(
-                "UPDATE {outbox} SET attempts = :attempts, retry_at_ms = :retry_at_ms, error = :error WHERE id = :id",
+                """UPDATE {outbox} SET attempts = :attempts, retry_at_ms = :retry_at_ms, error = :error
+                WHERE id = :id""",
                 attempts=row.attempts,
                 retry_at_ms=row.retry_at_ms,
                 error=row.error,
@@ -69,7 +70,8 @@ class Events(Sql):
             return f"(SELECT count(*) FROM ({rows}) some_rows)"
 
         [(unsent, failing, set_aside)] = self._select(
-            f"""SELECT {count("outbox", "true", "retry_at_ms")}, {count("outbox", "retry_at_ms > 0", "retry_at_ms")},
+            f"""SELECT {count("outbox", "true", "retry_at_ms")},
+                {count("outbox", "retry_at_ms > 0", "retry_at_ms")},
             {count("received", "set_aside IS NOT NULL", "key")}""",
             most=most,
         )

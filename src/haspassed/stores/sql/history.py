@@ -41,7 +41,8 @@ class History(Sql):
 
     def prune(self, before: int, after: tuple[int, int], limit: int) -> list[tuple[int, int]]:
         rows = self._select(
-            f"""SELECT ended, id FROM {{history}} WHERE {_OURS} AND (ended, id) > (:ended, :id) AND ended < :before
+            f"""SELECT ended, id FROM {{history}} WHERE {_OURS} AND (ended, id) > (:ended, :id)
+                AND ended < :before
             ORDER BY ended, id LIMIT :limit""",
             ended=after[0],
             id=after[1],
@@ -55,7 +56,8 @@ class History(Sql):
                 WHERE {self._among("id", f"SELECT id FROM {self._given(columns(ended=int, id=int))} g")}
                 AND id <> {_LAST_SUCCESS} AND (
                     attempt = 0 OR (SELECT true FROM {{work}} l WHERE {same_key}) IS NULL OR
-                    (SELECT true FROM {{history}} l WHERE {same_key} AND l.id > {{history}}.id AND attempt > 0 LIMIT 1)
+                    (SELECT true FROM {{history}} l WHERE {same_key} AND l.id > {{history}}.id
+                        AND attempt > 0 LIMIT 1)
                 )""",
                 **rows_as("rows", old),
             )
@@ -64,7 +66,8 @@ class History(Sql):
     def cap(self, name: str, kept: int) -> None:
         self._run(
             f"""DELETE FROM {{history}} WHERE {_OURS} AND name = :name AND id + 0 <= (
-                SELECT id FROM {{history}} WHERE {_OURS} AND name = :name ORDER BY id + 0 DESC LIMIT 1 OFFSET :kept
+                SELECT id FROM {{history}} WHERE {_OURS} AND name = :name
+                    ORDER BY id + 0 DESC LIMIT 1 OFFSET :kept
             ) AND id <> {_LAST_SUCCESS}""",
             name=name,
             kept=kept,

@@ -50,15 +50,18 @@ class Steps(Work):
             f"""WITH g AS {self._given(_WANT)}
             SELECT p.reached, p.changes,
                 ({_A_CLAIM} AND ordered), ({_A_CLAIM} AND NOT stuck LIMIT 1),
-                (SELECT true FROM {{work}} WHERE subscriber = :subscriber AND blocked ORDER BY subject LIMIT 1),
+                (SELECT true FROM {{work}} WHERE subscriber = :subscriber AND blocked
+                    ORDER BY subject LIMIT 1),
                 (SELECT min((
                     SELECT w.retry_at_ms FROM {{work}} w WHERE w.subscriber = :subscriber AND {_DEFERRED}
                     ORDER BY w.retry_at_ms LIMIT 1
                 )) FROM g),
-                (SELECT retry_at_ms FROM {{outbox}} WHERE subscriber = :subscriber ORDER BY retry_at_ms LIMIT 1),
+                (SELECT retry_at_ms FROM {{outbox}} WHERE subscriber = :subscriber
+                    ORDER BY retry_at_ms LIMIT 1),
                 {self._earlier("true")}, {listed(WORK, "w")}
             FROM {{progress}} p LEFT JOIN (
-                SELECT * FROM (SELECT w.*, g.rank FROM g {self._each("work", where, order, limit="g.wanted")}) w
+                SELECT * FROM (SELECT w.*, g.rank FROM g
+                    {self._each("work", where, order, limit="g.wanted")}) w
                 ORDER BY {merged} LIMIT :most
             ) w ON true
             WHERE p.subscriber = :subscriber ORDER BY {merged}""",
@@ -136,7 +139,8 @@ class Steps(Work):
     def hold(self, claims: Sequence[Claim]) -> bool:
         insert = self._inserting("claims", _CLAIM).replace("{claims}", "{claims} AS c")
         statement = f"""{insert} ON CONFLICT (subscriber, subject)
-            DO UPDATE SET ordered = excluded.ordered, stuck = excluded.stuck WHERE c.number = excluded.number"""
+            DO UPDATE SET ordered = excluded.ordered, stuck = excluded.stuck
+                WHERE c.number = excluded.number"""
         return bool(self._run(statement, **rows_as("rows", claims)).changed)
 
     def claims(self, subjects: Sequence[str] | None = None, *, live: bool = False) -> list[Claim]:
@@ -174,10 +178,12 @@ class Steps(Work):
             return done
         steps, values = self._replacing(changes)
         is_done = self._among("subject", "SELECT subject FROM done")
+        history = self._inserting("history", HISTORY, where="subject IN (SELECT subject FROM done)")
         rows = self._select(
             f"""WITH {steps},
-            recorded AS ({self._inserting("history", HISTORY, where="subject IN (SELECT subject FROM done)")}),
-            released AS (DELETE FROM {{claims}} WHERE subscriber = :subscriber AND {is_done} AND worker = :worker),
+            recorded AS ({history}),
+            released AS (DELETE FROM {{claims}} WHERE subscriber = :subscriber AND {is_done}
+                AND worker = :worker),
             woken AS ({self._waking("done")})
             SELECT name, key FROM done""",
             worker=worker,
@@ -205,12 +211,14 @@ class Steps(Work):
         held = self._given(_HELD, "held")
         values = {"limit": WOKEN_AT_ONCE, **rows_as("held", [(each.subject, each.number) for each in claims])}
         delete = f"""DELETE FROM {{claims}} WHERE subscriber = :subscriber AND {only_if}
-            AND {self._among("subject", f"SELECT subject FROM {held} g")} AND number IN (SELECT number FROM {held} g)"""
+            AND {self._among("subject", f"SELECT subject FROM {held} g")}
+                AND number IN (SELECT number FROM {held} g)"""
         if not self._on_postgresql:
             self._run(self._waking(held), **values)
             return bool(self._run(delete, **values).changed)
         recorded = f", recorded AS ({self._inserting('history', HISTORY)})" if runs else ""
-        statement = f"""WITH released AS ({delete} RETURNING subject), woken AS ({self._waking("released")}){recorded}
+        statement = f"""WITH released AS ({delete} RETURNING subject),
+            woken AS ({self._waking("released")}){recorded}
             SELECT 1 FROM released LIMIT 1"""
         return bool(self._select(statement, **values | rows_as("rows", runs)))
 

@@ -43,7 +43,8 @@ class Subscribers(Sql):
     def beat(self, worker: int, *, timed: bool = True) -> None:
         self._run(
             f"""INSERT INTO {{heartbeats}} AS h (subscriber, worker, beats, seen_at)
-            VALUES (:subscriber, :worker, 1, {self._now if timed else "NULL"}) ON CONFLICT (subscriber, worker)
+            VALUES (:subscriber, :worker, 1, {self._now if timed else "NULL"})
+                ON CONFLICT (subscriber, worker)
             DO UPDATE SET beats = h.beats + 1, seen_at = COALESCE(excluded.seen_at, h.seen_at)""",
             worker=worker,
         )
@@ -59,7 +60,8 @@ class Subscribers(Sql):
         if self._on_postgresql:  # each transaction of a worker holds the advisory lock of its number
             self._run(
                 """SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
-                WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = :worker
+                WHERE locktype = 'advisory' AND objsubid = 1
+                    AND (classid::bigint << 32 | objid::bigint) = :worker
                   AND usename = current_user AND pid <> pg_backend_pid()""",
                 worker=worker,
             )
@@ -79,7 +81,7 @@ class Subscribers(Sql):
     def dump(self, table: str) -> Iterator[Sequence[Sequence[Any]]]:
         """All of the subscriber's rows in one table, in pages for `load`."""
         key = [each for each in self._tables.of_subscribers[table].primary_key if each.name != "subscriber"]
-        order, after = ", ".join(each.name for each in key), {}
+        order, after = ", ".join(each.name for each in key), dict[str, Any]()
         select = (
             f"SELECT {order}, {listed(self._copied(table))} FROM {{{table}}} WHERE subscriber = :subscriber"
         )

@@ -120,9 +120,9 @@ class Work(Sql):
         return f"{self._given(_RANGE)} g {self._each('work', where, f'w.{by}, w.key')}"
 
     def _replacing(self, changes: Sequence[Change]) -> tuple[str, dict[str, Any]]:
-        """For PostgreSQL: the steps of a WITH, and their values. The step `done` has the rows that changed."""
+        """For PostgreSQL: the steps of a WITH, and their values. `done` has the rows that changed."""
         unchanged = self._each("work", f"{THIS_ROW} AND w.token = g.old_token", lock=self._unless_locked)
-        steps, values = {}, {}
+        steps, values = {}, dict[str, Any]()
         if removed := [(old.name, old.key, old.token) for old, new in changes if new is None]:
             rows = self._among("ctid", f"SELECT w.ctid FROM {self._given(_REMOVED, 'removed')} g {unchanged}")
             steps["removed"] = f"DELETE FROM {{work}} WHERE {rows}"

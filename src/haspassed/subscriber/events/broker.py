@@ -31,7 +31,7 @@ LONGEST_FLUSH = 10  # seconds, before it is reported
 
 
 class EventsOutOfReach(ConnectionError):
-    """This replica cannot learn whether the event queue has been stored, so it leaves the ticks to another."""
+    """This replica cannot tell whether the event queue is stored, so it leaves the ticks to another."""
 
 
 class BrokerCarrier:

@@ -61,8 +61,8 @@ class EventInbox:
             elif each.type not in self._unhandled and not self.declared.handlers.of_event(each.type):
                 self._unhandled.add(each.type)
                 log.warning(
-                    "%s has no handler for event %r, and keeps it for a replica that has. If none is to come, "
-                    "remove the binding from its queue",
+                    "%s has no handler for event %r, and keeps it for a replica that has. "
+                    "If none is to come, remove the binding from its queue",
                     name,
                     each.type,
                 )
@@ -82,7 +82,7 @@ class EventInbox:
         return envelope
 
     def _instant(self, envelope: Envelope) -> int:
-        """An event may arrive before a fake clock's word of the step that it belongs to. `end_step` places it."""
+        """An event may arrive before the fake clock's step that it belongs to. `end_step` then places it."""
         time = int(envelope.time.timestamp()) if envelope.time else LAST_INSTANT
         if not self._time.is_simulated:
             return min(time, int(host.now()))
@@ -91,9 +91,8 @@ class EventInbox:
 
     def _receive(self, arrivals: Sequence[Arrival], tx: Transaction) -> None:
         events = [(body, each) for body, each in arrivals if isinstance(each, Envelope)]
-        tx.set_progress(
-            "arrivals", len(events), add=True
-        )  # its lock keeps two replicas from both finding one new
+        # This takes a lock, which keeps two replicas from both finding one event new.
+        tx.set_progress("arrivals", len(events), add=True)
         if not (progress := tx.progress()):
             raise LookupError(f"the rows of {self.declared.subscriber!r} are gone")
         seen = tx.received([each.key for _, each in events])

@@ -31,7 +31,10 @@ class Carrier(Protocol):
         """Why it can take nothing now. The events then stay where they are, for this replica or another."""
 
     async def send(self, messages: Sequence[Encoded]) -> list[str | None]:
-        """Send in order, and return for each why it was refused, or None. A ConnectionError says nothing of any."""
+        """Send in order, and return for each why it was refused, or None.
+
+        After a ConnectionError, any of them may or may not have gone.
+        """
 
 
 async def publish(
@@ -90,9 +93,8 @@ class Sender:
             return tx.outbox(due_by, SENT_AT_ONCE) if tx.hold([claim]) else None
 
         def settle(tx: Transaction) -> None:
-            if (
-                self._time.is_simulated and refusals
-            ):  # a fake clock must learn of it, whichever replica has sent
+            # A fake clock must learn of it, whichever replica has sent.
+            if self._time.is_simulated and refusals:
                 tx.set_progress("sendings", 1, add=True)
             tx.settle([row.id for row, why in refusals if not why], refused)
             tx.release([claim])

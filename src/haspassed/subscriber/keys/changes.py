@@ -1,4 +1,4 @@
-"""Changing a live key. Each change is one step inside a transaction, and returns the firing that it leaves."""
+"""Changing a live key. Each change is one step in a transaction, and returns the firing that it leaves."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -86,7 +86,7 @@ class KeyChange(NamedTuple):
         return row
 
     def _due_now(self, row: WorkRow, tx: Transaction) -> WorkRow:
-        """It keeps its due instant, and so its id. Its place is one that time has reached, so it needs no tick."""
+        """It keeps its due instant and its id. It goes where time has reached, so it needs no tick."""
         progress = tx.progress()
         reached = FIRST_INSTANT if progress is None or progress.reached is None else progress.reached
         at = min(row.at, self.now, reached)

@@ -139,7 +139,7 @@ def page(query: Query, subscriber: str, run: Run | None, tx: Transaction) -> lis
 def _read_by_state(
     query: Query, tx: Transaction, add: Callable[[list[WorkRow]], tuple[int, str, str]]
 ) -> None:
-    """The store sorts each countdown's keys in each state. All that may have more for the page are read together."""
+    """The store sorts the keys of each countdown in each state. This merges those lists into a page."""
     due, last_name, key = query.after
     ranges = [
         Range(

@@ -41,8 +41,8 @@ def run_ahead(tx: Transaction, declared: Declared, now: int) -> dict[str, str]:
         {row.name: position_of(row) for row in tx.ticks() if row.kind == "tick"},
     )
     return {
-        each.name: f"handler {each.name!r} has run through {format_instant(position.through)}, which is in the "
-        "future. If this host's time is right, those ticks ran early and do not run again: "
+        each.name: f"handler {each.name!r} has run through {format_instant(position.through)}, "
+        "which is in the future. If this host's time is right, those ticks ran early and do not run again: "
         "`haspassed manage APP rerun` repeats them later"
         for each in declared.handlers.ticks
         if (position := positions.get(each.name))

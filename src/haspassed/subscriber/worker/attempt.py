@@ -144,7 +144,7 @@ class Attempt:
             self.unfinished = call.unfinished
 
     def _begin(self, tx: Transaction) -> None:
-        """The first statement in a handler's transaction. It locks the rows, and changes them for a success."""
+        """The first statement in a handler's transaction. It locks the rows, and writes their success."""
         if len(tx.replace(self.work.changes, worker=self._link.worker)) < len(self.work.changes):
             raise Conflict
 
@@ -229,7 +229,7 @@ class Attempt:
     async def _settle(
         self, rows: Sequence[WorkRow], write: Callable[[list[WorkRow], Transaction], Result]
     ) -> Result | None:
-        """Write an outcome for those of the rows that are still this firing, with the release of their claims.
+        """Write an outcome for the rows that are still this firing, and release their claims.
 
         If the claims are gone it writes nothing, so an outcome whose answer was lost is not written twice.
         """

@@ -68,7 +68,7 @@ class Chores:
         return woken
 
     def _sweep(self, ranks: Ranks, tx: Transaction) -> bool:
-        """Unblock the rows that no run has woken: what held them back was cancelled, or ended as they were parked."""
+        """Unblock the rows that no run has woken, as when what held them back was cancelled."""
         rows = tx.blocked(ranks, self._swept_through, AT_ONCE)
         self._swept_through = rows[-1].subject if len(rows) == AT_ONCE else ""
         if free := [
@@ -105,7 +105,7 @@ class Chores:
         return changed
 
     async def _prune(self) -> None:
-        """Each minute it goes on from where it stopped. Each day it starts again, at the rows that it had to keep."""
+        """Each minute it goes on from where it stopped. Each day it looks again at the rows that it kept."""
         now, ticks_run = min(int(self._time.now()), self._time.through), self.ticks_run
         if abs(now - self._pruned_at) < RARELY:
             return

@@ -74,7 +74,7 @@ def _beat(worker: int, tx: Transaction) -> dict[int, int]:
 
 
 def remove(worker: int, now: int, tx: Transaction, *, has_died: bool) -> list[WorkRow]:
-    """Delete a worker and its claims. If it has died, count that against its work, and return each run's first row."""
+    """Delete a worker and its claims. A death counts against its runs, whose first rows are returned."""
     tx.set_progress("changes", 1, add=True)  # the schedules that only it had apply no longer
     claims = {(claim.name, claim.key): claim for claim in tx.claims() if claim.worker == worker}
     tx.release(list(claims.values()))

@@ -171,7 +171,7 @@ class Steps:
         *,
         is_ordered: bool,
     ) -> list[tuple[Work, list[Claim]]]:
-        began, tried = int(host.now() * 1e6), []
+        began, tried = int(host.now() * 1e6), list[tuple[Claim, int]]()
         for rows in pieces:
             number = new_token()
             for row in rows:

@@ -91,9 +91,8 @@ class Worker:
         # Nothing is written that need not be: on SQLite it would wait for the handler of a replica at work.
         if not (is_stored or simulated):
             await self._deploy()
-        elif (
-            not is_stored and progress.reached is not None
-        ):  # a fake clock has yet to say when this deploy is
+        elif not is_stored and progress.reached is not None:
+            # A fake clock has yet to say when this deploy is.
             await self.link.once(lambda tx: deploys.begin(tx, declared.handlers, self.time.through))
         return undeclared
 
@@ -141,7 +140,7 @@ class Worker:
             await asyncio.wait(self._slots.tasks)
 
     async def drain(self) -> Drained:
-        """Work until no replica has anything to do. What fails on the way is left for later, so that this ends."""
+        """Work until no replica has anything to do. What fails is left for later, so that this ends."""
         began = int(host.now() * 1000)
         while not self._stopping:
             is_idle = not self._slots.attempts or Room(self._slots, frozenset()).is_empty
