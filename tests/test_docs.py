@@ -13,7 +13,7 @@ from haspassed.cli import haspassed
 from haspassed.testing import FakeClock
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = [ROOT / "examples/README.md", *sorted(ROOT.glob("examples/*/README.md"))]
 
 
@@ -85,7 +85,7 @@ def test_links_lead_to_files_and_headings(page):
 
 def test_the_index_lists_every_page():
     index = ROOT / "docs/README.md"
-    listed = {index.parent / target for target in re.findall(r"\]\(([^)#]*)", index.read_text())}
+    listed = {(index.parent / target).resolve() for target in re.findall(r"\]\(([^)#]*)", index.read_text())}
     assert set(PAGES) - listed == {ROOT / "README.md", index}
 
 

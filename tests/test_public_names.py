@@ -31,7 +31,7 @@ MEMBERS = {
         "fields": None,
     },
     haspassed.Subscriber: {
-        "__init__": "name * zone store simulated table_prefix grace kept_runs",
+        "__init__": "name * zone store simulated table_prefix grace kept_runs history",
         "name": None,
         "zone": None,
         "on": f"event {TICK}",
@@ -43,7 +43,7 @@ MEMBERS = {
         "cancel+": "* group db",
         "counter": "name * zone",
         "on_event": "type * data timeout name",
-        "publish+": "type data * db",
+        "publish+": "type data * subject db",
         "now+": "* actual",
         "run+": "broker * exchange",
         "lifespan": "broker * exchange",
@@ -139,6 +139,7 @@ def test_members_and_their_arguments():
 def test_values():
     assert " ".join(haspassed.Tick.model_fields) == "series zone start end date sequence simulated"
     assert arguments(haspassed.Due) == "id key at payload attempt error"
+    assert arguments(haspassed.Event) == "id type source time data subject"
     assert arguments(haspassed.Start) == f"key {START}"
     assert arguments(haspassed.Pending) == "countdown key at payload group attempts error state"
     assert arguments(haspassed.Retry) == "after * on then"

@@ -123,7 +123,7 @@ def test_a_time_however_it_is_typed(ask, since):
 
 def test_a_time_with_no_offset_is_in_the_handlers_zone(ask, manage):
     assert len(ask("runs", "report", "--since", "2027-03-30T09:00")) == 1
-    assert manage("runs", "report", "--since", "2027-03-30T09:01").stdout == "the run log has no such run\n"
+    assert manage("runs", "report", "--since", "2027-03-30T09:01").stdout == "the history has no such run\n"
     assert len(ask("runs", "--since", "999999999d")) == 10
 
 
@@ -147,7 +147,7 @@ def test_what_drops_or_repeats_work_is_refused_with_no_terminal_and_no_yes(
     before = (tmp_path / "store.db").read_bytes()
     for arguments, plan in {
         "resume close --skip-missed": "2 ticks (ending from 2027-03-31T00:00:00+01:00 through 2027-04-01T00:",
-        "resume expiry --skip-missed": "passes over 2 due keys of 'expiry'",
+        "resume expiry --skip-missed": "skips 2 due keys of 'expiry'",
         "rerun close --from 2027-03-28 --to 2027-03-28": "runs 1 tick (ending 2027-03-28T00:00:00Z) of",
         "forget report --json": "removes the position 2027-04-01T01:00:00+01:00 of 'report'",
     }.items():
@@ -169,7 +169,7 @@ def test_on_a_terminal_it_asks(app, manage, terminal):
     assert app.advance(seconds=1) == ["2027-03-26", "2027-03-27", "2027-03-28"]
 
 
-def test_what_was_missed_is_passed_over(app, ask):
+def test_what_was_missed_is_skipped(app, ask):
     for name in "close", "expiry":
         ask("pause", name)
     app.advance(days=1)

@@ -76,9 +76,13 @@ def apply(url, script):
 
 
 def rows(url):
+    """Every table's rows, without the numbers that the database gave them."""
     with engine_of(url).connect() as connection:
         tables = Tables("haspassed_").metadata.tables.values()
-        return {table.name: set(map(tuple, connection.execute(table.select()))) for table in tables}
+        selects = {
+            table.name: sa.select(*(each for each in table.c if each.name != "id")) for table in tables
+        }
+        return {name: set(map(tuple, connection.execute(select))) for name, select in selects.items()}
 
 
 def write(url, change, subscriber="policies"):
@@ -98,7 +102,7 @@ def test_the_script_makes_what_migrate_makes(on, sql_url, released):
     once = rows(sql_url)
     apply(sql_url, script)
     assert rows(sql_url) == once
-    assert once["haspassed_version"] == once["haspassed_revision"] == {(1,)}
+    assert once["haspassed_version"] == {(3,)}
     blocking(make_store(engine, "other_").migrate)()
     assert shape(engine, "haspassed_") == shape(engine, "other_")
 
@@ -107,7 +111,7 @@ def test_the_script_names_an_engines_schema(postgresql_url):
     engine = engine_of(postgresql_url).execution_options(schema_translate_map={None: "timers"})
     apply(postgresql_url, ";".join(["CREATE SCHEMA timers", *make_store(engine, "t_").script()]))
     inspector = sa.inspect(engine)
-    assert (len(inspector.get_table_names("timers")), inspector.get_table_names()) == (10, [])
+    assert (len(inspector.get_table_names("timers")), inspector.get_table_names()) == (9, [])
 
 
 @pytest.mark.parametrize("released", [False, True])
@@ -117,7 +121,7 @@ async def test_a_role_without_create_says_so_until_the_tables_are_there(on, post
     apply(postgresql_url, "REVOKE CREATE ON SCHEMA public FROM PUBLIC")
     apply(postgresql_url, f"CREATE ROLE {role} LOGIN; ALTER DEFAULT PRIVILEGES {rights} TO {role}")
     app = on(postgresql_url.replace("postgres@", f"{role}:s3cret@"))
-    advice = "may not create them .* `haspassed manage APP migrate`, or .* `haspassed manage APP sql`"
+    advice = "may not change that .* `haspassed manage APP migrate`, or .* `haspassed manage APP sql`"
     if released:
         load_version_1(engine_of(postgresql_url))
         apply(postgresql_url, "UPDATE haspassed_subscribers SET simulated = false, reached = NULL")
@@ -125,7 +129,7 @@ async def test_a_role_without_create_says_so_until_the_tables_are_there(on, post
         with pytest.raises(PermissionError, match=advice):
             await app.expire.start("key", days=1)
     async with app.policies.lifespan("local://"):
-        await until(lambda: "may not create them" in caplog.text)
+        await until(lambda: "may not change that" in caplog.text)
         await make_store(engine_of(postgresql_url), "haspassed_").migrate()
         await app.expire.start("key", at=datetime(2020, 1, 1, tzinfo=UTC))
         await until(lambda: "note key" in app.seen)
@@ -161,22 +165,21 @@ def source(on, tmp_path):
 def test_every_row_is_copied_there_and_back_but_no_claim_or_worker(
     on, source, postgresql_url, sqlite_url, monkeypatch
 ):
-    monkeypatch.setattr(copying, "AT_ONCE", 2)
+    monkeypatch.setattr("haspassed.stores.sql.subscribers._COPIED_AT_ONCE", 2)
+    write(source.url, lambda tx: [tx.set_progress(each, 0) for each in ("changes", "sendings")])  # not copied
     expected = {
         name: {row for row in each if row[0] != "neighbour"} for name, each in rows(source.url).items()
     }
-    assert {row[1] for row in expected["haspassed_keys"]} >= {
-        "haspassed:outbox",
-        "haspassed:seen",
-        "note",
-        "age",
-    }
-    assert [name for name, each in expected.items() if not each] == ["haspassed_workers", "haspassed_claims"]
-    claim = Claim("expiry", "done", 1, 7, "ordered", 0, 1, 0, 0)
-    write(source.url, lambda tx: (tx.beat(7), tx.claim([claim])))
+    assert {row[3] for row in expected["haspassed_work"]} == {"key", "counter", "tick", "extra", "event"}
+    assert [name for name, each in expected.items() if not each] == [
+        "haspassed_heartbeats",
+        "haspassed_claims",
+    ]
+    claim = Claim("key:done", "expiry", "done", 1, 7, 1, True, False, 0, 1, 0)
+    write(source.url, lambda tx: (tx.beat(7), tx.hold([claim])))
 
-    done, keys = source.manage("copy", postgresql_url), len(expected["haspassed_keys"])
-    assert done.stdout.startswith(f"copied and checked {keys} keys, 1 position, ")
+    done, keys = source.manage("copy", postgresql_url), len(expected["haspassed_work"])
+    assert done.stdout.startswith(f"copied and checked {keys - 2} keys, 1 position, ")
     assert f"\n{keys} of {keys} keys copied\nhaspassed: warning: the source is in use" in done.stderr
     assert rows(postgresql_url) == expected
     back = on(postgresql_url).manage("copy", sqlite_url, "--json")
@@ -216,12 +219,11 @@ def test_a_target_that_cannot_be_opened_is_named(on, sqlite_url, postgresql_url)
         assert done.stderr.startswith("haspassed: at the target, the store failed: ")
 
 
-def test_a_store_of_the_first_release_is_copied_for_staging_and_left_as_it_is(on, sqlite_url, postgresql_url):
-    load_version_1(engine := engine_of(sqlite_url))
+def test_a_store_of_the_first_release_is_copied_for_staging(on, sqlite_url, postgresql_url):
+    load_version_1(engine_of(sqlite_url))
     apply(sqlite_url, "UPDATE haspassed_subscribers SET simulated = false")
     done = on(sqlite_url).manage("copy", postgresql_url, "--simulated")
     assert done.stdout.endswith("the copy is simulated, at 2027-03-26T00:00:00Z\n")
-    assert len(shape(engine, "haspassed_")) == 5
     app = on(postgresql_url)
     with FakeClock(app.policies, store=postgresql_url) as clock:
         clock.advance_sync(days=5)
@@ -240,21 +242,21 @@ def copy(monkeypatch):
         stores = [make_store(engine_of(url), "haspassed_") for url in (source, target)]
         return copying.copy("policies", *stores, simulated=False, report=report)
 
-    monkeypatch.setattr(copying, "AT_ONCE", 100)
+    monkeypatch.setattr("haspassed.stores.sql.subscribers._COPIED_AT_ONCE", 100)
     return copy
 
 
 def test_a_source_that_changes_meanwhile_is_copied_as_of_one_moment(on, copy, postgresql_url, sqlite_url):
     app = on(postgresql_url)
     app.expire.start_many_sync([f"b{number}" for number in range(300)], days=1, group="early")
-    before = rows(postgresql_url)["haspassed_keys"]
+    before = rows(postgresql_url)["haspassed_work"]
 
     def meanwhile(done, total):
         app.expire.cancel_sync(group="early")
         app.expire.start_sync(f"c{done}", days=1)
 
     assert copy(postgresql_url, sqlite_url, meanwhile)["source_in_use"]
-    assert rows(sqlite_url)["haspassed_keys"] == before
+    assert rows(sqlite_url)["haspassed_work"] == before
 
 
 def test_a_copy_that_is_interrupted_or_falls_short_leaves_nothing(on, copy, sqlite_url, postgresql_url):
@@ -267,15 +269,12 @@ def test_a_copy_that_is_interrupted_or_falls_short_leaves_nothing(on, copy, sqli
     apply(
         postgresql_url,
         """CREATE FUNCTION lose() RETURNS trigger AS 'BEGIN RETURN NULL; END' LANGUAGE plpgsql;
-        CREATE TRIGGER lose BEFORE INSERT ON haspassed_keys FOR EACH ROW WHEN (NEW.key = '7')
+        CREATE TRIGGER lose BEFORE INSERT ON haspassed_work FOR EACH ROW WHEN (NEW.key = '7')
         EXECUTE FUNCTION lose()""",
     )
-    with pytest.raises(OSError, match=r"nothing was copied.*live=299.*live=300"):
+    with pytest.raises(OSError, match=r"nothing was copied.*299 rows, and not 300"):
         copy(sqlite_url, postgresql_url, lambda *_: None)
-    assert [name for name, each in rows(postgresql_url).items() if each] == [
-        "haspassed_version",
-        "haspassed_revision",
-    ]
+    assert [name for name, each in rows(postgresql_url).items() if each] == ["haspassed_version"]
 
 
 def test_memory_does_not_grow_with_the_keys(on, copy, sqlite_url):

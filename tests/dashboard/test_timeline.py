@@ -116,7 +116,7 @@ async def test_counts_stop_sooner_in_a_crowd(monkeypatch, days, expected):
     assert ([(cell.due, cell.has_more) for cell in cells], counts["live"]) == (expected, 10)
 
 
-async def test_what_has_left_the_log_is_told_from_what_never_ran():
+async def test_what_has_left_the_history_is_told_from_what_never_ran():
     shop = make_shop(kept_runs=3)
     async with FakeClock(shop, start=START) as clock:
         await shop.charge.start("early", days=1)

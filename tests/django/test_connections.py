@@ -32,10 +32,9 @@ async def test_a_backlog_shares_a_connection_which_then_closes_as_django_says(
     await expire.start_many(map(str, range(20)), days=1)
     await (running := await replica(policies)).hear(MIDNIGHT)
     assert len(set(used)) < 5 < len(used)
-    await asyncio.sleep(1)
-    await running.wait(0)
 
     async def is_as_it_should_be():
+        await running.wait(0)
         return (used[-1] in await ask(alias, OPEN)) == stays
 
     async def all_are_closed():

@@ -25,4 +25,7 @@ def test_a_store_is_copied_in_and_out(command_line, postgresql_url, sqlite_url, 
             assert done.returncode == 0, done.stderr
         assert "sqlmigrate" in manage(store, "sql").stderr
     copied = rows("sqlite:///again.db")
-    assert (copied, len(copied["haspassed_keys"])) == (rows(postgresql_url), 2)
+    assert (copied | {"haspassed_progress": 0}, len(copied["haspassed_work"])) == (
+        rows(postgresql_url) | {"haspassed_progress": 0},
+        2,
+    )

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from haspassed import Subscriber
 from haspassed.stores import make_store
-from haspassed.stores.migrations import REVISION
+from haspassed.stores.migrations import VERSION
 from haspassed.stores.store import blocking
 from haspassed.testing import FakeClock
 from tests.stores.test_schema import engine, load_version_1  # noqa: F401
@@ -27,7 +27,7 @@ def catalogue(engine, prefix):  # noqa: F811
     """All that the database knows of the tables and their indexes, and the rows that say which they are."""
     with engine.connect() as connection:
         rows = connection.exec_driver_sql(CATALOGUES[engine.name]).all()
-        numbers = connection.exec_driver_sql(f"SELECT * FROM {prefix}version, {prefix}revision").all()
+        numbers = connection.exec_driver_sql(f"SELECT * FROM {prefix}version").all()
     found = ("".join(f"{name} {text}".replace(prefix, "").split()) for name, text in rows if prefix in name)
     return sorted(found), numbers
 
@@ -54,9 +54,9 @@ def test_the_releases_keys_fire_after_their_tables_are_adopted(sql_url, engine):
     assert fired == [("bad", 26, None), ("policy-1", 30, {"sum": 100})]
 
 
-def test_each_revision_has_its_migration():
+def test_each_version_since_the_second_has_its_migration():
     migrations = importlib.import_module("haspassed.django.migrations")
-    assert len(list(pkgutil.iter_modules(migrations.__path__))) == REVISION
+    assert len(list(pkgutil.iter_modules(migrations.__path__))) == VERSION - 1
 
 
 def test_tables_that_are_missing_or_newer_are_refused(sql_url, engine):  # noqa: F811

@@ -11,7 +11,6 @@ from django.core.exceptions import SynchronousOnlyOperation
 from django.db import IntegrityError, connections, transaction
 
 from haspassed import DayHasPassed
-from haspassed.subscriber.handlers import OUTBOX
 from tests.django.rig import MIDNIGHT, books, with_no_pool, write
 from tests.support.processes import until
 
@@ -38,7 +37,7 @@ def test_every_call_joins_the_current_atomic_and_its_savepoints(alias, policies,
         call(policies, "publish", "sold")
 
     def state():
-        events = async_to_sync(policies._access.store.read)("policies", lambda tx: tx.keys(OUTBOX, "", 9))
+        events = async_to_sync(policies._access.store.read)("policies", lambda tx: tx.outbox(0, 9))
         keys = {each.key: each.at.day for each in call(policies, "pending")}
         return keys, call(age, "count", "k", DayHasPassed), len(events)
 
@@ -156,10 +155,10 @@ async def test_a_snapshot_sees_one_moment(alias, policies):
     expire = policies.countdown("expiry")(print)
 
     def look(tx):
-        before = tx.keys("expiry", "", 9)
+        before = [row.key for row in tx.by_key("expiry", "", 9)]
         with ThreadPoolExecutor() as elsewhere:
             elsewhere.submit(lambda: (expire.start_sync("b", days=1), connections[alias].close())).result()
-        return before, tx.keys("expiry", "", 9)
+        return before, [row.key for row in tx.by_key("expiry", "", 9)]
 
     await expire.start("a", days=1)
     assert await policies._access.store.snapshot("policies", look) == (["a"], ["a"])

@@ -9,8 +9,8 @@ from sqlalchemy import text
 from sqlalchemy.orm import Session
 
 from haspassed import DayHasPassed, Subscriber
+from haspassed.events.domain import decode_event, encode_event
 from haspassed.operations import Operator
-from haspassed.subscriber.handlers import OUTBOX, SEEN
 from haspassed.testing import FakeClock, HandlerFailed
 
 START = "2027-03-25T15:00:00Z"
@@ -98,7 +98,7 @@ async def test_only_a_committed_event_is_seen(policies, billing, engine):
     assert [event.data for event in heard] == ["committed", "by the handler"]
 
 
-async def test_a_failed_event_holds_back_only_itself_and_can_be_skipped(policies, billing, engine):
+async def test_a_failed_event_holds_back_only_its_subject_and_can_be_skipped(policies, billing, engine):
     others, bad = heard_by(billing, "sold"), {1, 2}
 
     @billing.on_event("sold")
@@ -109,7 +109,8 @@ async def test_a_failed_event_holds_back_only_itself_and_can_be_skipped(policies
 
     async with FakeClock(policies, billing, start=START, store=engine) as clock:
         for number in range(4):
-            await policies.publish("sold", number)
+            await policies.publish("sold", number, subject=f"order-{number}")
+        await policies.publish("sold", 4, subject="order-1")
         with pytest.raises(HandlerFailed, match=r"(?s)billing: 'book' failed .*2027-03-25T15.*cannot book"):
             await clock.advance(days=1)
         bad.remove(2)
@@ -118,8 +119,8 @@ async def test_a_failed_event_holds_back_only_itself_and_can_be_skipped(policies
         await Operator(billing).skip("book")
         await clock.advance(days=1)
     with engine.connect() as connection:
-        assert connection.scalars(text("SELECT line FROM books")).all() == ["0", "3", "2"]
-    assert [event.data for event in others] == [0, 1, 2, 3]
+        assert connection.scalars(text("SELECT line FROM books")).all() == ["0", "3", "2", "4"]
+    assert [event.data for event in others] == [0, 1, 2, 3, 4]
 
 
 async def test_data_comes_back_as_its_model_and_a_misfit_fails_alone(policies, billing):
@@ -130,7 +131,7 @@ async def test_data_comes_back_as_its_model_and_a_misfit_fails_alone(policies, b
     heard, price = [], Price(amount=Decimal("1.10"), at=datetime(2027, 1, 1, tzinfo=UTC))
     billing.on_event("priced", data=Price, name="priced")(heard.append)
     async with FakeClock(policies, billing, start=START) as clock:
-        await policies.publish("priced", {"amount": "free"})
+        await policies.publish("priced", {"amount": "free"}, subject="a")
         await policies.publish(" priced ", price)
         with pytest.raises(HandlerFailed, match="amount"):
             await clock.advance()
@@ -166,10 +167,11 @@ async def test_its_rows_are_nobodys_keys_and_are_pruned(policies, billing, store
         assert (await Operator(policies).overview())["undeclared"] == []
         await clock.advance(days=30, seconds=-1)
         assert (await Operator(billing).overview())["undeclared"] == []
-        assert OUTBOX not in await read(policies, lambda tx: tx.tally(0))
-        assert list(await read(billing, lambda tx: tx.tally(0))) == [SEEN]
-        await clock.advance(seconds=1)
-        assert await read(billing, lambda tx: tx.tally(0)) == {}
+        key = [decode_event(encode_event(clock.published[0], simulated=True, cause=None).body).key]
+        assert await read(policies, lambda tx: tx.count_events(9)) == (0, 0, 0)
+        assert await read(billing, lambda tx: (tx.names(), tx.received(key))) == ([], {*key})
+        await clock.advance(minutes=1)
+        assert await read(billing, lambda tx: tx.received(key)) == set()
     assert [event.data for event in heard] == [data]
 
 
@@ -228,8 +230,7 @@ async def test_a_subscriber_that_answers_itself_is_named_and_many_short_chains_a
             await clock.advance(days=1)
 
 
-async def test_an_event_from_the_future_moves_no_simulated_time(monkeypatch):
-    monkeypatch.setattr("haspassed.subscriber.events.inbox.LONGEST_OVERTAKING", 0)
+async def test_an_event_from_the_future_moves_no_simulated_time():
     early, billing, seen = Subscriber("early", zone="UTC"), Subscriber("billing", zone="UTC"), []
     billing.on(DayHasPassed, name="close")(seen.append)
     billing.on_event("sold", name="book")(lambda event: seen.append(event.data))
@@ -240,7 +241,7 @@ async def test_an_event_from_the_future_moves_no_simulated_time(monkeypatch):
     assert seen == [7]
 
 
-async def test_an_old_event_that_keeps_coming_is_handled_once_and_starts_nothing_early():
+async def test_an_old_event_that_keeps_coming_is_handled_once_and_counts_from_its_time():
     billing, dues = Subscriber("billing", zone="UTC"), []
     remind = billing.countdown("remind")(print)
     billing.on_event("sold", name="book")(lambda event: dues.append(remind.start_sync("k", days=5)))
@@ -249,4 +250,4 @@ async def test_an_old_event_that_keeps_coming_is_handled_once_and_starts_nothing
         for _ in range(3):
             await clock._stepper.link._carrier.inboxes[0].take([body, body])
             await clock.advance(days=20)
-    assert [f"{each:%F}" for each in dues] == ["2027-03-06"]
+    assert [f"{each:%F}" for each in dues] == ["2020-01-06"]

@@ -75,7 +75,7 @@ async def test_a_store_moves_to_a_broker_and_back(sqlite_url, haspassed_exchange
 
 async def test_a_leap_is_believed_only_once_it_has_stood(shift):
     days = []
-    service = daily("memory://", days)._service("local://?accept-leap-after=2s", None)
+    service = daily("memory://", days)._runtime.make_service("local://?accept-leap-after=2s", None)
     running = asyncio.create_task(service.run())
     await service.attempted[0].wait()
     shift(2 * DAY, leaps=True)
@@ -95,7 +95,7 @@ async def test_a_commit_wakes_the_worker_and_events_reach_this_process(engine, m
 
     # With no poll and no passing second, only the commit can wake it.
     monkeypatch.setattr(worker, "POLL", 600)
-    monkeypatch.setattr("haspassed.subscriber.local.LocalTime.step", lambda self: asyncio.sleep(0))
+    monkeypatch.setattr("haspassed.subscriber.time.local.LocalTime.step", lambda self: asyncio.sleep(0))
 
     def sell():
         with Session(engine) as db, db.begin():
@@ -179,13 +179,13 @@ async def test_events_keep_their_order_while_their_receiver_starts(sqlite_url, m
     await policies.publish("ordered", 1)
 
     async def slowly():
-        await until(lambda: policies._workers and next(iter(policies._workers)).reached)
+        await until(lambda: any(each.time.reached for each in policies._runtime.workers))
         await asyncio.sleep(0.1)
         await migrate()
 
     monkeypatch.setattr(billing._access.store, "migrate", slowly)
     both = asyncio.gather(policies.run("local://"), billing.run("local://"))
-    await until(lambda: billing._workers and next(iter(billing._workers)).reached)
+    await until(lambda: any(each.time.reached for each in billing._runtime.workers))
     await policies.publish("ordered", 2)
     await until(lambda: len(seen) == 2)
     both.cancel()
@@ -196,11 +196,12 @@ async def test_events_keep_their_order_while_their_receiver_starts(sqlite_url, m
 async def test_a_store_that_ran_ahead_comes_back_once_the_hosts_time_has_stood(shift):
     shop = Subscriber("shop", zone="UTC", store="memory://")
     shift(20 * DAY, leaps=True)
-    service = shop._service("local://", None)
+    service = shop._runtime.make_service("local://", None)
     await service._worker.open()
     await service._source.step()
     for stood, is_ready in (0, False), (15 * 60, True):
         shift(stood)
         await service._source.step()
         assert (service._source.trouble is None) == is_ready
-    assert (await service._worker.drain()).reached < time.time() + DAY
+    await service._worker.drain()
+    assert service._worker.time.reached < time.time() + DAY

@@ -13,7 +13,6 @@ from haspassed import DayHasPassed, Subscriber
 from haspassed.operations import Operator
 from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.event_queue import EventQueue
-from haspassed.subscriber.handlers import OUTBOX, SET_ASIDE
 from haspassed.testing import FakeClock, HandlerFailed
 from tests.support.processes import HASPASSED, until
 
@@ -56,9 +55,9 @@ def clock_on(own, *names):
     return FakeClock(broker=own.url, exchange=own.exchange, wait_for=names, start=START)
 
 
-async def tally(subscriber):
-    counts = await subscriber._access.store.read(subscriber.name, lambda tx: tx.tally(0))
-    return {name: each.live for name, each in counts.items()}
+def count_events(subscriber):
+    """How many are unsent, refused, and set aside."""
+    return subscriber._access.store.read(subscriber.name, lambda tx: tx.count_events(1000))
 
 
 def chain(log, store=lambda name: "memory://"):
@@ -120,8 +119,8 @@ async def test_the_fake_clock_gives_the_same_results_as_in_process(
 async def test_services_that_answer_each_other_without_end_are_named(
     haspassed_exchange, running, monkeypatch
 ):
-    monkeypatch.setattr("haspassed.subscriber.events.work.LONG_CHAIN", 4)
-    monkeypatch.setattr("haspassed.subscriber.events.work.MOST_OF_LONG_CHAINS", 10)
+    monkeypatch.setattr("haspassed.subscriber.time.time.LONG_CHAIN", 4)
+    monkeypatch.setattr("haspassed.subscriber.time.time.MOST_OF_LONG_CHAINS", 10)
     for name, hears, says in ("left", "ping", "pong"), ("right", "pong", "ping"):
         subscriber = Subscriber(name, zone="UTC", store="memory://", simulated=True)
 
@@ -159,8 +158,12 @@ async def test_repeats_count_once_and_bad_messages_are_set_aside(running, send, 
     await until(lambda: len(heard) == 4)
     assert [(each.source, each.id[0]) for each in heard[:2]] == [("/shop", "1"), ("/other", "1")]
     assert (heard[3].time.isoformat(), heard[3].data) == ("2020-01-01T00:00:00+00:00", [1])
-    assert billing._checks.dropped == {"malformed event": 7, "oversized event": 1, "simulated event": 1}
-    assert (await tally(billing))[SET_ASIDE] == len(bad)
+    assert billing._runtime.checks.dropped == {
+        "malformed event": 7,
+        "oversized event": 1,
+        "simulated event": 1,
+    }
+    assert await count_events(billing) == (0, 0, len(bad))
 
 
 async def test_a_replica_with_no_handler_keeps_the_event_for_one_that_has(
@@ -217,7 +220,7 @@ async def test_nothing_is_declared_until_events_are_used(haspassed_exchange, run
             await channel.get_exchange(f"{haspassed_exchange.exchange}:events")
             queue = f"{haspassed_exchange.exchange}.shop:events"
             assert await topology.count_consumers(connection, queue) is None
-    assert OUTBOX not in await tally(shop)
+    assert await count_events(shop) == (0, 0, 0)
 
 
 SERVICES = """
@@ -225,12 +228,12 @@ import os
 from sqlalchemy import text
 from haspassed import Subscriber
 from haspassed.subscriber.worker import heartbeat
-from haspassed.subscriber.events import outbox
+from haspassed.stores.sql.events import Events
 
 heartbeat.INTERVAL = 0.1
 shop = Subscriber("shop", zone="UTC", store="sqlite:///shop.db")
 billing = Subscriber("billing", zone="UTC", store=os.environ["STORE"])
-settle = outbox._settle
+settle = Events.settle
 
 
 def die_once(at):
@@ -244,7 +247,7 @@ def settle_after_a_death(*arguments):
     settle(*arguments)
 
 
-outbox._settle = settle_after_a_death
+Events.settle = settle_after_a_death
 
 
 @billing.on_event("sold")
@@ -276,7 +279,7 @@ async def test_each_effect_happens_once_and_in_order_through_kills_of_both(
     def is_all_done():
         keep_running("billing", "shop")
         with closing(sqlite3.connect(tmp_path / "shop.db")) as outbox:
-            unsent = outbox.execute("SELECT count(*) FROM haspassed_keys").fetchone()[0]
+            unsent = outbox.execute("SELECT count(*) FROM haspassed_outbox").fetchone()[0]
         return not unsent and len(booked()) >= count
 
     with engine.connect() as db:

@@ -5,20 +5,10 @@ from functools import partial
 import pytest
 
 from haspassed.stores import make_store
-from haspassed.stores.records import (
-    Claim,
-    Conflict,
-    Entry,
-    Failure,
-    Position,
-    Progress,
-    RunRecord,
-    Tally,
-    Wait,
-)
+from haspassed.stores.records import Claim, HistoryRow, OutboxRow, Progress, Range, Want, WorkRow
 from haspassed.stores.store import blocking
 
-FAILURE = Failure(instant=60, attempts=2, error="Traceback\nboom", wait=Wait.BACKOFF, retry_at=1234.5)
+RANKS = {"key n": 0, "key m": 1, "event e": 2}
 
 
 class Verbs:
@@ -29,16 +19,21 @@ class Verbs:
         self._work = partial(blocking(store.work), subscriber, 1)
 
     def __getattr__(self, verb):
-        return lambda *args, **kwargs: self._work(lambda tx: getattr(tx, verb)(*args, **kwargs))
+        return lambda *args, **kwargs: self._work(lambda tx: getattr(tx, verb)(*args, **kwargs), "together")
 
-    def start(self, keys, entry, name="n", replace=True):
-        self.put(name, [(key, entry) for key in keys], replace=replace)
+    def start(self, keys, at, name="n", replace=True, **more):
+        self.put([row(key, at, name, **more) for key in keys], replace=replace)
 
-    def waiting(self, name="n", wait=None):
-        return [key for _, key in self.line(name, wait, None, 100)]
+    def keys(self, name="n", state="waiting"):
+        return [each.key for each in self.scan([Range(name, state)], "due", 100)[0]]
 
-    def entry(self, key):
-        return self.entries([("n", key)]).get(("n", key))
+    def row(self, key, name="n"):
+        return self.find([(name, key)]).get((name, key))
+
+    def seen(self, *, ordered=False, wanted=9, most=99):
+        """What a worker sees. A row that is behind earlier work of its subject has a star."""
+        look = self.look([want(name, wanted, ordered) for name in "nme"], RANKS, most)
+        return [f"{each.name}/{each.key}{'*' * is_behind}" for each, is_behind in look.rows]
 
 
 @pytest.fixture
@@ -54,165 +49,189 @@ async def rows(store):
     return Verbs(store, "s")
 
 
-def entry(due, token=1, **more):
-    return Entry(token, started=0, due=due, terms="{}", **more)
+def row(key, at, name="n", **more):
+    kind = "event" if name == "e" else "key"
+    return WorkRow(name, key, kind, f"key:{key}", 2**63 - 1, 1, 0, at, at, "waiting", "{}")._replace(**more)
+
+
+def want(name, wanted=9, ordered=False):
+    return Want(name, "event" if name == "e" else "key", "nme".index(name), wanted, ordered)
+
+
+def claim(key, name="n", *, worker=1, ordered=False):
+    return Claim(f"key:{key}", name, key, 1, worker, worker, ordered, False, 10, 1, 0)
+
+
+def run(name, due, key=None, status="successful"):
+    return HistoryRow(name, key, key and f"key:{key}", None, due, 1, 1, status, 5, due, 250)
+
+
+@pytest.fixture
+def at_100(rows):
+    rows.follow(False)
+    rows.reach(100)
+    return rows
 
 
 async def test_a_new_store_is_empty(store):
     def everything(tx):
-        return tx.progress(), tx.positions(), tx.entries([("n", "k")]), tx.runs(), tx.claims()
+        return tx.progress(), tx.ticks(), tx.find([("n", "k")]), tx.history_names(), tx.claims()
 
-    assert await store.read("s", everything) == (None, {}, {}, [], [])
+    assert await store.read("s", everything) == (None, [], {}, [], [])
 
 
 def test_the_kind_of_clock_is_kept_and_time_only_rises(rows):
     rows.follow(True)
     rows.follow(False)
-    for instant in 5_000_000_000, 7, None:
+    for instant in 5_000_000_000, 7:
         rows.reach(instant)
-    assert (rows.progress(), rows.take_turn()) == (
-        Progress(True, 5_000_000_000),
-        (5_000_000_000, False, None),
-    )
-
-
-async def test_only_one_of_two_moves_from_a_position_wins(store, rows):
-    old, new = Position(0, 3600), Position(60, 0, FAILURE)
-    rows.move("h", None, old)
-    rows.move("h", None, Position(9, 9))
-    rows.move("h", old, new)
-    with pytest.raises(Conflict):
-        await store.write(
-            "s", lambda tx: (tx.move("h", old, Position(120, 0)), tx.put("n", [("k", entry(5))]))
-        )
-    assert (rows.positions(), rows.waiting()) == ({"h": new}, [])
+    assert rows.progress() == Progress(True, 5_000_000_000)
 
 
 def test_keys_come_by_due_instant_and_then_in_byte_order(rows):
-    rows.start(["b", "é", "B", "a"], entry(20))
-    rows.start(["z"], entry(10, 2))
-    assert rows.waiting() == ["z", "B", "a", "b", "é"]
-    assert rows.line("n", None, (20, "B"), 2) == [(20, "a"), (20, "b")]
-
-
-def test_heads_are_the_earliest_of_each_name(rows):
-    for name, due in ("a", 30), ("b", 10), ("d", 10), ("b", 5):
-        rows.start([str(due)], entry(due), name)
-    assert rows.heads(("a", "b", "c", "d"), None, 9) == [(5, 1), (10, 3), (30, 0)]
-    assert rows.heads(("a", "b", "c", "d"), None, 1) == [(5, 1)]
+    rows.start(["b", "é", "B", "a"], 20)
+    rows.start(["z"], 10)
+    assert rows.keys() == ["z", "B", "a", "b", "é"]
+    assert [each.key for each in rows.scan([Range("n", "waiting", 20, "B")], "due", 2)[0]] == ["a", "b"]
 
 
 def test_starting_a_live_key_replaces_it_unless_told_not_to(rows):
-    rows.start("ab", entry(10, payload="1", group="g"))
-    rows.start("a", entry(30, 2))
-    rows.start("bc", entry(20, 3), replace=False)
-    assert [(key, rows.entry(key)) for key in rows.waiting()] == [
-        ("b", entry(10, payload="1", group="g")),
-        ("c", entry(20, 3)),
-        ("a", entry(30, 2)),
+    rows.start("ab", 10, payload="1", group_name="g")
+    rows.start("a", 30)
+    rows.start("bc", 20, replace=False)
+    assert [rows.row(key) for key in rows.keys()] == [
+        row("b", 10, payload="1", group_name="g"),
+        row("c", 20),
+        row("a", 30),
     ]
 
 
-@pytest.mark.parametrize("keys", [["a"], ["a", "b", "c"]])
-def test_entries_that_changed_since_they_were_read_cannot_be_taken(rows, keys):
-    rows.start([*keys, "later"], entry(10, 2**63 - 1))
-    read = [(key, rows.entry(key)) for key in keys]
-    rows.start("a", entry(10, 2**63 - 2))
-    with pytest.raises(Conflict):
-        rows.take("n", read)
-    assert rows.waiting() == [*keys, "later"]
-    rows.take("n", [(key, rows.entry(key)) for key in keys])
-    assert rows.waiting() == ["later"]
+def test_a_row_that_changed_since_it_was_read_is_left_alone(rows):
+    rows.start("abcd", 10)
+    changes = [
+        (row("a", 10), None),
+        (row("b", 10), row("b", 20)),
+        (row("c", 10), None),
+        (row("d", 10), row("d", 20)),
+    ]
+    rows.start("cd", 10, token=5)
+    assert rows.replace(changes) == {("n", "a"), ("n", "b")}
+    assert rows.keys() == ["c", "d", "b"]
 
 
 def test_cancelling_touches_only_its_own_subscriber_name_and_group(store, rows):
     others = Verbs(store, "other")
-    for owner, name in (rows, "n"), (rows, "other"), (others, "n"):
-        owner.start("ab", entry(1, group="g"), name)
-        owner.start("cd", entry(1), name)
+    for owner, name in (rows, "n"), (rows, "m"), (others, "n"):
+        owner.start("ab", 1, name, group_name="g")
+        owner.start("cd", 1, name)
     for which in {"group": "g"}, {"key": "c"}, {"key": "none"}:
-        rows.cancel("n", **which)
-    assert rows.waiting() == ["d"]
-    assert rows.waiting("other") == others.waiting() == ["a", "b", "c", "d"]
+        rows.cancel(["n"], **which)
+    assert rows.keys() == ["d"]
+    assert rows.keys("m") == others.keys() == ["a", "b", "c", "d"]
 
 
-def test_failed_keys_leave_the_order_for_a_line_of_their_kind(rows):
-    failures = {
-        "backs off": FAILURE,
-        "climbs": FAILURE._replace(wait=Wait.LADDER, retry_at=70, rung=2, last_expected="Declined:\n[no]"),
-        "given up": FAILURE._replace(wait=Wait.GIVEN_UP, retry_at=60, rung=3),
-        "died": FAILURE._replace(wait=None, retry_at=0),
-    }
-    rows.put("n", [(key, entry(10, failure=failure)) for key, failure in failures.items()])
-    rows.start("c", Entry(1, 0), "age")
-    for key, failure in failures.items():
-        assert (rows.waiting(wait=failure.wait), rows.entry(key)) == ([key], entry(10, failure=failure))
-    assert rows.heads(("n",), Wait.LADDER, 1) == [(70, 0)]
-    assert rows.tally(50) == {"n": Tally(live=4, overdue=2, failing=2, given_up=1), "age": Tally(live=1)}
+def test_a_look_merges_by_instant_then_by_rank_and_key_and_then_by_arrival(at_100):
+    at_100.start("ba", 20, "m")
+    at_100.start("dc", 20)
+    at_100.start("z", 20, "e", arrival=1)
+    at_100.start("y", 20, "e", arrival=2)
+    at_100.start("x", 10, "e", arrival=3)
+    at_100.start(["not due"], 101)
+    at_100.start(["paused"], 5, state="paused")
+    assert at_100.seen() == ["e/x", "n/c", "n/d", "m/a", "m/b", "e/z", "e/y"]
+    assert at_100.seen(wanted=1) == ["e/x", "n/c", "m/a"]
+    assert at_100.seen(most=2) == ["e/x", "n/c"]
+    assert at_100.seen(ordered=True)[-1] == "n/not due"
 
 
-def test_claims_are_overwritten_and_released_and_their_workers_counted(rows):
-    first = Claim("n", "k", 2**63 - 1, 2**62, "ordered", 60, 1, 1800000000.000001, 0)
-    tick = first._replace(key="", worker=7)
-    rows.claim([first, tick])
-    rows.claim([dead := first._replace(worker=None, deaths=1)])
-    assert sorted(rows.claims()) == [tick, dead]
-    assert [rows.beat(each) or rows.workers() for each in (8, 7, 8)] == [
-        {7: 0, 8: 1},
-        {7: 1, 8: 1},
-        {7: 1, 8: 2},
+def test_a_row_behind_its_subject_is_parked_until_that_has_finished(at_100):
+    at_100.start("a", 10, state="deferred", retry_at_ms=7000)
+    at_100.start("b", 10, state="given_up")
+    at_100.start("c", 10, "undeclared")
+    at_100.start("abc", 20, "m")
+    assert at_100.seen() == ["m/a*", "m/b", "m/c"]
+    at_100.park(want("m"), RANKS)
+    assert at_100.seen() == ["m/b", "m/c"]
+    assert at_100.blocked(RANKS, "", 9) == [("m", "a", "key", "key:a", "n", "a")]
+    assert [len(at_100.look([want("n")], RANKS, 9, by).rows) for by in (6999, 7000)] == [0, 1]
+    first = at_100.row("a")
+    assert at_100.claim([(claim("a"), first.token)], 1, 0) == {"key:a"}
+    assert at_100.finish([(first, None)], [run("n", 10, "a")], 1) == {("n", "a")}
+    assert (at_100.seen(), at_100.claims()) == (["m/a", "m/b", "m/c"], [])
+    assert at_100.finish([(first, None)], [run("n", 10, "a")], 1) == set()
+    assert len(at_100.runs_of_key("a", 9)) == 1
+
+
+def test_there_is_one_claim_for_each_subject_and_one_ordered_claim(at_100):
+    def won(*claims, most=9, changes=0, token=2**63 - 1):
+        return sorted(at_100.claim([(each, token) for each in claims], most, changes))
+
+    at_100.start("abcde", 10)
+    at_100.start("a", 10, "m")
+    assert won(claim("a"), changes=1) == won(claim("a"), token=5) == []
+    assert won(claim("a", ordered=True)) == ["key:a"]
+    assert won(claim("a", "m", worker=2)) == won(claim("b", worker=2, ordered=True)) == []
+    assert won(*(claim(key, worker=2) for key in "abcd"), most=2) == ["key:b", "key:c"]
+    assert at_100.seen() == ["n/d", "n/e"]
+    assert [at_100.beat(each) or at_100.workers() for each in (8, 1, 8)] == [
+        {1: 0, 2: 0, 8: 1},
+        {1: 1, 2: 0, 8: 1},
+        {1: 1, 2: 0, 8: 2},
     ]
-    rows.release([("n", "")])
-    rows.remove_worker(7)
-    assert (rows.claims(), rows.workers()) == ([dead], {8: 2})
+    assert [at_100.release([claim("a", worker=each)]) for each in (2, 1, 1)] == [False, True, False]
+    assert won(claim("d", worker=2, ordered=True)) == ["key:d"]
 
 
-def test_the_history_of_each_name_is_numbered_and_bounded(rows):
-    def run(name, number):
-        return RunRecord(name, number, None, 1, 60, 1, 1.5, "successful", 0.25)
+def test_the_history_is_capped_and_pruned_but_keeps_what_is_still_asked_for(rows):
+    def dues(name):
+        return [each.due for each in rows.runs_due(name, 0, 999, 999)]
 
-    rows.record("rare", [run("rare", 1)], 100)
-    rows.record("busy", [run("busy", number) for number in range(1, 251)], 100)
-    rows.record("rare", [run("rare", 1)], 100)
-    assert rows.runs() == [
-        *(run("busy", n) for n in range(151, 251)),
-        run("rare", 1),
-        run("rare", 2),
-    ]
+    rows.record([run("tick", 1), *(run("tick", due, status="failed") for due in range(2, 9))])
+    rows.cap("tick", 3)
+    assert dues("tick") == [8, 7, 6, 1]
+    rows.start(["live"], 500)
+    rows.record([run("n", 1, "live"), run("n", 2, "live"), run("n", 3, "gone"), run("n", 60, "new")])
+    rows.prune(50, (-1, 0), 99)
+    assert (dues("n"), dues("tick"), rows.history_names()) == ([60, 2], [1], ["n", "tick"])
+    assert [each._replace(id=0) for each in rows.runs_due("n", 2, 60, 9)] == [run("n", 2, "live")]
+
+
+def test_the_outbox_keeps_its_order_and_received_ids_are_forgotten_by_age(rows):
+    for name in "cab":
+        rows.post(OutboxRow(name, "{}", 5))
+    first, second, _ = rows.outbox(0, 9)
+    rows.settle([first.id], [second._replace(attempts=1, retry_at_ms=900, error="full")])
+    assert [[each.event_id for each in rows.outbox(by, 9)] for by in (899, 900)] == [["b"], ["a", "b"]]
+    rows.remember({"old": None, "again": None}, 10)
+    rows.remember({"again": None, "bad": "why"}, 20)
+    assert (rows.forget(20, 9), rows.received(["old", "again", "new"])) == (1, {"again"})
+    assert rows.count_events(9) == (2, 1, 1)
 
 
 def test_users_text_stays_text(rows):
     keys = sorted(
-        ["'; DROP TABLE haspassed_keys; --", '"\\', "%s :name ?", "007", "null", "日本語 🎉", " a\n"]
+        ["'; DROP TABLE haspassed_work; --", '"\\', "%s :name ? {work}", "007", "null", "日本語 🎉", " a\n"]
     )
-    rows.start(keys, entry(1, payload='"%(x)s"', group="g'"))
-    assert rows.waiting() == keys
-    assert {rows.entry(key) for key in keys} == {entry(1, payload='"%(x)s"', group="g'")}
-
-
-def test_more_keys_than_fit_one_statement(rows):
-    rows.start([f"{number:05}" for number in range(10_001)], entry(1))
-    assert rows.tally(1) == {"n": Tally(10_001, 10_001)}
+    rows.start(keys, 1, payload='"%(x)s"', group_name="g'")
+    assert [rows.row(key) for key in rows.keys()] == [
+        row(key, 1, payload='"%(x)s"', group_name="g'") for key in keys
+    ]
 
 
 async def test_blocking_calls_work_inside_a_running_loop(store):
-    blocking(store.write)("s", lambda tx: tx.put("n", [("a", entry(1))]))
-    assert blocking(store.read)("s", lambda tx: tx.entries([("n", "a")])) == {("n", "a"): entry(1)}
+    blocking(store.write)("s", lambda tx: tx.put([row("a", 1)]))
+    assert blocking(store.read)("s", lambda tx: tx.find([("n", "a")])) == {("n", "a"): row("a", 1)}
 
 
-def test_a_line_is_counted_in_spans_up_to_a_limit(rows):
-    rows.put("n", [(f"k{index}", entry(due)) for index, due in enumerate([9, 10, 10, 19, 20, 20, 20, 20])])
-    rows.start(["failed"], entry(10, failure=FAILURE))
-    rows.start(["elsewhere"], entry(10), name="another")
-    assert rows.count("n", None, [(20, 30), (0, 9), (9, 10), (10, 20), (10, 10)], 3) == [3, 0, 1, 3, 0]
-    assert rows.count("n", Wait.BACKOFF, [(0, 1234), (1234, 1235)], 3) == [0, 1]
-    assert rows.count("n", Wait.LADDER, [(0, 2000)], 3) == [0]
-    assert rows.names() == ["another", "n"]
-
-
-def test_the_runs_of_a_span_come_latest_first(rows):
-    runs = [RunRecord("n", at, None, 1, at * 10, 1, 0.5, "successful") for at in range(1, 6)]
-    rows.record("n", runs, 100)
-    assert rows.runs_of("n", (20, 50), 9) == [runs[3], runs[2], runs[1]]
-    assert rows.runs_of("n", (0, 99), 1) == [runs[4]]
-    assert rows.runs_of("another", (0, 99), 9) == []
+def test_ranges_are_counted_up_to_a_limit(rows):
+    rows.put([row(f"k{index}", due) for index, due in enumerate([9, 10, 10, 19, *[20] * 2001])])
+    rows.start(["failed"], 10, state="deferred", retry_at_ms=1234)
+    rows.start(["elsewhere"], 10, "m")
+    spans = [(20, 30), (0, 9), (9, 10), (10, 20), (10, 10)]
+    ranges = [Range("n", "waiting", start, "", end) for start, end in spans]
+    assert (rows.count(ranges, "due", 3), rows.count(ranges[:1], "due", 9999)) == ([3, 0, 1, 3, 0], [2001])
+    assert rows.count([Range("n", "deferred", before=end) for end in (1234, 1235)], "retry_at_ms", 3) == [
+        0,
+        1,
+    ]
+    assert rows.names() == ["m", "n"]

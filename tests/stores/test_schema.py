@@ -34,7 +34,7 @@ def shape(engine, prefix):
                 for column in inspector.get_columns(table)
             ],
             inspector.get_pk_constraint(table)["constrained_columns"],
-            sorted(index["column_names"] for index in inspector.get_indexes(table)),
+            sorted(str(index["column_names"]) for index in inspector.get_indexes(table)),
         )
         for table in inspector.get_table_names()
         if table.startswith(prefix)
@@ -71,13 +71,13 @@ async def test_tables_of_version_1_open_whole(sql_url, engine):
     ]
 
 
-async def test_tables_only_gain_and_a_prefix_keeps_them_apart(sql_url, engine):
+async def test_migrated_tables_equal_new_ones_and_a_prefix_keeps_them_apart(sql_url, engine):
     load_version_1(engine)
     await follow(sql_url, "other_")
-    released, new = shape(engine, "haspassed_"), shape(engine, "other_")
-    assert (len(released), {name: new[name] for name in released}) == (5, released)
+    assert len(shape(engine, "haspassed_")) == 5
     await make_store(engine, "haspassed_").migrate()
-    assert shape(engine, "haspassed_") == new
+    assert shape(engine, "haspassed_") == (new := shape(engine, "other_"))
+    assert [name for name, (_, primary_key, _) in new.items() if not primary_key] == []
 
 
 async def test_a_newer_schema_is_refused_untouched(sql_url, engine):
@@ -92,8 +92,8 @@ async def test_a_newer_schema_is_refused_untouched(sql_url, engine):
 async def test_replicas_that_start_together_create_the_tables_once(sql_url, engine):
     await asyncio.gather(*(follow(sql_url, subscriber=f"s{number % 3}") for number in range(6)))
     with engine.connect() as connection:
-        assert connection.exec_driver_sql("SELECT * FROM haspassed_version").all() == [(1,)]
-        assert connection.exec_driver_sql("SELECT count(*) FROM haspassed_subscribers").scalar() == 3
+        assert connection.exec_driver_sql("SELECT * FROM haspassed_version").all() == [(3,)]
+        assert connection.exec_driver_sql("SELECT count(*) FROM haspassed_progress").scalar() == 3
 
 
 async def test_nothing_is_opened_at_import_and_reading_creates_nothing(tmp_path):

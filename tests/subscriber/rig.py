@@ -21,6 +21,12 @@ def write(db, line):
     return db.execute(text("INSERT INTO books VALUES (:line)"), {"line": str(line)})
 
 
+def age_heartbeats(engine, by=15):
+    """As if so many seconds had passed since any worker last beat."""
+    with engine.begin() as connection:
+        connection.execute(text(f"UPDATE haspassed_heartbeats SET seen_at = seen_at - {by}"))
+
+
 def rewriting(key, change, name="expiry"):
     """A change to a stored key, for a store's `write`."""
     return lambda tx: tx.put([change(tx.find([(name, key)])[name, key])])
@@ -98,6 +104,7 @@ class Replica:
     async def claim_and_die(self):
         """Claim what is due, and never run it."""
         worker = self.worker
+        await worker.heartbeat.beat()
         deployed = await worker._deploy()
         room = Room(worker._slots, deployed.handlers.concurrent)
         return (await worker.link.once(lambda tx: worker._steps.take(deployed, room, 10**15, tx))).claimed

@@ -156,7 +156,9 @@ async def test_a_key_cancelled_while_its_batch_runs_does_not_repeat_the_rest(pol
     @policies.countdown("expiry", batch=10)
     async def expire(dues):
         batches.append([due.key for due in dues])
-        await store.write("policies", rewriting("b", lambda entry: entry._replace(token=1, due=2**32)))
+        await store.write(
+            "policies", rewriting("b", lambda entry: entry.changed(firing=1, due=2**32, at=2**32))
+        )
 
     await expire.start_many(["a", "b", "c"], days=1)
     await (await replica(policies)).hear("2027-03-26T00:00:00Z")

@@ -138,15 +138,16 @@ async def test_no_change_makes_a_firing_happen_twice(subscriber_on, replica, pos
 async def test_a_key_that_changes_state_while_a_page_is_read_is_in_it_once(subscriber_on, engine):
     billing, looks = subscriber_on(engine), []
     charge = billing.countdown("charge")(print)
-    await charge.start("k", days=1)
+    billing.countdown("empty")(print)
+    await charge.start_many([*"abcde"], days=1)
     with engine.connect() as db:
 
         @event.listens_for(db, "after_cursor_execute")
-        def fire_between_two_reads(connection, cursor, statement, *_):
+        def pause_between_two_reads(connection, cursor, statement, *_):
             if "ORDER BY" in statement:
-                looks.append(looks or charge.fire_sync("k"))
+                looks.append(looks or charge.pause_sync("b"))
 
-        assert [each.key for each in await billing.pending(db=db)] == ["k"]
+        assert [each.key for each in await billing.pending(limit=4, db=db)] == [*"abcd"]
     assert len(looks) == 2
 
 

@@ -10,7 +10,7 @@ from haspassed.operations import Operator, bulk
 from haspassed.stores.records import Progress
 from haspassed.subscriber.worker import heartbeat
 from haspassed.testing import FakeClock
-from tests.subscriber.rig import seconds, write
+from tests.subscriber.rig import age_heartbeats, seconds, write
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ async def test_a_paused_handler_holds_back_nothing_and_catches_up(shop, replica,
     )
 
 
-async def test_what_was_missed_can_be_passed_over(shop, replica, seen, monkeypatch):
+async def test_what_was_missed_can_be_skipped(shop, replica, seen, monkeypatch):
     monkeypatch.setattr(bulk, "AT_ONCE", 2)
     shop.every(7, DayHasPassed, name="weekly")(lambda tick: seen.append(f"week to {tick.end:%d}"))
     running = await replica(shop)
@@ -200,20 +200,23 @@ async def test_keys_move_to_a_new_name_and_the_rest_is_forgotten(
     assert len(fired) == 5
 
 
-async def test_a_keys_latest_run_outlasts_the_log_for_a_week(subscriber_on, replica, store_url):
-    shop = subscriber_on(store_url, kept_runs=3)
+async def test_the_history_has_each_key_and_keeps_a_live_keys_latest_run(subscriber_on, replica, store_url):
+    shop = subscriber_on(store_url, kept_runs=3, history="7d")
     expire = shop.countdown("expiry", batch=2)(lambda dues: None)
     running = await replica(shop)
-    await expire.start_many(list("abcdefghijkl"), days=1)
+    await expire.start_many(list("bcdefghijkl"), days=1)
+    await expire.start("a", days=1, repeat=100)
     await running.hear("2027-03-26T00:00Z")
     assert len(await running.runs()) == 3
-    for key, number in ("b", 0), ("k", 6), ("l", 6):
+    for key in "b", "k", "l":
         [run] = await running.operator.runs(key=key)
-        assert (run["key"], run["number"], run["status"], run["size"]) == (key, number, "successful", 2)
+        assert (run["key"], run["status"], run["size"]) == (key, "successful", 2)
     assert await running.operator.runs(since=seconds("2027-03-26T00:01Z")) == []
-    await expire.start("z", days=8)
-    await running.hear("2027-04-03T00:00Z")
-    assert await running.operator.runs(key="b") == []
+    await expire.start("z", days=7)
+    await running.hear("2027-04-02T00:00Z")
+    assert len(await running.operator.runs(since=0)) == 13
+    await running.hear("2027-04-02T00:01Z")
+    assert [run["key"] for run in await running.operator.runs(since=0)] == ["a", "z"]
     with pytest.raises(ValueError, match="did you mean 'expiry'"):
         await running.operator.runs("expiy")
 
@@ -260,15 +263,13 @@ async def test_a_store_is_erased_for_one_subscriber_alone(shop, replica):
     assert await running.store.read("policies", all_of) == (None, [], [], [], {}, Progress(False))
 
 
-async def test_keys_in_a_dead_replicas_hands_are_passed_over_too(
-    subscriber_on, replica, sqlite_url, monkeypatch
-):
-    monkeypatch.setattr("haspassed.operations.operator.LONGEST_SILENCE", 1)
-    shop = subscriber_on(sqlite_url)
+async def test_keys_that_a_dead_replica_claimed_are_skipped_too(subscriber_on, replica, sql_url, engine):
+    shop = subscriber_on(sql_url)
     await shop.countdown("expiry", batch=2)(print).start_many(list("abc"), days=1)
     running = await replica(shop)
     await running.store_time("2027-03-26T00:00Z")
     assert await running.claim_and_die()
+    age_heartbeats(engine)
     await running.operator.pause("expiry")
     assert (await running.operator.skip_missed("expiry"))["count"] == 3
 

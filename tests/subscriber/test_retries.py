@@ -19,7 +19,7 @@ class Declined(Exception):
 
 
 @pytest.mark.parametrize("batch", [None, 10])
-async def test_a_ladder_runs_in_fake_time_and_then_completes_the_work(subscriber_on, store_url, batch):
+async def test_the_delays_pass_in_fake_time_and_then_completes_the_work(subscriber_on, store_url, batch):
     billing, tries, suspended = subscriber_on(None), [], []
 
     def suspend(due):
@@ -44,7 +44,7 @@ async def test_a_ladder_runs_in_fake_time_and_then_completes_the_work(subscriber
     assert [type(error) for error in clock.failures] == [Declined] * 3
 
 
-async def test_an_outage_never_collapses_the_ladder(subscriber_on):
+async def test_an_outage_never_shortens_the_delays(subscriber_on):
     billing, days = subscriber_on(None), []
 
     @billing.countdown("charge", retry=Retry(after=["1d", "3d"], on=Declined))
@@ -59,7 +59,7 @@ async def test_an_outage_never_collapses_the_ladder(subscriber_on):
     assert days == [11, 12, 15]
 
 
-async def test_only_expected_errors_climb_and_a_failing_then_backs_off(subscriber_on):
+async def test_only_expected_errors_use_up_delays_and_a_failing_then_backs_off(subscriber_on):
     billing, errors = subscriber_on(None), [KeyError, Declined, KeyError, Declined, KeyError]
 
     def fail(due):
@@ -91,10 +91,10 @@ async def test_a_key_that_is_given_up_is_kept_and_shown(subscriber_on, replica, 
     await charge.start("k", days=1)
     running = await replica(billing)
     await running.hear(MIDNIGHT)
-    await running.wait(3599)
+    await running.hear("2027-03-26T00:59:59Z")
     assert len(tries) == 1
-    await running.wait(1)
-    await running.wait(10**6)
+    await running.hear("2027-03-26T01:00:00Z")
+    await running.hear("2027-04-06T00:00:00Z")
     [failed] = (await running.overview())["failed_keys"]
     assert (len(tries), failed["failure"]["given_up"], failed["failure"]["retry_at"]) == (2, True, None)
     labels = {"subscriber": "policies", "handler": "charge"}
@@ -138,7 +138,7 @@ def test_a_bad_retry_is_refused(subscriber_on, retry, message):
 
 
 async def test_work_that_keeps_dying_runs_alone_and_then_backs_off(subscriber_on, replica, sql_url):
-    """A replica that stops beating with work in hand is, to the others, one that was killed."""
+    """A replica that stops beating while work is running is, to the others, one that was killed."""
     lives = []
 
     async def live():

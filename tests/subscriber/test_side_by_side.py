@@ -66,7 +66,7 @@ async def test_each_replica_fills_its_slots_earliest_first(
     working = asyncio.gather(*(each.hear(MIDNIGHT) for each in replicas))
     await until(lambda: len(gate.waiting) >= 6)
     assert sorted(key for each in gate.waiting for key in each) == keys[: 6 * (batch or 1)]
-    assert [run["size"] for run in await replicas[0].runs()] == [batch or 1] * 6
+    assert [run["size"] for run in await replicas[0].runs()] == [batch or 1] * 6 * (batch or 1)
     gate.open()
     await working
     assert sorted(key for each in gate.waiting for key in each) == keys

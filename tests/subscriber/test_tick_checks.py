@@ -33,23 +33,25 @@ def subscriber():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_message_not_to_act_on_is_logged_and_counted(subscriber, caplog, body, simulated, reason):
-    assert subscriber._checks.admit(body, NOW, simulated=simulated) is None
-    assert subscriber._checks.dropped == {reason: 1}
+    assert subscriber._runtime.checks.admit(body, NOW, simulated=simulated) is None
+    assert subscriber._runtime.checks.dropped == {reason: 1}
     assert reason in caplog.text
-    assert subscriber._checks.admit(tick(end=NOW + 300, simulated=simulated), NOW, simulated=simulated)
+    assert subscriber._runtime.checks.admit(
+        tick(end=NOW + 300, simulated=simulated), NOW, simulated=simulated
+    )
 
 
 def test_a_flood_is_counted_in_full_and_logged_in_part(subscriber, caplog):
     for second in range(100):
-        subscriber._checks.admit(b"junk", NOW + second, simulated=False)
-    assert (subscriber._checks.dropped["malformed"], len(caplog.records)) == (100, 20)
+        subscriber._runtime.checks.admit(b"junk", NOW + second, simulated=False)
+    assert (subscriber._runtime.checks.dropped["malformed"], len(caplog.records)) == (100, 20)
 
 
 @pytest.mark.parametrize(("unit", "patient", "too_long"), [("minute", 120, 130), ("day", 90_000, 96_000)])
 def test_silence_is_judged_by_the_finest_series_and_warned_of_once(
     subscriber, caplog, unit, patient, too_long
 ):
-    watch = subscriber._checks
+    watch = subscriber._runtime.checks
     watch.admit(tick(unit), NOW, simulated=False)
     watch.admit(tick("day"), NOW, simulated=False)
     watch.check_silence(NOW + patient)
@@ -66,5 +68,5 @@ def test_a_handler_finer_than_the_clock_is_warned_of_once(subscriber, caplog):
     subscriber.on(HourHasPassed, name="hours")(repr)
     subscriber.on(DayHasPassed, name="days")(repr)
     for unit in "hour", "day", "hour":
-        subscriber._checks.admit(tick(unit), NOW, simulated=False)
+        subscriber._runtime.checks.admit(tick(unit), NOW, simulated=False)
     assert [message.split("'")[1] for message in caplog.messages] == ["minutes", "mornings"]

@@ -92,7 +92,7 @@ async def test_events_need_their_own_permissions_which_forge_no_tick(users, capl
             await policies.publish("sold", 2)
             await until(lambda: "the events of policies stay in its outbox" in caplog.text)
             await fire.start("goes on", at="2020-01-01T00:00:00Z")
-            await policies._workers.copy().pop().hear(int(time.time()))
+            await policies._runtime.workers.copy().pop().hear(int(time.time()))
             assert (await until(lambda: heard[1:]))[0].key == "goes on"
         for attempt in [
             lambda channel: channel.basic_publish(

@@ -17,8 +17,11 @@ from aiormq.exceptions import ChannelNotFoundEntity
 
 from haspassed import DayHasPassed, Subscriber
 from haspassed.stores.tables import Tables
+from haspassed.subscriber.time.time import RealTime
+from haspassed.subscriber.worker.slots import OneSlot
 from haspassed.testing import FakeClock
 from tests.cli.test_manage_store import apply, engine_of, rows
+from tests.subscriber.rig import Sent
 from tests.support.clocks import running_clock
 from tests.support.listener import open_channel
 from tests.support.postgres import find_postgres
@@ -124,7 +127,7 @@ def test_restore_a_backup(runbook, app_on, postgresql_url, monkeypatch):
     app.remind._handler.function.call = lambda due: seen.append(due.key)
 
     async def catch_up():
-        worker = app.billing._worker(simulated=False, only_one=True)
+        worker = app.billing._runtime.make_worker(RealTime(), Sent(), OneSlot)
         await worker.open()
         await worker.hear(int(now[0]))
         await worker.drain()
@@ -159,7 +162,7 @@ def test_use_a_role_with_no_ddl_rights(runbook, app_on, postgresql_url, monkeypa
     monkeypatch.setenv("OWNER_URL", postgresql_url)
     app = app_on(postgresql_url.replace("postgres@", "billing@"))
     refused = command_line("manage", "app:billing", "migrate")
-    assert (refused.returncode, "may not create them" in refused.stderr) == (1, True)
+    assert (refused.returncode, "may not change that" in refused.stderr) == (1, True)
     runbook()
     assert app.advance(("invoice-7", 1), start=START, days=1) == ["closing 2027-03-01", "reminding invoice-7"]
     assert "CREATE TABLE" in runbook()
@@ -186,7 +189,7 @@ with connection:
     settings = config.Config("alembic.ini")
     plain = recipe.replace(", include_name=include_name", "")
     (tmp_path / "migrations/env.py").write_text(env.format(url=sqlite_url, recipe=plain))
-    with pytest.raises(util.CommandError, match=r"remove_table.*haspassed_keys"):
+    with pytest.raises(util.CommandError, match=r"remove_table.*haspassed_work"):
         command.check(settings)
     (tmp_path / "migrations/env.py").write_text(env.format(url=sqlite_url, recipe=recipe))
     command.revision(settings, autogenerate=True)
@@ -201,7 +204,7 @@ async def test_a_wrong_host_clock(runbook, app_on, own, sqlite_url, monkeypatch)
     monkeypatch.setenv("HASPASSED_EXCHANGE", own.exchange)
     app, leap = app_on(sqlite_url), [0]
     monkeypatch.setattr("haspassed.host.now", lambda: time.time() + leap[0])
-    worker = app.billing._worker(simulated=False, only_one=True)
+    worker = app.billing._runtime.make_worker(RealTime(), Sent(), OneSlot)
     await worker.open()
     leap[0] = 20 * 86400
     async with running_clock(own, lambda: time.time() + 20 * 86400):

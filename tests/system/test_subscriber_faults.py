@@ -43,7 +43,7 @@ async def test_a_key_that_kills_its_process_is_counted_shown_and_skipped_while_t
 
 @on_sqlite
 @pytest.mark.parametrize(("grace", "finishes"), [(60, True), (0.2, False)])
-async def test_sigterm_gives_the_work_in_hand_its_grace(system, grace, finishes):
+async def test_sigterm_gives_running_work_its_grace(system, grace, finishes):
     first = await system.fall_behind(3)
     replica = system.launch(script=True, GRACE=grace)
     replica.hold.touch()

@@ -27,11 +27,10 @@ class HasPassedConfig(AppConfig):
     def ready(self) -> None:
         for subscriber in find_subscribers().values():
             # The web processes must agree with the worker, as their events say which time they are in.
-            if runtime_of(subscriber).access.simulated_setting is None and _SIMULATED not in os.environ:
+            access = runtime_of(subscriber).access
+            if access.simulated_setting is None and _SIMULATED not in os.environ:
                 value = getattr(settings, _SIMULATED, None)
-                runtime_of(subscriber).access.simulated_setting = (
-                    None if value is None else is_yes(_SIMULATED, value)
-                )
+                access.simulated_setting = None if value is None else is_yes(_SIMULATED, value)
         checks.register(check_subscribers, "haspassed")
         pre_migrate.connect(make_tables_without_migrations, sender=self)
 
@@ -39,9 +38,10 @@ class HasPassedConfig(AppConfig):
 def check_subscribers(**_: Any) -> list[checks.CheckMessage]:
     errors: list[checks.CheckMessage] = []
     for name, subscriber in find_subscribers().items():
+        runtime = runtime_of(subscriber)
         try:
-            if django_alias(runtime_of(subscriber).access.setting):
-                check_handlers(runtime_of(subscriber).declared.handlers, runtime_of(subscriber).access.store)
+            if django_alias(runtime.access.setting):
+                check_handlers(runtime.declared.handlers, runtime.access.store)
         except ValueError as error:
             errors.append(checks.Error(str(error), obj=name, id="haspassed.E001"))
     return errors

@@ -66,13 +66,9 @@ def skip(handler: Handler, key: str | None, view: View) -> int:
         if not isinstance(handler, TickHandler):
             return successor_of(row, view.declared.calendars) if row.kind == "key" else None
         tick = next_tick(row, timetable := view.timetable(handler), row.due if handler.only_latest else None)
-        return (
-            after_tick(row, tick, timetable)
-            if tick
-            else tick_row(row.name, view.position(handler))
-            if row.kind == "tick"
-            else None
-        )
+        if tick:
+            return after_tick(row, tick, timetable)
+        return tick_row(row.name, view.position(handler)) if row.kind == "tick" else None
 
     return _change(
         view, handler, [(row, skipped(row)) for row in _failed(view, handler, key)], "skipped", key

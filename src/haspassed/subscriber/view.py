@@ -27,7 +27,7 @@ class Standing(NamedTuple):
     paused: int = 0
     next_due: int | None = None
     lag_seconds: int = 0  # how long its oldest due work has waited; what is paused is not late
-    last_success: float | None = None
+    last_success: int | None = None
 
 
 class View:
@@ -127,7 +127,7 @@ class View:
         for first in self.tx.outbox(1000 * NEVER, 1) if unsent else ():
             standings[OUTBOX] = Standing(unsent, 0, refused, next_due=first.published_at)
         successes = self.tx.latest_runs(list(self.declared.handlers.by_name), 1, failures=False)
-        ended = {run.name: (run.began_us + (run.duration_us or 0)) / 1e6 for run in successes}
+        ended = {run.name: (run.began_us + (run.duration_us or 0)) // 10**6 for run in successes}
         return {
             name: each._replace(lag_seconds=self._lag(name, each.next_due), last_success=ended.get(name))
             for name, each in standings.items()

@@ -38,7 +38,7 @@ class _Carrier:
 class LocalLink:
     def __init__(self, subscribers: Sequence[Subscriber], store: "StoreSetting | None") -> None:
         self.store = store
-        self._subscribers = subscribers
+        self._runtimes = [runtime_of(each) for each in subscribers]
         self.failures: list[BaseException] = []
         self.publishers: list[str] = []
         self._carrier = _Carrier()
@@ -50,42 +50,31 @@ class LocalLink:
 
     def units(self) -> list[str]:
         """Those that a real clock would have to publish for the tick handlers to be on time."""
-        names = {
-            handler.series.name
-            for each in self._subscribers
-            for handler in runtime_of(each).declared.handlers.ticks
-        }
+        names = {handler.series.name for each in self._runtimes for handler in each.declared.handlers.ticks}
         return ["day", *(name if name in UNITS else "minute" for name in names)]
 
     async def open(self) -> dict[str, int]:
         scratch = self.store is None
         if self.store is None:
             self.store = MEMORY
-            if any(
-                handler.takes_db
-                for each in self._subscribers
-                for handler in runtime_of(each).declared.handlers.all
-            ):
+            if any(handler.takes_db for each in self._runtimes for handler in each.declared.handlers.all):
                 folder = self._stack.enter_context(TemporaryDirectory(prefix="haspassed-"))
                 self.store = f"sqlite:///{folder}/store.db"
         stores: dict[tuple[str, str | None], Store] = {}
-        for subscriber in self._subscribers:
+        for runtime in self._runtimes:
             # A Django store stays, as handlers write to its database. In a test run that is the test's.
-            prefix, alias = place = (
-                runtime_of(subscriber).access.prefix,
-                django_alias(runtime_of(subscriber).access.setting),
-            )
+            prefix, alias = place = runtime.access.prefix, django_alias(runtime.access.setting)
             if place not in stores:
                 setting = f"django://{alias}" if alias else self.store
                 stores[place] = make_store(setting, prefix, scratch=scratch, faked=True)
                 self._stack.push_async_callback(stores[place].close)
-            self._stack.enter_context(runtime_of(subscriber).access.borrow(stores[place]))
-            worker = runtime_of(subscriber).make_worker(FakeTime(), self._carrier, OneSlot, persistent=False)
+            self._stack.enter_context(runtime.access.borrow(stores[place]))
+            worker = runtime.make_worker(FakeTime(), self._carrier, OneSlot, persistent=False)
             worker.on_attempt.append(self._note)
             await worker.open()
             self._stack.push_async_callback(worker.close)
             self._workers.append(worker)
-            self._carrier.inboxes.append(runtime_of(subscriber).make_inbox(worker))
+            self._carrier.inboxes.append(runtime.make_inbox(worker))
         reached = {each.declared.subscriber: each.time.reached for each in self._workers}
         return {name: instant for name, instant in reached.items() if instant is not None}
 

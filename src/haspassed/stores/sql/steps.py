@@ -45,7 +45,7 @@ class Steps(Work):
         if retries_by is None:  # an ordered handler's first row holds back events even before it is due
             where += f" AND w.at <= CASE WHEN g.ordered THEN {NEVER} ELSE {_REACHED} END"
         where += f" AND ({_A_CLAIM} AND c.subject = w.subject AND NOT (c.ordered AND g.ordered)) IS NULL"
-        merged = f"{'at, arrival' if retries_by is None else 'retry_at_ms'}, rank, key"
+        merged = f"{'w.at, w.arrival' if retries_by is None else 'w.retry_at_ms'}, w.rank, w.key"
         rows = self._select(
             f"""WITH g AS {self._given(_WANT)}
             SELECT p.reached, p.changes,
