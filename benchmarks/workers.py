@@ -1,4 +1,4 @@
-"""One job on haspassed, Procrastinate and DBOS, each as a process: wait, and then write a row.
+"""One job on haspassed and its peers, each as a process: wait, and then write a row.
 
 Each prints the instant from which its work could start. side_by_side.py runs them.
 """

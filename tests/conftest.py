@@ -11,6 +11,7 @@ from tests.support.needs import need
 from tests.support.pgbouncer import find_pgbouncer, pgbouncer
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.processes import Process
+from tests.support.release import COMMITS, unpack_release
 
 pytest_plugins = ["pytester", "tests.support.order"]
 
@@ -51,6 +52,15 @@ def sql_url(request):
 @pytest.fixture(params=["memory", "sqlite", "postgresql"])
 def store_url(request):
     return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture(scope="session")
+def releases(tmp_path_factory):
+    """By version, the PYTHONPATH on which a process runs that release."""
+    return {
+        version: need(unpack_release(version, tmp_path_factory.mktemp("release")), "git's whole history")
+        for version in COMMITS
+    }
 
 
 @pytest.fixture

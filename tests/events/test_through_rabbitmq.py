@@ -3,7 +3,9 @@
 import asyncio
 import json
 import sqlite3
+import time
 from contextlib import AsyncExitStack, closing
+from datetime import UTC, datetime
 
 import aio_pika
 import pytest
@@ -14,6 +16,7 @@ from haspassed.operations import Operator
 from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.event_queue import EventQueue
 from haspassed.testing import FakeClock, HandlerFailed
+from tests.support.clocks import running_clock
 from tests.support.processes import HASPASSED, until
 
 START = "2027-03-25T15:00:00Z"
@@ -186,6 +189,49 @@ async def test_a_replica_with_no_handler_keeps_the_event_for_one_that_has(
     await running(new)
     assert [event.type for event in await until(lambda: heard)] == ["refunded"]
     assert not await is_kept()
+
+
+async def test_events_that_waited_in_the_queue_through_a_deploy_come_before_later_timers(
+    haspassed_exchange, send, store_url
+):
+    own, fined, now = haspassed_exchange, [], int(time.time())
+    billing = Subscriber("billing", zone="UTC", store=store_url)
+    fee = billing.countdown("fee")(lambda due: fined.append(due.key))
+    billing.on_event("paid", name="paid")(lambda event: fee.cancel_sync(event.data))
+    async with running_clock(own, time.time, units=["second"]):
+        async with billing.lifespan(own.url, exchange=own.exchange):
+            pass
+        await fee.start_many([*map(str, range(100)), "unpaid"], at=datetime.fromtimestamp(now - 2, UTC))
+        paid_at = datetime.fromtimestamp(now - 10, UTC).isoformat()
+        for number in map(str, range(100)):
+            await send({"id": number, "data": number, "time": paid_at}, "paid")
+        async with billing.lifespan(own.url, exchange=own.exchange):
+            await until(lambda: "unpaid" in fined)
+    assert fined == ["unpaid"]
+
+
+async def test_time_waits_loudly_while_the_event_queue_is_out_of_reach(
+    haspassed_exchange, channel, monkeypatch, caplog
+):
+    monkeypatch.setattr("haspassed.subscriber.events.broker.LONGEST_FLUSH", 0.2)
+    monkeypatch.setattr("haspassed.subscriber.events.broker.MARK_AGAIN", 0.2)
+    own, fired = haspassed_exchange, []
+    billing = Subscriber("billing", zone="UTC", store="memory://")
+    billing.on_event("paid", name="paid")(print)
+    fee = billing.countdown("fee")(fired.append)
+    async with billing.lifespan(own.url, exchange=own.exchange):
+        pass
+    stranger = await channel.get_queue(f"{own.exchange}.billing:events")
+    consumer = await stranger.consume(lambda message: asyncio.sleep(0), no_ack=True)  # it is the active one
+    await fee.start("k", at="2020-01-01T00:00:00Z")
+    async with (
+        running_clock(own, time.time, units=["second"]),
+        billing.lifespan(own.url, exchange=own.exchange),
+    ):
+        await until(lambda: "time waits until the events in the queue of billing are stored" in caplog.text)
+        assert fired == []
+        await stranger.cancel(consumer)
+        await until(lambda: fired)
 
 
 async def test_a_full_queue_holds_back_only_its_own_events(haspassed_exchange, running, channel):

@@ -24,7 +24,7 @@ class Verbs:
     def start(self, keys, at, name="n", replace=True, **more):
         self.put([row(key, at, name, **more) for key in keys], replace=replace)
 
-    def keys(self, name="n", state="waiting"):
+    def waiting(self, name="n", state="waiting"):
         return [each.key for each in self.scan([Range(name, state)], "due", 100)[0]]
 
     def row(self, key, name="n"):
@@ -91,7 +91,7 @@ def test_the_kind_of_clock_is_kept_and_time_only_rises(rows):
 def test_keys_come_by_due_instant_and_then_in_byte_order(rows):
     rows.start(["b", "é", "B", "a"], 20)
     rows.start(["z"], 10)
-    assert rows.keys() == ["z", "B", "a", "b", "é"]
+    assert rows.waiting() == ["z", "B", "a", "b", "é"]
     assert [each.key for each in rows.scan([Range("n", "waiting", 20, "B")], "due", 2)[0]] == ["a", "b"]
 
 
@@ -99,7 +99,7 @@ def test_starting_a_live_key_replaces_it_unless_told_not_to(rows):
     rows.start("ab", 10, payload="1", group_name="g")
     rows.start("a", 30)
     rows.start("bc", 20, replace=False)
-    assert [rows.row(key) for key in rows.keys()] == [
+    assert [rows.row(key) for key in rows.waiting()] == [
         row("b", 10, payload="1", group_name="g"),
         row("c", 20),
         row("a", 30),
@@ -116,7 +116,7 @@ def test_a_row_that_changed_since_it_was_read_is_left_alone(rows):
     ]
     rows.start("cd", 10, token=5)
     assert rows.replace(changes) == {("n", "a"), ("n", "b")}
-    assert rows.keys() == ["c", "d", "b"]
+    assert rows.waiting() == ["c", "d", "b"]
 
 
 def test_cancelling_touches_only_its_own_subscriber_name_and_group(store, rows):
@@ -126,8 +126,8 @@ def test_cancelling_touches_only_its_own_subscriber_name_and_group(store, rows):
         owner.start("cd", 1, name)
     for which in {"group": "g"}, {"key": "c"}, {"key": "none"}:
         rows.cancel(["n"], **which)
-    assert rows.keys() == ["d"]
-    assert rows.keys("m") == others.keys() == ["a", "b", "c", "d"]
+    assert rows.waiting() == ["d"]
+    assert rows.waiting("m") == others.waiting() == ["a", "b", "c", "d"]
 
 
 def test_a_look_merges_by_instant_then_by_rank_and_key_and_then_by_arrival(at_100):
@@ -202,10 +202,15 @@ def test_the_outbox_keeps_its_order_and_received_ids_are_forgotten_by_age(rows):
     first, second, _ = rows.outbox(0, 9)
     rows.settle([first.id], [second._replace(attempts=1, retry_at_ms=900, error="full")])
     assert [[each.event_id for each in rows.outbox(by, 9)] for by in (899, 900)] == [["b"], ["a", "b"]]
+    rows.post(OutboxRow("gone", "{}", 5))
+    gone = rows.outbox(0, 9)[-1].id
+    for _ in range(2):  # as after a lost answer
+        rows.settle([gone], [])
+        rows.post(OutboxRow("later", "{}", 5))
     rows.remember({"old": None, "again": None}, 10)
     rows.remember({"again": None, "bad": "why"}, 20)
     assert (rows.forget(20, 9), rows.received(["old", "again", "new"])) == (1, {"again"})
-    assert rows.count_events(9) == (2, 1, 1)
+    assert rows.count_events(9) == (4, 1, 1)
 
 
 def test_users_text_stays_text(rows):
@@ -213,7 +218,7 @@ def test_users_text_stays_text(rows):
         ["'; DROP TABLE haspassed_work; --", '"\\', "%s :name ? {work}", "007", "null", "日本語 🎉", " a\n"]
     )
     rows.start(keys, 1, payload='"%(x)s"', group_name="g'")
-    assert [rows.row(key) for key in rows.keys()] == [
+    assert [rows.row(key) for key in rows.waiting()] == [
         row(key, 1, payload='"%(x)s"', group_name="g'") for key in keys
     ]
 

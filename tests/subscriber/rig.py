@@ -1,7 +1,9 @@
 """A real subscriber with no broker, on a host whose time the test sets."""
 
+import asyncio
 import json
 from datetime import UTC, datetime
+from itertools import count, islice
 from uuid import uuid4
 
 from sqlalchemy import text
@@ -43,12 +45,15 @@ class Sent:
     """A carrier that keeps what it is given."""
 
     trouble = None
+    _count = count()
 
     def __init__(self):
         self.bodies = []
+        self.numbers = []  # of the bodies, in one order over all replicas
 
     async def send(self, messages):
         self.bodies += [message.body for message in messages]
+        self.numbers += islice(self._count, len(messages))
         return [None] * len(messages)
 
 
@@ -111,6 +116,15 @@ class Replica:
 
     async def stop(self):
         await self.worker.close()
+
+    async def die(self, *tasks):
+        """End it, and the tasks that drive it, with no word to the store."""
+        for attempt in self.worker._slots.attempts:
+            attempt.run.is_stopped = True
+        tasks = [each for each in (*tasks, *self.worker._slots.tasks, self.worker._beating) if each]
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
 
     def stop_beating(self):
         self.worker._keep_beating()

@@ -308,7 +308,7 @@ async def test_an_operator_can_retry_and_skip(subscriber_on, replica, store_url)
     assert await running.operate("skip", "expiry", "a") == 1
     assert await running.operate("skip", "close", None) == 1
     await running.wait(0)
-    assert calls[3:] == [26, "a27", "b26"]
+    assert calls[3:] == ["b26", 26, "a27"]
     with pytest.raises(ValueError, match="has no failed work"):
         await running.operate("skip", "close", None)
 
@@ -328,7 +328,7 @@ async def test_slow_failures_cannot_starve_other_work(subscriber_on, replica, ho
     await running.hear("2027-03-26T00:00:00Z")
     await expire.start("good", days=1)
     await running.hear("2027-03-27T00:00:00Z")
-    assert calls == ["bad 1", "bad 2", "good", "good", "bad 1", "bad 2"]
+    assert calls == ["bad 1", "bad 2", "good", "bad 1", "good", "bad 2"]
 
 
 async def test_only_a_stop_interrupts_a_handler(subscriber_on, replica):

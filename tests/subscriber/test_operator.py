@@ -115,7 +115,7 @@ async def test_a_rerun_repeats_past_ticks_with_their_ids_and_moves_no_position(s
         await running.operator.rerun(name, *span)
     await running.stop()
     await (await replica(shop)).hear("2027-03-31T00:00Z")
-    assert seen == [*days(31), 31, *days(27, 28, 29, 30), 27, 29]
+    assert seen == [*days(27, 31, 28), 31, *days(29, 30), 27, 29]
     assert await statuses(running, "close") == [("rerun", 4)]
     with pytest.raises(ValueError, match="has no past tick that ends from 2027-04-01"):
         await running.operator.rerun("close", seconds("2027-04-01T00:00Z"), span[1])

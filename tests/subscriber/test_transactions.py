@@ -252,6 +252,6 @@ async def test_what_a_frozen_replica_has_locked_is_freed(subscriber_on, replica,
     await new.wait(0)
     assert days == ["new"]
     thaw.set()
-    await until(lambda: not old.worker._in_hand.attempts)
+    await until(lambda: not old.worker._slots.attempts)
     await old.wait(600)
     assert days == ["new", True]

@@ -1,6 +1,7 @@
 """A PostgreSQL server of one's own, on loopback."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -55,6 +56,14 @@ class Postgres:
         self._administer(f"CREATE DATABASE {name}")
         yield self._url(name)
         self._administer(f"DROP DATABASE {name} WITH (FORCE)")
+
+    @contextmanager
+    def statements(self, url):
+        """Yields a call that lists the statements since the last call. Enter it before connecting."""
+        self._administer(f"ALTER DATABASE {url.rpartition('/')[2]} SET log_statement = 'all'")
+        with (self._folder / "log").open() as log:
+            log.seek(0, os.SEEK_END)
+            yield lambda: re.findall(r"LOG:  (?:statement|execute [^:]*): (.*)", log.read())
 
     def _url(self, database):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"

@@ -1,4 +1,4 @@
-"""A program written against 0.1, which the upgrade tests run on that and on this. As a script, it sells."""
+"""A program written against 0.1, which the upgrade tests run on every release. As a script, it sells."""
 
 import os
 import signal
@@ -9,10 +9,9 @@ from pathlib import Path
 from sqlalchemy import create_engine, text
 from sqlalchemy.orm import Session
 
-import haspassed
 from haspassed import SecondHasPassed, Subscriber
 
-AGE = "new" if hasattr(haspassed, "Retry") else "old"
+AGE = os.environ["AGE"]
 shop = Subscriber("shop", zone="UTC", store=os.environ["STORE"])
 
 

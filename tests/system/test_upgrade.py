@@ -1,4 +1,4 @@
-"""This code beside release 0.1, on one broker and one store."""
+"""An upgrade from each release, by the steps in CHANGELOG.md, on one broker and one store."""
 
 import asyncio
 import json
@@ -9,24 +9,16 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
-from haspassed import Retry, SecondHasPassed, Subscriber
+from haspassed import SecondHasPassed, Subscriber
 from haspassed.testing import FakeClock
-from tests.subscriber.rig import HostTime, Replica
-from tests.support.needs import need
 from tests.support.processes import HASPASSED, until
-from tests.support.release import unpack_release
-
-
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    return need(unpack_release(tmp_path_factory.mktemp("release")), "the repository's whole history")
 
 
 class Shop:
     def __init__(self, spawn, own, store, folder, release):
         self._spawn, self._folder = spawn, folder
-        new = {"HASPASSED_BROKER": own.url, "HASPASSED_EXCHANGE": own.exchange, "STORE": store}
-        self._env = {"new": new, "old": new | {"PYTHONPATH": release}}
+        new = {"AGE": "new", "HASPASSED_BROKER": own.url, "HASPASSED_EXCHANGE": own.exchange, "STORE": store}
+        self._env = {"new": new, "old": new | {"AGE": "old", "PYTHONPATH": release}}
         self._engine = sa.create_engine(
             store.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool
         )
@@ -70,30 +62,36 @@ class Shop:
 
 
 @pytest.fixture
-def shop(spawn, own, sql_url, tmp_path, release):
-    return Shop(spawn, own, sql_url, tmp_path, release)
+def shop(spawn, own, sql_url, tmp_path, releases, version):
+    return Shop(spawn, own, sql_url, tmp_path, releases[version])
 
 
-async def test_an_upgrade_and_its_rollback_lose_nothing_and_double_nothing(shop, listener, tmp_path):
+@pytest.mark.parametrize(
+    ("version", "sql_url"),
+    [("0.1", "postgresql"), ("0.2", "postgresql"), ("0.2", "sqlite")],
+    indirect=["sql_url"],
+)
+async def test_an_upgrade_loses_nothing_and_doubles_nothing(shop, listener, tmp_path, version):
     tail = shop.run("old", "tail")
     old_clock, old_web, old_replica = await shop.everything("old")
     await shop.is_worked_by("old")
 
-    new_clock, new_web, new_replica = await shop.everything("new")
-    await shop.is_worked_by("old")
-    assert shop.rows("tick", "new") == []
-    assert (old_replica.terminate(), old_clock.terminate()) == (0, 0)
+    if version == "0.2":
+        early = shop.run("new", "subscribe", "shop:shop")
+        assert await asyncio.to_thread(early.popen.wait, 60) == 2
+        assert "a worker of haspassed 0.2 is running" in early.log
+        await shop.is_worked_by("old")
+
+    assert (old_replica.terminate(), old_web.terminate()) == (0, 0)
+    assert await asyncio.to_thread(shop.run("new", "manage", "shop:shop", "migrate").popen.wait, 60) == 0
+    _, new_web, _ = await shop.everything("new")
+    await shop.is_worked_by("new")  # by the old clock
+    assert old_clock.terminate() == 0
     await listener.hear_the_present()
     await shop.is_worked_by("new")
 
-    _, later_web, _ = await shop.everything("old")
-    await shop.is_worked_by("new")
-    assert [each.terminate() for each in (new_replica, new_clock, new_web)] == [0, 0, 0]
-    await listener.hear_the_present()
-    await shop.is_worked_by("old")
-
-    assert (old_web.terminate(), later_web.terminate()) == (0, 0)
-    await until(lambda: not shop.sql("SELECT 1 FROM haspassed_keys"))
+    assert new_web.terminate() == 0
+    await until(lambda: not shop.sql("SELECT 1 FROM haspassed_work WHERE kind = 'key'"))
     assert shop.rows("sold") == shop.rows("expired") == sorted((tmp_path / "mailed").read_text().split())
     ticks = list(map(int, shop.rows("tick")))
     assert ticks == list(range(ticks[0], ticks[-1] + 1))
@@ -107,26 +105,3 @@ async def test_an_upgrade_and_its_rollback_lose_nothing_and_double_nothing(shop,
     async with FakeClock(subscriber, start=recorded[0]["data"]["start"]) as clock:
         await clock.replay(tmp_path / "ticks.jsonl")
     assert replayed == list(dict.fromkeys(event["data"]["sequence"] for event in recorded))
-
-
-@pytest.mark.parametrize("sql_url", ["postgresql"], indirect=True)
-async def test_the_release_never_runs_a_key_that_is_on_a_ladder(shop, sql_url):
-    upgraded = Subscriber("shop", zone="UTC", store=sql_url)
-    expire = upgraded.countdown("expiry", retry=Retry(["1d"], on=KeyError))(lambda due: {}[due.key])
-    await expire.start("declined", at="2020-01-01T00:00Z")
-    replica = await Replica(upgraded, HostTime("2020-01-01T00:00Z")).open()
-    await replica.hear("2020-01-01T00:00Z")
-    await replica.stop()
-    await expire.start("plain", at="2020-01-02T00:00Z")
-    await replica.store.close()
-    shop.clock("old")
-    late = shop.run("old", "subscribe", "shop:shop")
-    assert (await asyncio.to_thread(late.popen.wait, 60), "schema version 2" in late.log) == (2, True)
-
-    shop.sql("UPDATE haspassed_version SET version = 1")  # one that started earlier does not look again
-    running = await shop.replica("old")
-    await until(lambda: shop.rows("expired"))
-    shop.sql("UPDATE haspassed_keys SET retry_at = 0")  # as when an unexpected error's backoff has ended
-    await until(lambda: "the store failed: Extra data" in running.log)
-    assert shop.rows("expired") == ["plain"]
-    assert shop.sql("SELECT attempts FROM haspassed_keys WHERE key = 'declined'") == [(1,)]

@@ -37,11 +37,10 @@ def subscribe(
     """
     start_logging(log_level, log_format)
     subscribers = dict.fromkeys(map(load_subscriber, targets))
-    for subscriber in subscribers:
-        runtime_of(subscriber).access.simulated_setting = simulated or bool(
-            runtime_of(subscriber).access.simulated_setting
-        )
-    services = [runtime_of(subscriber).make_service(broker, exchange) for subscriber in subscribers]
+    runtimes = [runtime_of(subscriber) for subscriber in subscribers]
+    for runtime in runtimes:
+        runtime.access.simulated_setting = simulated or bool(runtime.access.simulated_setting)
+    services = [runtime.make_service(broker, exchange) for runtime in runtimes]
 
     async def run() -> None:
         try:

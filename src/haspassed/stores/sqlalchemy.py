@@ -226,7 +226,10 @@ class SqlStore:
                 roll_back(connection)
                 raise
             # Never made twice: a commit whose answer is lost may have happened, and its key may have fired.
-            WATCHDOG.within(seconds, connection, connection.commit)
+            try:
+                WATCHDOG.within(seconds, connection, connection.commit)
+            finally:
+                roll_back(connection)  # SQLite keeps its lock after a commit that has failed
             return result
 
         def in_this_thread() -> Result:

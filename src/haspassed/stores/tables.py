@@ -103,8 +103,10 @@ class Tables:
             sa.Index(f"{self.prefix}{name}_{index}", sa.text(f"subscriber, {indexed}"), **_only(where))
             for index, (indexed, where) in indexes.items()
         ]
-        self.of_subscribers[name] = sa.Table(self.prefix + name, self.metadata, *columns)
-        return self.of_subscribers[name]
+        # Left alone, SQLite uses a number again, and a delete that is repeated would remove a later row.
+        table = sa.Table(self.prefix + name, self.metadata, *columns, sqlite_autoincrement=key is None)
+        self.of_subscribers[name] = table
+        return table
 
 
 def _only(where: str | None) -> dict[str, Any]:

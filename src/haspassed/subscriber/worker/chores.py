@@ -90,12 +90,12 @@ class Chores:
 
     async def _repair_wrong_time(self) -> bool:
         """Each minute, and when time has gone back."""
-        (then, through_then), (now, through) = self._times_seen, (self._time.now(), self._time.through)
-        self._times_seen = now, through
-        if now > then - LEAP and through >= through_then and monotonic() < self._repair_at:
+        (then, reached_then), now, reached = self._times_seen, self._time.now(), self._time.reached or 0
+        self._times_seen = now, reached
+        if now > then - LEAP and reached >= reached_then and monotonic() < self._repair_at:
             return False
         changed = await self._link.work(
-            lambda tx: wrong_time.repair(tx, self._declared, max(int(now), through))
+            lambda tx: wrong_time.repair(tx, self._declared, max(int(now), reached))
         )
         self._repair_at = 0 if changed else monotonic() + RARELY
         ahead = await self._link.work(lambda tx: wrong_time.run_ahead(tx, self._declared, int(now)), "each")

@@ -16,6 +16,7 @@ log = logging.getLogger("haspassed.subscriber")
 
 CONNECTIONS = 6  # and one for the heartbeat
 OUTCOMES_AT_ONCE = 3  # and one of those that have waited for a lock
+FIRST_DELAY = 0.1  # after an error of the store. It doubles, up to a second.
 LONGEST_FINISH = 60  # for one statement, which may be a handler's cancel of a large group
 
 
@@ -103,7 +104,7 @@ class StoreLink:
     async def _keep_trying(
         self, call: Callable[[], Awaitable[Result]], fatal: type[Exception] | tuple[type[Exception], ...]
     ) -> Result:
-        delay = 0.1
+        delay = FIRST_DELAY
         try:
             while True:
                 try:
