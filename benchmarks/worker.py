@@ -1,4 +1,4 @@
-"""The worker on PostgreSQL with fsync on: beside release 0.2 and PgQueuer, far from its database, and crowded."""
+"""The worker on PostgreSQL: beside release 0.2 and PgQueuer, far from its database, and crowded."""
 
 import asyncio
 import json

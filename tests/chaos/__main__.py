@@ -16,8 +16,8 @@ from pathlib import Path
 from haspassed.testing.node import find_server
 from tests.chaos.broken import FLAWS
 from tests.chaos.checker import check, missing_ticks, read_ticks
+from tests.chaos.expected import WITHOUT_DB, piece_of
 from tests.chaos.faults import KINDS
-from tests.chaos.owed import WITHOUT_DB, piece_of
 from tests.chaos.replica import find_faketime
 from tests.chaos.run import plan, run
 from tests.support.pgbouncer import find_pgbouncer

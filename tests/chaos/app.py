@@ -1,4 +1,4 @@
-"""The subscribers under test. owed.py says again, with no haspassed, what these handlers must come to.
+"""The subscribers under test. expected.py says again, with no haspassed, what these handlers must come to.
 
 Every call of a handler is reported on standard output. One with `db` also writes a row, and no constraint
 stops it writing one twice.
@@ -17,7 +17,7 @@ from uuid import uuid4
 from sqlalchemy import text
 
 from haspassed import Due, Event, SecondHasPassed, Subscriber, host
-from tests.chaos.owed import DEADLY_STATUS, EDITIONS
+from tests.chaos.expected import DEADLY_STATUS, EDITIONS
 
 if error_file := os.environ.get("CHAOS_HOST_ERROR"):  # libfaketime breaks `time.sleep`
     host.now = lambda: time.time() + int(Path(error_file).read_text())
@@ -26,14 +26,19 @@ ledger = Subscriber("ledger", zone="UTC", store=os.environ["CHAOS_STORE"])
 audit = Subscriber("audit", zone="UTC", store=os.environ["CHAOS_STORE"])
 
 INSERT = text("INSERT INTO effects (handler, key, instant) VALUES (:handler, :key, :instant)")
-PUBLISHED = text("INSERT INTO effects (handler, key, instant, verb) VALUES ('audited', :key, 0, 'publish')")
+PUBLISHED = text(
+    "INSERT INTO effects (handler, key, instant, verb) VALUES ('audited', :key, :instant, 'publish')"
+)
 
 
-async def announce(db):
-    """An event that no other attempt has, and a row which says that it committed."""
+async def announce(db, instant=0):
+    """An event that no other attempt has, and a row which says that it committed.
+
+    Those with an instant are a tick handler's, and share a subject.
+    """
     key = f"e{uuid4().hex[:12]}"
-    await ledger.publish("booked", key, db=db)
-    await db.execute(PUBLISHED, {"key": key})
+    await ledger.publish("booked", key, subject="ticks" if instant else key, db=db)
+    await db.execute(PUBLISHED, {"key": key, "instant": instant})
 
 
 def report(**fields):
@@ -51,6 +56,8 @@ def visit(handler, *works, dawdle=0.15):
     finished = False
     try:
         yield [{"handler": handler, "key": key, "instant": instant} for key, instant in pieces], pause
+        if handler in ("charge", "audited") and attempts == [1] and random.random() < 0.05:
+            raise ConnectionError("a passing error")
         finished = True
     finally:
         report(visit=name, ended=time.time(), finished=finished)
@@ -100,7 +107,7 @@ async def each_second(tick, db):
         await db.execute(INSERT, rows)
         key = str(tick.sequence)
         if tick.sequence % 2 == 1:
-            await announce(db)
+            await announce(db, tick.sequence)
         if tick.sequence % 4 == 2:
             for each, delay in (charge, 2), (notify, 2), (settle, 3), (once, 3), (remind, 3):
                 await each.start(key, at=after(tick, delay))
@@ -179,7 +186,7 @@ async def audited(event, db):
 
 def die(name, due):
     with visit(name, due, dawdle=0):
-        time.sleep(0.5)  # so that other work is in hand, if any may be
+        time.sleep(0.5)  # so that other work is running, if any may be
         os._exit(DEADLY_STATUS)
 
 

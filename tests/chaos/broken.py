@@ -7,6 +7,12 @@ from datetime import datetime
 from uuid import uuid4
 
 
+def plant(owner, name, flawed):
+    """It raises if the target has been renamed. A plain assignment would leave the product sound."""
+    getattr(owner, name)
+    setattr(owner, name, flawed)
+
+
 def drop_a_tick():
     from haspassed.rabbitmq import publishing
 
@@ -17,7 +23,7 @@ def drop_a_tick():
             return publishing.CONFIRMED
         return await publish(channel, exchange, message, **options)
 
-    publishing.publish = publish_most
+    plant(publishing, "publish", publish_most)
 
 
 def checkpoint_first():
@@ -32,7 +38,7 @@ def checkpoint_first():
             await asyncio.sleep(0.8)  # so that a few kills are enough to find it
         return await publish(lease, messages)
 
-    Lease.publish = save_then_publish
+    plant(Lease, "publish", save_then_publish)
 
 
 def run_fast():
@@ -40,19 +46,20 @@ def run_fast():
 
     if "run" in sys.argv:
         now = host.now
-        host.now = lambda: now() + (1.5 if now() % 6 < 2 else 0)
+        plant(host, "now", lambda: now() + (1.5 if now() % 6 < 2 else 0))
 
 
 def leaps_believed():
     from haspassed.leaps import LeapGuard
 
-    LeapGuard.observe = lambda guard, now, since_boot: 0
+    plant(LeapGuard, "observe", lambda guard, now, since_boot: 0)
 
 
 def early_ticks_trusted():
-    from haspassed.subscriber.ticks.wrong_time import Recovery
+    from haspassed.subscriber.time.time import RealTime, Time
 
-    Recovery.note_reached = lambda recovery, reached, now: reached
+    plant(RealTime, "see", Time.see)
+    plant(RealTime, "is_rewound", Time.is_rewound)
 
 
 def progress_first():
@@ -65,7 +72,7 @@ def progress_first():
         await session.commit(lambda tx: None)
         await begin(session, lambda tx: None)
 
-    SqlSession.begin = commit_then_begin
+    plant(SqlSession, "begin", commit_then_begin)
 
 
 def effects_first():
@@ -81,34 +88,49 @@ def effects_first():
         return "SELECT 1", parameters
 
 
-def keys_unordered():
-    from haspassed.subscriber.claiming import Choice
+def subjects_ignored():
+    from haspassed.subscriber.keys import countdowns, firings
 
-    Choice._free = lambda choice, rank, places: places
+    for module in firings, countdowns:
+        plant(module, "subject_of", lambda key: uuid4().hex)
+
+
+def failures_overtaken():
+    from haspassed.stores.sql import steps
+
+    plant(steps, "HOLDS_ITS_SUBJECT", "state IN ('waiting', 'delayed')")
 
 
 def tokens_ignored():
-    from haspassed.stores.queries import SqlTransaction
+    from haspassed.stores.sql import SqlTransaction
 
-    def take_whatever_is_there(tx, name, keyed):
-        for key, _ in keyed:
-            tx.cancel(name, key=key)
+    replace = SqlTransaction.replace
 
-    SqlTransaction.take = take_whatever_is_there
+    def replace_whatever_is_there(tx, changes, **options):
+        found = tx.find([old.named for old, _ in changes], "wait")
+        replace(tx, [(found[old.named], new) for old, new in changes if old.named in found], **options)
+        return {old.named for old, _ in changes}
+
+    plant(SqlTransaction, "replace", replace_whatever_is_there)
+    plant(
+        SqlTransaction,
+        "claim",
+        lambda tx, claims, most, changes: {claim.subject for claim, _ in claims[:most]},
+    )
 
 
 def done_when_claimed():
-    from haspassed.subscriber.attempt import Attempt
+    from haspassed.subscriber.worker.attempt import Attempt
 
     call, commit = Attempt._call, Attempt._commit
 
-    async def commit_then_call(attempt, argument):
+    async def commit_then_call(attempt, *arguments):
         if not attempt.work.function.takes_db:
             await commit(attempt)
             attempt.run.status = "pending"
-        return await call(attempt, argument)
+        return await call(attempt, *arguments)
 
-    Attempt._call = commit_then_call
+    plant(Attempt, "_call", commit_then_call)
 
 
 def events_forgotten():
@@ -116,8 +138,8 @@ def events_forgotten():
     from haspassed.subscriber.events.inbox import EventInbox
 
     take = EventInbox.take
-    Envelope.key = property(lambda envelope: uuid4().hex)
-    EventInbox.take = lambda inbox, bodies: take(inbox, [*bodies, *bodies])
+    plant(Envelope, "key", property(lambda envelope: uuid4().hex))
+    plant(EventInbox, "take", lambda inbox, bodies: take(inbox, [*bodies, *bodies]))
 
 
 FLAWS = {
@@ -130,7 +152,8 @@ FLAWS = {
         early_ticks_trusted,
         progress_first,
         effects_first,
-        keys_unordered,
+        subjects_ignored,
+        failures_overtaken,
         tokens_ignored,
         done_when_claimed,
         events_forgotten,

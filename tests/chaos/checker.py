@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import NamedTuple
 
-from tests.chaos.owed import EVENTS, Violation, as_text, piece_of
+from tests.chaos.expected import EVENTS, Violation, as_text, piece_of
 from tests.chaos.work_checker import check_work
 
 # Each series and its period, in the order in which they go out at one instant.

@@ -3,7 +3,7 @@
 import json
 
 from tests.chaos.checker import check
-from tests.chaos.owed import as_text as text
+from tests.chaos.expected import as_text as text
 from tests.chaos.record import Delivery, Effect, Record, Visit
 
 T = 1_800_000_000  # 2027-01-15T08:00:00Z

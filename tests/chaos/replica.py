@@ -7,7 +7,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tests.chaos.owed import DEADLY_STATUS
+from tests.chaos.expected import DEADLY_STATUS
 from tests.chaos.record import Line, Spell, Visit
 from tests.support.processes import clean_environment
 
@@ -80,15 +80,14 @@ class Replica:
             await self._end(signal.SIGKILL)
 
     async def terminate(self):
-        for _ in range(900):  # while Python is still importing, SIGTERM has its default effect
-            if self.state == "starting":
-                await asyncio.sleep(0.1)
+        """While Python is still importing, SIGTERM has its default effect, and nothing is open yet."""
+        clean = (0, -signal.SIGTERM) if self.state == "starting" else (0,)
         try:
             status = await asyncio.wait_for(self._end(signal.SIGTERM), 30)
         except TimeoutError:
             status = "none in 30 s"
             await self.kill()
-        if status != 0:
+        if status not in clean:
             self._record.incidents.append(f"the exit status of {self.name} after SIGTERM was {status}")
 
     @contextmanager

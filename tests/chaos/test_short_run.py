@@ -22,7 +22,7 @@ def has_races_and_events(record):
 def test_every_promise_holds_through_a_short_run(inject):
     names = [
         *("kill_subscriber", "kill_leader", "leap_leader", "cut_database", "kill_pooler"),
-        *("kill_broker", "freeze_subscriber", "restart_database"),
+        *("kill_broker", "terminate_starting_subscriber", "freeze_subscriber", "restart_database"),
     ]
     record = inject(names, until=has_races_and_events)
     print(*(f"{line.source} {line.text}" for line in record.log), sep="\n")

@@ -54,12 +54,12 @@ def test_work_may_not_be_overtaken_by_its_own_key_or_handler(record, handler, in
     assert broken(record) == {"out of order"}
 
 
-@pytest.mark.parametrize(("kind", "rules"), [("cut off", set()), ("ended", {"out of order"})])
-def test_work_that_failed_leaves_the_order_and_work_that_died_does_not(record, kind, rules):
+@pytest.mark.parametrize("kind", ["cut off", "ended"])
+def test_work_that_failed_or_died_may_not_be_overtaken_either(record, kind):
     move(record, "charge", T + 12, KEY, 12, attempt=2, source="subscriber1")
     record.visits.append(visit("charge", T + 12, KEY)._replace(source="subscriber2", finished=False))
     record.spells = [Spell("subscriber2", kind, T + 12.1, T + 12.2)]
-    assert broken(record) == rules
+    assert broken(record) == {"out of order"}
 
 
 @pytest.mark.parametrize(
@@ -162,3 +162,10 @@ def test_an_event_has_one_effect_if_it_committed_and_none_if_not(record, verbs, 
 def test_an_event_that_was_rolled_back_is_never_even_seen(record):
     record.visits.append(visit("audited", T, "e"))
     assert broken(record) == {"stray event"}
+
+
+@pytest.mark.parametrize(("handled", "rules"), [("ab", set()), ("ba", {"event out of order"})])
+def test_the_events_of_one_subject_are_handled_as_they_were_published(record, handled, rules):
+    record.effects += [Effect(T + 10, "audited", key, T + n, "publish") for n, key in enumerate("ab")]
+    record.effects += [Effect(T + 11, "audited", key, T) for key in handled]
+    assert broken(record) == rules

@@ -3,7 +3,16 @@
 from collections import Counter, defaultdict
 from itertools import combinations, pairwise
 
-from tests.chaos.owed import AS_DECLARED, DEADLY, EVENTS, RACED, WITHOUT_DB, Violation, piece_of, scheduled
+from tests.chaos.expected import (
+    AS_DECLARED,
+    DEADLY,
+    EVENTS,
+    RACED,
+    WITHOUT_DB,
+    Violation,
+    piece_of,
+    scheduled,
+)
 
 DEATHS_BEFORE_A_FAILURE = 3
 # The most that passes between a claim and its call, or a call and its commit, on a busy machine.
@@ -23,6 +32,7 @@ def check_work(record):
         *_no_key_runs_twice_at_once(record),
         *_races_have_one_winner(record, visits),
         *_committed_events_have_one_effect(record),
+        *_a_subjects_events_are_in_order(record),
         *_a_deadly_key_is_contained(record, visits),
     ]
 
@@ -54,7 +64,7 @@ def _calls_happen_at_least_once(record, visits, allowed, owed):
 
 
 def _each_key_is_in_order(record, visits, allowed):
-    """A piece is over before the next of its key, or of its tick handler, is first called."""
+    """A piece is over before the next of its key, or of its tick handler, is first called, even if it fails."""
     written = {piece_of(effect): effect.written for effect in reversed(record.effects)}
     lines = defaultdict(list)
     for piece in sorted(allowed, key=_place):
@@ -69,21 +79,12 @@ def _each_key_is_in_order(record, visits, allowed):
                 )
             else:
                 over = written.get(earlier, began + 1) <= began
-            if not over and (earlier.handler == later.handler or not _may_have_failed(record, calls, began)):
+            if not over:
                 yield Violation("out of order", f"{later} began before {earlier} was over")
 
 
 def _place(piece):
     return piece.instant, AS_DECLARED.index(piece.handler) if piece.handler in AS_DECLARED else 0
-
-
-def _may_have_failed(record, calls, by):
-    """Failed work leaves the order. Work whose process died keeps its place, until the third death."""
-    if calls[-1].attempt > DEATHS_BEFORE_A_FAILURE:
-        return True
-    return calls[0].handler not in WITHOUT_DB and any(
-        call.began <= by and call.attempt < calls[-1].attempt and _was_cut_off(record, call) for call in calls
-    )
 
 
 def _no_key_runs_twice_at_once(record):
@@ -146,6 +147,16 @@ def _committed_events_have_one_effect(record):
             yield Violation("missing event", key)
     for key in {*effects, *(visit.key for visit in record.visits if visit.handler == EVENTS)} - {*published}:
         yield Violation("stray event", f"{key} was seen, and never committed")
+
+
+def _a_subjects_events_are_in_order(record):
+    """Those that were published with an instant have one subject."""
+    rows = [row for row in record.effects if row.handler == EVENTS]
+    instants = {row.key: row.instant for row in rows if row.verb == "publish" and row.instant}
+    handled = dict.fromkeys(row.key for row in rows if row.verb == "run" and row.key in instants)
+    for first, second in pairwise(handled):
+        if instants[first] > instants[second]:
+            yield Violation("event out of order", f"{first} was handled before {second}")
 
 
 def _a_deadly_key_is_contained(record, visits):

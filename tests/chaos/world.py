@@ -12,7 +12,7 @@ import psycopg
 
 from haspassed.testing.node import free_port
 from tests.chaos.checker import ACCEPT_LEAP_AFTER, MAX_CATCH_UP
-from tests.chaos.owed import EDITIONS, HANDLERS
+from tests.chaos.expected import EDITIONS, HANDLERS
 from tests.chaos.partitions import Links
 from tests.chaos.proxy import Proxy
 from tests.chaos.record import Effect, Line
@@ -23,7 +23,7 @@ from tests.support.processes import HASPASSED
 
 EXCHANGE = "haspassed"
 PATIENCE = 90
-CATCHING_UP = 180  # work that was in hand at three kills in a row backs off for a minute
+CATCHING_UP = 180  # work that was running at three kills in a row backs off for a minute
 CLOCK = [
     *("run", "--units", "second,minute", "--max-catch-up", f"{MAX_CATCH_UP}s"),
     *("--series", "fifth=*/5 * * * * *", "--series", "seventh=Every 7s"),
@@ -39,7 +39,7 @@ EFFECTS = """
     CREATE INDEX ON effects (key)
 """
 WAITING = """
-    SELECT key FROM haspassed_keys WHERE subscriber = 'ledger' AND due <= {0} AND name NOT LIKE 'deadly%'
+    SELECT key FROM haspassed_work WHERE kind = 'key' AND due <= {0} AND name NOT LIKE 'deadly%'
     UNION (
         SELECT key FROM effects WHERE verb = 'publish' AND written <= {0}
         EXCEPT SELECT key FROM effects WHERE verb = 'run' AND handler = 'audited'
@@ -163,7 +163,7 @@ class World:
 
     async def has_heard(self, instant):
         return await self._query(
-            f"SELECT 1 FROM haspassed_turns WHERE subscriber = 'ledger' AND reached >= {instant}"
+            f"SELECT 1 FROM haspassed_progress WHERE subscriber = 'ledger' AND reached >= {instant}"
         )
 
     async def has_started_a_key(self, since):
@@ -207,7 +207,7 @@ class World:
         return connected and sum(clock.state == "leading" for clock in self.clocks) == 1
 
     async def _has_worked_through(self, instant):
-        latest = dict(await self._query("SELECT name, through FROM haspassed_positions"))
+        latest = dict(await self._query("SELECT name, started FROM haspassed_work WHERE kind = 'tick'"))
         edition = self.record.deploys[-1].edition if self.record.deploys else "old"
         periods = HANDLERS | {"edited": EDITIONS[edition]}
         if any(

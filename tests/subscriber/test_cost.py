@@ -75,12 +75,15 @@ async def test_the_statements_of_a_key(
         done.append(await write(db, due.key))
 
     charge = billing.countdown("charge", concurrency=concurrency)(writing if with_db else without)
-    await charge.start_many(map(str, range(300)), days=1)
-    await (running := await replica(billing)).store_time(MIDNIGHT)
-    statements()
+    running = await replica(billing)
     async with serving(running):
-        await until(lambda: len(done) == 300)
-    assert 3 <= len(statements()) / 300 <= most
+        for count, instant in (40, MIDNIGHT), (400, "2027-03-27T00:00:00Z"):  # the first opens connections
+            await charge.start_many(map(str, range(count)), at=instant)
+            await running.store_time(instant)
+            done.clear(), statements(), running.worker.wake()
+            await until(lambda count=count: len(done) == count)
+            await running.worker.drained()
+    assert 3 <= len(statements()) / count <= most
 
 
 async def test_the_statements_of_an_event_and_of_idling(statements, sql_url, haspassed_exchange):

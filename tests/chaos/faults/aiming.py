@@ -42,9 +42,9 @@ async def worst_moment(replicas, rng):
         await sleep(rng.random())
     elif replica.host:
         await replica.network.has_sent(rng.choice([b"has-passed", b"has-passed", b"checkpoint"]))
-    elif rng.random() < 0.3:  # in a round, where it holds the turn of all replicas
-        await replica.database.has_sent(b"haspassed_turns")
-        for _ in range(rng.randint(1, 8)):
+    elif rng.random() < 0.3:  # between a claim and its run
+        await replica.database.has_sent(b"INSERT INTO haspassed_claims")
+        for _ in range(rng.randint(0, 4)):
             await replica.database.has_sent(b"")
     else:
         replica = await _first(replicas, lambda each: each.is_in_a_handler(), rng)

@@ -5,8 +5,8 @@ import time
 from asyncio import sleep, to_thread
 from subprocess import run
 
+from tests.chaos.expected import DEADLY, EDITIONS
 from tests.chaos.faults.aiming import fault
-from tests.chaos.owed import DEADLY, EDITIONS
 from tests.chaos.record import Deploy
 from tests.chaos.replica import ROOT
 from tests.chaos.work_checker import DEATHS_BEFORE_A_FAILURE

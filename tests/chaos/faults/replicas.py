@@ -30,6 +30,17 @@ async def terminate(world, replica, rng):
     await replica.start()
 
 
+async def terminate_starting(world, replica, rng):
+    """It is still importing, or has just sent its first words to the database or the broker."""
+    await replica.kill()
+    await replica.start()
+    way = rng.choice([None, replica.network, replica.database or replica.network])
+    await (way.has_sent(b"", seconds=20) if way else sleep(rng.uniform(0, 2)))
+    for _ in range(rng.randrange(12) if way else 0):
+        await way.has_sent(b"", seconds=0.3)
+    await terminate(world, replica, rng)
+
+
 async def freeze(world, replica, rng, last=briefly):
     with replica.spell("frozen"):
         replica.signal(signal.SIGSTOP)
@@ -72,6 +83,7 @@ def aimed(harm, weight, *, at, subscribers_weight=None):
 
 aimed(kill, 20, at=at_work, subscribers_weight=14)
 aimed(terminate, 3, at=at_work, subscribers_weight=6)
+aimed(terminate_starting, 3, at=at_work, subscribers_weight=6)
 aimed(freeze, 10, at=at_work)
 aimed(long_freeze, 2, at=at_work, subscribers_weight=4)
 aimed(cut, 12, at=listening)

@@ -75,17 +75,16 @@ class Sql:
         """A table of the rows in one parameter, a JSON array of arrays."""
         return _given(these, parameter, self._on_postgresql)
 
-    def _each(self, table: str, where: str, order: str = "", lock: str = "", limit: str = "") -> str:
+    def _each(self, table: str, where: str, order: str = "", lock: str = "", *, read: str = "w.ctid") -> str:
         """Join each row `g` to the first `:limit` rows `w` of a table that meet a condition.
 
-        On PostgreSQL the plan is always a loop over `g`, and `limit` may cut each list shorter.
+        On PostgreSQL the plan is always a loop over `g`. Planning takes longer for each column in `read`.
         """
         rows = f"FROM {{{table}}} w WHERE w.subscriber = :subscriber AND {where}"
         rows += f" ORDER BY {order} LIMIT :limit" if order else " LIMIT 1"
         if not self._on_postgresql:
             return f"CROSS JOIN {{{table}}} w ON w.rowid IN (SELECT w.rowid {rows})"
-        query = f"SELECT w.ctid, w.* {rows} {lock}"
-        return f"CROSS JOIN LATERAL ({f'SELECT * FROM ({query}) w LIMIT {limit}' if limit else query}) w"
+        return f"CROSS JOIN LATERAL (SELECT {read} {rows} {lock}) w"
 
     def _among(self, column: str, query: str) -> str:
         """PostgreSQL answers this from an index, where it may scan the table for an IN."""

@@ -41,9 +41,8 @@ class Events(Sql):
         )
 
     def received(self, keys: Sequence[str]) -> set[str]:
-        query = (
-            f"SELECT w.key FROM {self._given(columns(key=str))} g {self._each('received', 'w.key = g.key')}"
-        )
+        found = self._each("received", "w.key = g.key", read="w.key")
+        query = f"SELECT w.key FROM {self._given(columns(key=str))} g {found}"
         return {key for (key,) in self._select(query, **rows_as("rows", [[key] for key in keys]))}
 
     def remember(self, received: Mapping[str, str | None], now: int) -> None:
@@ -57,7 +56,7 @@ class Events(Sql):
         return self._run(statement, before=before, limit=limit).changed
 
     def latest_from(self, publishers: Sequence[str]) -> dict[str, int]:
-        latest = self._each("work", "w.publisher = g.publisher", "w.at DESC")
+        latest = self._each("work", "w.publisher = g.publisher", "w.at DESC", read="w.*")
         query = f"SELECT w.publisher, w.at FROM {self._given(columns(publisher=str))} g {latest}"
         return {
             row[0]: row[1]

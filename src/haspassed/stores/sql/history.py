@@ -21,7 +21,7 @@ class History(Sql):
     def latest_runs(self, names: Sequence[str], limit: int, *, failures: bool = True) -> list[HistoryRow]:
         wanted = [(name, each) for name in names for each in ((True, False) if failures else (True,))]
         where = f"w.name = g.name AND {SUCCEEDED} BETWEEN g.succeeded AND g.succeeded"
-        latest = self._each("history", where, f"{SUCCEEDED} DESC, w.id DESC")
+        latest = self._each("history", where, f"{SUCCEEDED} DESC, w.id DESC", read="w.*")
         source = f"{self._given(columns(name=str, succeeded=bool))} g {latest} ORDER BY w.id DESC"
         return self._history(source, limit=limit, **rows_as("rows", wanted))
 

@@ -34,6 +34,7 @@ _A_CLAIM = "SELECT true FROM {claims} c WHERE c.subscriber = :subscriber"
 _REACHED = f"(SELECT COALESCE(reached, {FIRST_INSTANT}) FROM {{progress}} WHERE subscriber = :subscriber)"
 _ITS_OWN = "w.name = g.name AND w.kind = g.kind"
 _DEFERRED = f"{_ITS_OWN} AND w.state = 'deferred' AND {RETRIED}"
+_PLACE = "w.name, w.key, w.kind, w.subject, w.at, w.arrival, w.retry_at_ms"
 _SEES_COMMITS = "current_setting('transaction_isolation') = 'read committed'"
 
 
@@ -46,6 +47,13 @@ class Steps(Work):
             where += f" AND w.at <= CASE WHEN g.ordered THEN {NEVER} ELSE {_REACHED} END"
         where += f" AND ({_A_CLAIM} AND c.subject = w.subject AND NOT (c.ordered AND g.ordered)) IS NULL"
         merged = f"{'w.at, w.arrival' if retries_by is None else 'w.retry_at_ms'}, w.rank, w.key"
+        # One column of JSON is planned and read much sooner than a column for each field.
+        array = "json_build_array" if self._on_postgresql else "json_array"
+        read = f"{_PLACE}, CAST({array}({listed(WORK, 'w')}) AS text) AS fields"
+        first = f"SELECT {read}, g.rank FROM g {self._each('work', where, order)}"
+        if self._on_postgresql:  # the planner can use `:limit`, and not `g.wanted`, to choose the index
+            own = self._each("work", where, order, read=read).removeprefix("CROSS JOIN LATERAL ")
+            first = f"SELECT w.*, g.rank FROM g, LATERAL (SELECT * FROM {own} LIMIT g.wanted) w"
         rows = self._select(
             f"""WITH g AS {self._given(_WANT)}
             SELECT p.reached, p.changes,
@@ -58,12 +66,8 @@ class Steps(Work):
                 )) FROM g),
                 (SELECT retry_at_ms FROM {{outbox}} WHERE subscriber = :subscriber
                     ORDER BY retry_at_ms LIMIT 1),
-                {self._earlier("true")}, {listed(WORK, "w")}
-            FROM {{progress}} p LEFT JOIN (
-                SELECT * FROM (SELECT w.*, g.rank FROM g
-                    {self._each("work", where, order, limit="g.wanted")}) w
-                ORDER BY {merged} LIMIT :most
-            ) w ON true
+                {self._earlier("true")}, w.fields
+            FROM {{progress}} p LEFT JOIN (SELECT * FROM ({first}) w ORDER BY {merged} LIMIT :most) w ON true
             WHERE p.subscriber = :subscriber ORDER BY {merged}""",
             ranks=json.dumps(ranks),
             limit=max((want.wanted for want in wants), default=0),
@@ -74,7 +78,7 @@ class Steps(Work):
         if not rows:
             return None
         reached, changes, is_taken, is_busy, has_blocked, next_retry, next_send = rows[0][:7]
-        found = [(WorkRow._make(row[8:]), bool(row[7])) for row in rows if row[8] is not None]
+        found = [(WorkRow._make(json.loads(row[8])), bool(row[7])) for row in rows if row[8] is not None]
         return Look(
             reached, changes, bool(is_taken), bool(is_busy), bool(has_blocked), next_retry, next_send, found
         )
@@ -84,7 +88,7 @@ class Steps(Work):
         if retries_by is None and want.kind != "event":
             where += f" AND w.at <= {_REACHED}"
         where += f" AND ({_A_CLAIM} AND c.subject = w.subject AND NOT c.ordered) IS NULL"
-        first = f"{self._given(_WANT)} g {self._each('work', where, order)}"
+        first = f"{self._given(_WANT)} g {self._each('work', where, order, read='w.*')}"
         self._run(
             self._marking("true", f"(SELECT w.name, w.key FROM {first} WHERE {self._earlier('true')}) g"),
             ranks=json.dumps(ranks),

@@ -22,7 +22,7 @@ _PUT_AT_ONCE = 1000
 class Work(Sql):
     def find(self, wanted: Sequence[Named], lock: Lock = None) -> dict[Named, WorkRow]:
         locking = {None: "", "wait": self._for_update, "skip": self._unless_locked}[lock]
-        source = f"{self._given(NAMED)} g {self._each('work', THIS_ROW, lock=locking)}"
+        source = f"{self._given(NAMED)} g {self._each('work', THIS_ROW, lock=locking, read='w.*')}"
         # Rows are locked in one order, so that two transactions cannot deadlock.
         rows = self._work(source, **rows_as("rows", sorted(wanted))) if wanted else []
         found = {row.named: row for row in rows}
@@ -117,7 +117,7 @@ class Work(Sql):
     def _in_ranges(self, by: SortedBy) -> str:
         where = f"""w.name = g.name AND w.state = g.state AND {NOT_OF_TICKS if by == "due" else RETRIED}
             AND (w.{by}, w.key) > (g.after, g.after_key) AND w.{by} < g.before"""
-        return f"{self._given(_RANGE)} g {self._each('work', where, f'w.{by}, w.key')}"
+        return f"{self._given(_RANGE)} g {self._each('work', where, f'w.{by}, w.key', read='w.*')}"
 
     def _replacing(self, changes: Sequence[Change]) -> tuple[str, dict[str, Any]]:
         """For PostgreSQL: the steps of a WITH, and their values. `done` has the rows that changed."""
