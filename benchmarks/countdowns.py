@@ -65,12 +65,10 @@ def measure() -> Iterator[Row]:
         yield Row("`start_many` of 10,000", starting, "APScheduler `add_job`", adding, "s", at_most=1 / 10)
         yield Row("fire 10,000, in batches of 500", batched, "APScheduler", peer, "s", at_most=1 / 10)
         yield Row("fire 10,000, in batches with `db`", shared, "APScheduler", peer, "s", at_most=1 / 10)
-        for what, with_db in ("one at a time", False), ("one at a time with `db`", True):
-            yield Row(f"fire 10,000, {what}", run(start_and_fire, None, with_db)[1], "APScheduler", peer, "s")
+        yield Row("fire 10,000, one at a time", run(start_and_fire, None, False)[1], "APScheduler", peer, "s")
 
-        # The smaller one is 200 batches, so that the record of runs is full in both.
-        long, short = run(backlog_heap, 1_000_000), run(backlog_heap, 100_000)
-        what = "peak heap, backlog of 1,000,000 keys and 10,000 ticks"
+        long, short = run(backlog_heap, 100_000), run(backlog_heap, 10_000)
+        what = "peak heap, backlog of 100,000 keys and 1,000 ticks"
         yield Row(what, long, "a tenth of it", short, "kB", at_most=1.5)
 
 

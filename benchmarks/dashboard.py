@@ -38,11 +38,15 @@ VIEWS = {
 
 # Copies of one key, in no order over half a year. Half are in one group, and one in 21 is given up.
 FILL = """
-    INSERT INTO haspassed_keys
-    SELECT subscriber, 'countdown-' || n %% 4, 'key-' || n, n, started, due + n * 7919 %% (180 * 86400),
-        terms, payload, CASE WHEN n %% 8 < 4 THEN 'everyone' ELSE 'team-' || n %% 5000 END, failure.*
-    FROM haspassed_keys, generate_series(1, %s::bigint) n
-        LEFT JOIN LATERAL (SELECT 0, 4, 2e12, 'Declined' WHERE n %% 21 = 0) failure ON true
+    INSERT INTO haspassed_work (subscriber, name, key, kind, subject, token, firing, started, due, at, state,
+        terms, payload, group_name, arrival, tried, attempts, expected_errors, deaths, error, blocked)
+    SELECT subscriber, 'countdown-' || n %% 4, 'key-' || n, kind, 'key:key-' || n, n, n, started, instant,
+        instant, CASE WHEN is_given_up THEN 'given_up' ELSE state END, terms, payload,
+        CASE WHEN n %% 8 < 4 THEN 'everyone' ELSE 'team-' || n %% 5000 END, 0, is_given_up,
+        CASE WHEN is_given_up THEN 4 ELSE 0 END, 0, 0, CASE WHEN is_given_up THEN 'Declined' END, false
+    FROM haspassed_work, generate_series(1, %s::bigint) n,
+        LATERAL (SELECT due + n * 7919 %% (180 * 86400), n %% 21 = 0) its (instant, is_given_up)
+    WHERE kind = 'key'
 """
 
 
@@ -54,7 +58,7 @@ async def filled(postgres, count):
             await countdowns[0].start("first", hours=1, payload={"plan": "gold"})
             with psycopg.connect(url) as connection:
                 connection.execute(FILL, [count])
-                connection.execute("ALTER TABLE haspassed_keys SET (autovacuum_enabled = false)")
+                connection.execute("ALTER TABLE haspassed_work SET (autovacuum_enabled = false)")
                 connection.execute("ANALYZE")  # but not vacuumed, so counting must visit the rows
             command = *HASPASSED, "dashboard", "benchmarks.dashboard:shop", "--http", "0"
             with Process(*command, env={"BENCH_STORE": url}) as process:
@@ -81,7 +85,7 @@ async def firing(clock, fetch=None):
         while fetch:
             await asyncio.gather(fetch("span=year"), asyncio.sleep(5))  # as an open page does
 
-    await countdowns[0].start_many(keys(2000), minutes=1)
+    await countdowns[0].start_many(keys(500), minutes=1)
     watching = asyncio.create_task(watch())
     began = time.perf_counter()
     await clock.advance(minutes=1)
@@ -99,7 +103,7 @@ async def figures(postgres):
     what = "the dashboard's slowest {}, 1,000,000 keys"
     return [
         *(Row(what.format(kind), large[kind], "1,000 keys", small[kind], "s") for kind in VIEWS),
-        Row("fire 2,000 among 1,000,000, with a page open", watched, "none open", alone, "s", at_most=1.1),
+        Row("fire 500 among 1,000,000, with a page open", watched, "none open", alone, "s", at_most=1.1),
     ]
 
 

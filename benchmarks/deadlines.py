@@ -63,7 +63,7 @@ async def import_keys(url):
         assert not await subscriber.pending()
         taken = await timed(renew.start_many(renewals(IMPORTED)))
         assert (await renew.get("policy-7")).payload == {"plan": 2, "cents": 7}
-    assert rows_in(url, "haspassed_keys") == IMPORTED
+    assert rows_in(url, "haspassed_work") == IMPORTED
     return IMPORTED / taken
 
 
@@ -73,7 +73,7 @@ async def loop_of_starts(url):
         for key, at, plan in customers(LOOPED):
             await renew.start(key, months=1, repeat=1, since=at, payload=plan)
         taken = time.perf_counter() - began
-    assert rows_in(url, "haspassed_keys") == LOOPED
+    assert rows_in(url, "haspassed_work") == LOOPED
     return LOOPED / taken
 
 

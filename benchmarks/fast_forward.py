@@ -1,4 +1,4 @@
-"""The fake clock in process. release.py has its year of minutes."""
+"""The fake clock in process. worker.py has its year of minutes."""
 
 import asyncio
 import time

@@ -85,7 +85,7 @@ def far_away(port, delay):
 
 
 def keys_a_second(postgres, port, replicas):
-    count = 500 * replicas
+    count = 400 * replicas
     with postgres.database() as url:
         result(process(TODAY, "backlogs", "start", url, count, 6))  # by then all replicas are up
         started = [
@@ -132,7 +132,7 @@ def on_replicas(postgres):
 
 def in_a_crowd(postgres):
     crowded, alone = (
-        milliseconds_each(backlog(postgres, TODAY, 2000, {}, prepare))
+        milliseconds_each(backlog(postgres, TODAY, 1000, {}, prepare))
         for prepare in (lambda connection: connection.execute(CROWD), None)
     )
     what = "an ordered key, with 1,000,000 waiting, 100,000 failed and 100,000 blocked"

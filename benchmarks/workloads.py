@@ -1,17 +1,15 @@
-"""Work that both today's code and the release can do: `python -m benchmarks.workloads NAME ARGUMENTS`.
+"""Work that both today's code and release 0.2 can do: `python -m benchmarks.workloads NAME ARGUMENTS`.
 
-It uses only what the release exports, and prints its figures as JSON.
+It uses only what that release exports, and prints its figures as JSON.
 """
 
 import asyncio
 import json
-import statistics
 import sys
 import time
 import tracemalloc
 from contextlib import asynccontextmanager
 
-import haspassed
 from haspassed import DayHasPassed, HourHasPassed, MinuteHasPassed, Subscriber
 from haspassed.testing import FakeClock
 
@@ -71,19 +69,8 @@ async def start_and_fire(url, batch, with_db):
     return starting, firing
 
 
-async def idle_ticks(large_url, small_url):
-    """With 1,000,000 keys waiting and with 1,000: the median tick in ms, and the peak heap."""
-    async with Service().on(large_url) as large, Service().on(small_url) as small:
-        await large.expiry.start_many(keys(1_000_000), days=30)
-        await small.expiry.start_many(keys(1000), days=30)
-        times = [[await timed(each.clock.advance(minutes=1)) for each in (large, small)] for _ in range(300)]
-        heaps = [await peak_kilobytes(each.clock.advance(minutes=50)) for each in (large, small)]
-    assert (large.ticks, small.ticks, large.fired, small.fired) == (350, 350, 0, 0)
-    return [statistics.median(each) * 1e3 for each in zip(*times, strict=True)], heaps
-
-
 async def backlog_heap(url, count):
-    """With one tick owed for each hundred keys."""
+    """With one tick due for each hundred keys."""
     async with Service(batch=500).on(url) as service:
         await service.expiry.start_many(keys(count), minutes=1)
         peak = await peak_kilobytes(service.clock.outage(minutes=count // 100))
@@ -109,10 +96,6 @@ async def fast_forward(unit, days):
 
 async def year_of_days():
     return min([await fast_forward("day", 365) for _ in range(10)])
-
-
-async def whence():
-    return haspassed.__file__
 
 
 if __name__ == "__main__":

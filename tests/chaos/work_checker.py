@@ -64,7 +64,7 @@ def _calls_happen_at_least_once(record, visits, allowed, owed):
 
 
 def _each_key_is_in_order(record, visits, allowed):
-    """A piece is over before the next of its key, or of its tick handler, is first called, even if it fails."""
+    """Even a piece that fails is over before the next of its key, or of its tick handler, is called."""
     written = {piece_of(effect): effect.written for effect in reversed(record.effects)}
     lines = defaultdict(list)
     for piece in sorted(allowed, key=_place):
