@@ -14,14 +14,13 @@ import sqlalchemy as sa
 
 from haspassed import Subscriber
 from haspassed.dashboard import sources
-from haspassed.deadlines import Deadline
 from haspassed.operations import Operator
-from haspassed.subscriber.keys.firings import new_key
 from haspassed.subscriber.ticks.rows import tick_row
 from haspassed.subscriber.ticks.schedules import Position
 from haspassed.testing.node import free_port
 from scripts.dashboard import a_year_later
 from tests.dashboard.helpers import MARKUP, Site, busy_shop, make_shop, serving
+from tests.stores.test_every_store import row
 from tests.support.processes import HASPASSED, haspassed, until
 
 FAILED_DAY = {"row": "shop/charge", "start": "2027-03-27", "end": "2027-03-28"}
@@ -50,8 +49,7 @@ async def test_a_real_store_says_whether_time_moves_and_who_is_behind(sql_url):
     def stop_two_hours_ago(tx):
         tx.follow(False)
         tx.reach(now - 7200)
-        tx.put([new_key("charge", "late", now - 9000, Deadline("{}", now - 3600), None, None)])
-        tx.put([new_key("gone", "key", now, Deadline("{}", now), None, None)])
+        tx.put([row("late", now - 3600, "charge"), row("key", now, "gone")])
         tx.put([tick_row("night", Position(now, 0), now + 60).changed(state="deferred", **failure)])
 
     await shop._access.store.write("shop", stop_two_hours_ago)
@@ -200,4 +198,5 @@ async def test_the_example_has_a_year_behind_it():
     async with a_year_later("127.0.0.1", 0) as url, aiohttp.ClientSession() as session:
         text = await Site(url.partition("?")[0], session).text(q="customer-25")
     assert "1 given up , and waiting for you 1 failing" in text
+    print(text)
     assert "accounts / trial-end Tue 11 May 2027" in text

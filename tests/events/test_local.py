@@ -193,6 +193,23 @@ async def test_events_keep_their_order_while_their_receiver_starts(sqlite_url, m
     assert seen == [1, 2]
 
 
+async def test_after_a_restart_the_events_of_the_downtime_come_before_later_timers(sqlite_url, shift):
+    shop, till = (
+        Subscriber(name, zone="UTC", store=sqlite_url) for name in ("restarted-shop", "restarted-till")
+    )
+    fee = till.countdown("fee")(lambda due: fined.append(due.key))
+    till.on_event("settled", name="settled")(lambda event: fee.cancel_sync(event.subject))
+    fined = []
+    await fee.start_many(["paid", "unpaid"], hours=2)
+    await shop.publish("settled", subject="paid")
+    shift(DAY)
+    both = asyncio.gather(till.run("local://"), shop.run("local://"))
+    await until(lambda: "unpaid" in fined)
+    both.cancel()
+    await asyncio.wait([both])
+    assert fined == ["unpaid"]
+
+
 async def test_a_store_that_ran_ahead_comes_back_once_the_hosts_time_has_stood(shift):
     shop = Subscriber("shop", zone="UTC", store="memory://")
     shift(20 * DAY, leaps=True)

@@ -112,23 +112,22 @@ def test_djangos_migrate_does_the_same(old):
 
 @from_0_2
 async def test_a_migration_that_is_killed_changes_nothing_and_two_at_once_make_one(old, migrating):
+    is_locked = "relation = CAST('haspassed_keys' AS regclass) AND mode = 'AccessExclusiveLock'"
+
     def is_halfway():
         if old.engine.name == "sqlite":
             return Path(f"{old.engine.url.database}-journal").exists()
         with old.engine.connect() as db:
-            return db.exec_driver_sql("SELECT count(*) FROM pg_locks WHERE NOT granted").scalar()
+            return db.exec_driver_sql(f"SELECT 1 FROM pg_locks WHERE {is_locked}").first()
 
-    before = shape(old.engine, "haspassed_")
-    with old.engine.connect() as reader:  # for whom the migration waits, when it has moved the rows
-        reader.exec_driver_sql("BEGIN" if old.engine.name == "sqlite" else "SELECT 1")
-        if old.engine.name == "sqlite":
-            reader.exec_driver_sql("DELETE FROM haspassed_workers")
-            reader.commit()
-            reader.exec_driver_sql("BEGIN")
-        reader.exec_driver_sql("SELECT * FROM haspassed_version").all()
-        killed = migrating()
-        await until(is_halfway)
-        killed.kill()
+    padding = """WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 30000)
+        INSERT INTO haspassed_keys (subscriber, name, key, token, started)
+        SELECT 'padding', 'n', n, 1, 1 FROM numbers"""
+    apply(old.url, padding)
+    before, killed = shape(old.engine, "haspassed_"), migrating()
+    await until(is_halfway)
+    killed.kill()
+    apply(old.url, "DELETE FROM haspassed_keys WHERE subscriber = 'padding'")
     assert shape(old.engine, "haspassed_") == before
     both = migrating(), migrating()
     assert [await asyncio.to_thread(each.popen.wait, 60) for each in both] == [0, 0]

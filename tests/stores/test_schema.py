@@ -1,4 +1,5 @@
 import asyncio
+import warnings
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -26,6 +27,7 @@ def load_version_1(engine):
 
 
 def shape(engine, prefix):
+    warnings.filterwarnings("ignore", "Skipped unsupported reflection")  # of an index on an expression
     inspector = sa.inspect(engine)
     return {
         table.removeprefix(prefix): (

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry
 from sqlalchemy import text
 from sqlalchemy.orm import Session
 
-from haspassed import Retry
+from haspassed import DayHasPassed, Retry
 from haspassed.subscriber import access
 from tests.chaos.proxy import Proxy
 from tests.subscriber.rig import age_heartbeats, write
@@ -165,3 +165,52 @@ async def test_a_key_that_is_fired_by_hand_is_not_failing(subscriber_on, store_u
     await charge.fire("k")
     labels = {"subscriber": "policies", "handler": "charge"}
     assert await asyncio.to_thread(registry.get_sample_value, "haspassed_failing_work", labels) == 0
+
+
+@on_postgresql
+async def test_a_blocked_key_that_the_application_holds_stops_nothing_else(subscriber_on, replica, engine):
+    billing, fired = subscriber_on(engine), []
+    await billing.countdown("charge")(lambda due: 1 / 0).start("bad", days=1)
+    expire = billing.countdown("expire")(lambda due: fired.append(due.key))
+    await expire.start_many(["bad", "other"], days=2)
+    await (running := await replica(billing)).hear(MIDNIGHT)
+    with Session(engine) as db:
+        await expire.cancel("bad", db=db)
+        await running.store_time("2027-03-29T00:00:00Z")
+        serving = asyncio.ensure_future(running.worker.serve())
+        await until(lambda: fired == ["other"])
+    await running.die(serving)
+
+
+@on_postgresql
+async def test_a_pause_that_waits_for_a_triggered_run_does_not_stop_time(subscriber_on, replica, engine):
+    billing, began, go = subscriber_on(engine), threading.Event(), threading.Event()
+    billing.on(DayHasPassed, name="close")(lambda tick, db: (began.set(), go.wait(30)))
+    running = await replica(billing)
+    await running.operator.trigger("close")
+    working = asyncio.ensure_future(running.wait(0))
+    await until(began.is_set)
+    pausing = asyncio.ensure_future(running.operator.pause("close"))
+    with engine.connect() as db:
+        await until(lambda: db.scalar(text("SELECT count(*) FROM pg_locks WHERE NOT granted")))
+    await running.store_time("2027-03-25T15:01:00Z")
+    go.set()
+    await asyncio.gather(working, pausing)
+
+
+async def test_a_call_that_fails_only_at_the_commit_is_its_handlers_failure(
+    subscriber_on, replica, sql_url, engine
+):
+    billing = subscriber_on(sql_url)
+    deadline = billing.countdown("deadline")(print)
+
+    @billing.countdown("escalate")
+    def escalate(due):
+        deadline.extend_sync(due.key, business_days=1)
+        with Session(engine) as other, other.begin():
+            deadline.start_sync("first", days=9, db=other)  # with no calendar
+
+    await escalate.start_many(["first", "second"], days=1)
+    await (await replica(billing)).hear(MIDNIGHT)
+    [failed] = await billing.pending(countdown=escalate)
+    assert (failed.key, "needs calendar=" in failed.error) == ("first", True)

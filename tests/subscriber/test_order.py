@@ -6,7 +6,7 @@ from datetime import date
 
 import pytest
 
-from haspassed import DayHasPassed, Retry
+from haspassed import DayHasPassed, MonthHasPassed, Retry
 from haspassed.testing import FakeClock
 from tests.subscriber.rig import event
 from tests.support.processes import until
@@ -116,6 +116,7 @@ async def test_an_event_that_fails_once_is_not_overtaken_by_its_subjects_next(bi
     await running.wait(0)
     [blocked] = (await running.overview())["blocked"]
     assert (blocked["name"], blocked["waits_for"]["name"]) == ("cancelled", "subscribed")
+    assert blocked["subject"] == (subject or "(publisher shop)")
     await running.wait(1)
     assert log == ["subscribed", "other cancelled", "subscribed", "shop cancelled"]
 
@@ -136,7 +137,7 @@ async def test_blocked_work_goes_on_once_the_failure_is_out_of_the_way(billing, 
     await charge.start("ann", days=1)
     await billing.countdown("expire")(log.append).start("ann", days=2)
     await (running := await replica(billing)).hear("2027-03-30T00:00:00Z")
-    assert log == []
+    assert (await running.operator.key("ann"))[1]["why"].endswith("; blocked by charge ann")
     await {
         "skip": lambda: running.operate("skip", "charge", "ann"),
         "cancel": lambda: charge.cancel("ann"),
@@ -230,3 +231,56 @@ async def test_a_calendar_that_raises_once_does_not_make_a_key_fire_on_a_holiday
     assert log == []
     await running.hear("2027-03-29T00:00:00Z")
     assert log == [29]
+
+
+@pytest.mark.parametrize("way", ["cancel", "cancel the group", "start again"])
+async def test_one_customers_failure_does_not_reorder_anothers_work(billing, replica, host_time, log, way):
+    charge = billing.countdown("charge")(lambda due: 1 / 0)
+    remind, expire = (
+        billing.countdown(name)(lambda due: log.append(due.at.day)) for name in ("remind", "expire")
+    )
+    billing.on(MonthHasPassed, name="invoice")(lambda tick: log.append("month end"))
+    billing.on_event("paid", name="paid")(
+        {
+            "cancel": lambda event: remind.cancel_sync("good"),
+            "cancel the group": lambda event: billing.cancel_sync(group="g"),
+            "start again": lambda event: remind.start_sync("good", days=99),
+        }[way]
+    )
+    await charge.start("bad", days=1)
+    await expire.start("bad", days=2)
+    await remind.start("good", days=4, group="g")
+    await expire.start("good", days=5)
+    running = await replica(billing)
+    host_time.set("2027-04-02T00:00:00Z")
+    await running.receive(event("paid", at="2027-03-28T00:00:00Z"))
+    await running.hear("2027-04-02T00:00:00Z")
+    assert log == [30, "month end"]
+
+
+async def test_a_failed_event_moves_only_its_own_subjects_later_events(billing, replica, log):
+    billing.on_event("bad", name="bad")(lambda event: fails_once(log, "bad"))
+    billing.on_event("paid", name="paid")(
+        lambda event: log.append(f"{event.subject} {billing.now_sync():%R}")
+    )
+    await (running := await replica(billing)).receive(event("bad", at=START, subject="ann"))
+    await running.wait(0)
+    await running.receive(
+        *(event("paid", at="2027-03-25T14:00:00Z", subject=each) for each in ("ann", "bob"))
+    )
+    await running.wait(0)
+    await running.wait(1)
+    assert log == ["bad", "bob 14:00", "bad", "ann 15:00"]
+
+
+async def test_a_concurrent_handlers_tick_and_trigger_never_overlap(billing, replica, log):
+    @billing.on(DayHasPassed, concurrency=1)
+    async def export(tick):
+        log.append("begins")
+        await asyncio.sleep(0.01)
+        log.append("ends")
+
+    await (running := await replica(billing)).store_time("2027-03-26T00:00:05Z")
+    await running.operator.trigger("export")
+    await running.wait(0)
+    assert log == ["begins", "ends"] * 2

@@ -133,7 +133,8 @@ def _show_overview(report: Row, declared: Declared) -> None:
     )
     print_table(
         [
-            {"name": row["name"], "key": row["key"], "waits for": " ".join(row["waits_for"].values())}
+            {name: row[name] for name in ("subject", "name", "key")}
+            | {"waits for": " ".join(row["waits_for"].values())}
             for row in report["blocked"]
         ],
         f"blocked by earlier work of the same subject{' (only the first)' * report['more_blocked']}",

@@ -27,6 +27,7 @@ def step(name: str, change: Callable[[View, list[WorkRow]], int], after: str, vi
     claims = {each.subject: [each] for each in view.tx.claims([row.subject for row in found], live=True)}
     rows = [row for row in found if not is_running(row, claims.get(row.subject, ()))]
     changed = change(view, rows) if rows else 0
+    view.tx.wake([row.subject for row in rows])
     return Step(changed, len(page) - changed, page[-1].key if len(page) == AT_ONCE else None)
 
 
@@ -45,7 +46,14 @@ def move(new: str, view: View, rows: list[WorkRow]) -> int:
             )
     taken = view.tx.find([(new, row.key) for row in rows])
     rows = [row for row in rows if (new, row.key) not in taken]
-    view.tx.put([row.changed(name=new) for row in rows], replace=False)
+    moved = [row.changed(name=new) for row in rows]
+    view.tx.put(
+        [
+            row._replace(state="waiting") if (row.kind, row.state) == ("event", "idle") else row
+            for row in moved
+        ],
+        replace=False,
+    )
     return remove(view, rows)
 
 

@@ -30,10 +30,10 @@ def record(view: View, name: str, status: str, size: int = 1, key: str | None = 
 
 def pause(name: str, view: View) -> Row:
     """It also calls off what is left of a rerun."""
-    control = view.lock(name)
-    since, extras = view.now if control.paused is None else control.paused, _extras(view, name)
-    for row in extras:
+    for row in (extras := _extras(view, name)):  # before the lock, as this waits for one that is running
         view.tx.cancel([name], key=row.key)
+    control = view.lock(name)
+    since = view.now if control.paused is None else control.paused
     if control.paused is None or extras:
         write_control(view.tx, name, replace(control, paused=since))
         record(view, name, "paused")
@@ -139,6 +139,9 @@ def _failed(view: View, handler: Handler, key: str | None) -> list[WorkRow]:
         pages = tx.scan([Range(name, state) for state in FAILED_STATES], "due", CHANGED_AT_ONCE)
     named = [row.named for page in pages for row in page] if key is None else [(name, key)]
     if not (rows := [row for row in tx.find(named, "wait").values() if row.attempts]):
+        if handler.kind == "event":
+            which = "" if key is None else f" {key!r}: `inspect` shows each one's key, as SOURCE/ID"
+            raise ValueError(f"handler {name!r} has no failed event{which}")
         raise ValueError(f"countdown {name!r} has no failed key{'s' if key is None else f' {key!r}'}")
     return rows
 

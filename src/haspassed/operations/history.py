@@ -9,6 +9,7 @@ from haspassed.operations.rows import Row, instant, key_row, run_row
 from haspassed.recurrence import to_seconds
 from haspassed.stores.records import NEVER, PENDING, Claim, HistoryRow, Range, State
 from haspassed.subscriber.handlers import OUTBOX, TickHandler
+from haspassed.subscriber.keys.firings import subject_of
 from haspassed.subscriber.keys.listing import Query, as_pending, page
 from haspassed.subscriber.view import View
 
@@ -20,7 +21,11 @@ def find_key(key: str, view: View) -> list[Row]:
     """The key in every countdown and counter that has it, with why it is due when it is."""
     names = [*view.declared.handlers.countdown_names, *view.declared.counters]
     found = view.tx.find([(name, key) for name in names])
-    return [key_row(found[name, key]) for name in names if (name, key) in found]
+    rows = {name: key_row(found[name, key]) for name in names if (name, key) in found}
+    for each in view.tx.blocked(view.ranks, subject_of(key), 1000) if rows else ():
+        if each.key == key and each.name in rows and each.by_name:
+            rows[each.name]["why"] += f"; blocked by {each.by_name} {each.by_key}"
+    return list(rows.values())
 
 
 def running(view: View, claims: Iterable[Claim]) -> list[HistoryRow]:

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from haspassed.operations.changes import FAILED_STATES
-from haspassed.operations.rows import Row, failure_row, instant, key_row, unsent_row
+from haspassed.operations.rows import Row, failure_row, instant, key_row, shown_subject, unsent_row
 from haspassed.stores.records import NEVER, Range
 from haspassed.subscriber.handlers import OUTBOX, TickHandler
 from haspassed.subscriber.ticks.rows import extra_of
@@ -76,7 +76,12 @@ def overview(view: View, most: int = NEVER) -> Row:
             *(unsent_row(row) for row in unsent if row.attempts),
         ],
         "blocked": [
-            {"name": each.name, "key": each.key, "waits_for": {"name": each.by_name, "key": each.by_key}}
+            {
+                "name": each.name,
+                "key": each.key,
+                "subject": shown_subject(each.subject),
+                "waits_for": {"name": each.by_name, "key": each.by_key},
+            }
             for each in blocked[:BLOCKED_SHOWN]
         ],
         "more_blocked": len(blocked) > BLOCKED_SHOWN,

@@ -19,6 +19,11 @@ def instant(seconds: float | None) -> str | None:
     return None if seconds is None else format_instant(int(seconds))
 
 
+def shown_subject(subject: str) -> str:
+    kind, _, text = subject.partition(":")
+    return text if kind == "key" else f"({kind} {text})"
+
+
 def run_row(run: HistoryRow) -> Row:
     return {
         "name": run.name,
@@ -42,6 +47,8 @@ def key_row(row: WorkRow) -> Row:
     with suppress(Exception):  # a row that cannot be read is still shown, as its failure says why
         why += "" if row.terms is None else f" to fire {describe(row.terms)}"
         payload = payload and json.loads(payload)
+    if row.kind == "event" and row.subject.startswith("key:"):
+        why += f" about {shown_subject(row.subject)}"
     if row.fired_at is not None and not row.attempts:
         why += f"; fired at {instant(row.fired_at)}"
     return {

@@ -18,7 +18,7 @@ State = Literal[
     "deferred",  # until `retry_at_ms`, with no tick. Meanwhile later work of its subject is blocked.
     "paused",
     "given_up",
-    "idle",  # a counter, or a tick handler with no next tick
+    "idle",  # a counter, a tick handler with no next tick, or an event with no handler
 ]
 Named = tuple[str, str]  # a handler's name and a key
 Ranks = Mapping[str, int]  # by `rank_key`: the work that may run, and its order at one instant

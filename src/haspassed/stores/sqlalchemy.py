@@ -42,6 +42,7 @@ _text = lru_cache(maxsize=1000)(sa.text)
 
 class SqlStore:
     is_ambient = False
+    errors: tuple[type[Exception], ...] = sa.exc.SQLAlchemyError, TimeoutError
 
     def __init__(self, setting: StoreSetting, prefix: str, *, scratch: bool = False) -> None:
         self._engines = Engines(setting, durable=not scratch)

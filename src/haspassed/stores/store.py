@@ -43,7 +43,7 @@ BLOCKING: ContextVar[bool] = ContextVar("blocking", default=False)
 # How long a worker waits for a row that the application's transaction holds, in seconds.
 LOCK_PATIENCE = 2
 PARKED_AT_ONCE = 500
-WOKEN_AT_ONCE = 8  # of one subject. A worker parks again those that are still behind other work.
+WOKEN_AT_ONCE = 50  # of one subject. A worker parks again those that are still behind other work.
 
 
 class Transaction(Protocol):
@@ -85,7 +85,8 @@ class Transaction(Protocol):
         `worker` marks the transaction as that worker's, for `end_transactions`.
         """
 
-    def cancel(self, names: Sequence[str], *, key: str | None = None, group: str | None = None) -> None: ...
+    def cancel(self, names: Sequence[str], *, key: str | None = None, group: str | None = None) -> None:
+        """Delete a key, or a group. It wakes the subjects of a group, which its caller does not know."""
 
     def scan(self, ranges: Sequence[Range], by: SortedBy, limit: int) -> list[list[WorkRow]]:
         """The first rows of each range. By `due` there are no ticks, and by `retry_at_ms` no parked rows."""
@@ -116,11 +117,11 @@ class Transaction(Protocol):
         ordered one. A concurrent handler's rows are shown only if they are due.
         """
 
-    def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> None:
-        """Mark as blocked those of a handler's first due rows whose subject has earlier work."""
+    def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> bool:
+        """Mark as blocked a handler's first due rows whose subjects have earlier work. False if none."""
 
-    def blocked(self, ranks: Ranks, after: str, limit: int) -> list[Blocked]:
-        """The parked rows of the subjects after one."""
+    def blocked(self, ranks: Ranks, start: str, limit: int) -> list[Blocked]:
+        """The parked rows, by subject, from one on."""
 
     def unblock(self, wanted: Sequence[Named]) -> None: ...
 
@@ -208,8 +209,11 @@ class Transaction(Protocol):
     def forget(self, before: int, limit: int) -> int:
         """Delete keys that were last received before an instant, and return how many."""
 
-    def latest_from(self, publishers: Sequence[str]) -> dict[str, int]:
-        """The last instant of each publisher's waiting events."""
+    def latest_from(self, wanted: Sequence[tuple[str, str]]) -> dict[tuple[str, str], int]:
+        """For a publisher and a subject, the last instant of the publisher's waiting events.
+
+        Events that have failed or are blocked count only if they are of that subject.
+        """
 
     def count_events(self, most: int) -> tuple[int, int, int]:
         """How many are in the outbox, how many of those wait for a retry, and how many are set aside."""
@@ -254,6 +258,8 @@ class Store(Protocol):
 
     is_ambient: bool
     """Whether transactions belong to threads, as Django's do. Every handler then runs in a session."""
+    errors: tuple[type[Exception], ...]
+    """What the database's troubles are raised as."""
 
     @property
     def place(self) -> Hashable:

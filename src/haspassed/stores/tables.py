@@ -48,7 +48,7 @@ class Tables:
             listing=("name, state, due, key", NOT_OF_TICKS),
             ticks=("kind", OF_TICKS),
             group=("group_name, due, name, key", "group_name IS NOT NULL"),
-            publisher=("publisher, at", "publisher IS NOT NULL"),
+            publisher=("publisher, at", f"publisher IS NOT NULL AND {IN_ORDER}"),
         )
         claims = self._add("claims", ["subject"], fields_of(Claim))
         sa.Index(f"{prefix}claims_ordered", claims.c.subscriber, unique=True, **_only("ordered"))

@@ -222,7 +222,10 @@ class Handlers:
 def _check_history(history: str | timedelta) -> int:
     if not isinstance(history, str | timedelta):
         raise TypeError(f'history={history!r} has no unit: write "90d", or give a timedelta')
-    length = parse_duration(history) if isinstance(history, str) else history
+    try:
+        length = parse_duration(history) if isinstance(history, str) else history
+    except ValueError as error:
+        raise ValueError(f"history=: {error}") from None
     if length < timedelta(0):
         raise ValueError(f"history={history!r} must be zero or more")
     return min(int(length.total_seconds()), LAST_INSTANT - FIRST_INSTANT)

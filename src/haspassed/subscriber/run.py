@@ -16,6 +16,7 @@ from haspassed.recurrence import format_instant
 from haspassed.stores.memory import MemoryTransaction
 from haspassed.stores.records import PENDING, SUCCESSFUL, Named, WorkRow
 from haspassed.stores.store import Db, HandlerSession, Transaction
+from haspassed.subscriber.keys.firings import subject_of
 from haspassed.subscriber.worker.work import Work
 
 log = logging.getLogger("haspassed.subscriber")
@@ -33,7 +34,9 @@ class Call:
     number: int = field(default_factory=count().__next__)
 
     def apply(self, tx: Transaction) -> None:
-        self.change(tx.of(self.subscriber), self.keys or ())
+        """Work that was blocked by one of its keys may be free now."""
+        self.change(rows := tx.of(self.subscriber), self.keys or ())
+        rows.wake([subject_of(key) for key in self.keys or ()])
 
     def touches(self, subscriber: str, row: WorkRow) -> bool:
         if self.subscriber != subscriber or self.name not in (row.name, None):

@@ -68,6 +68,7 @@ class DjangoSession:
         connection = self._connection
         if self._is_cut_off:
             raise TimeoutError(CUT_OFF)
+        self._block.check()
         last(self._rows(LONGEST_CALL, connection))
         # Django would not run them inside a test's transaction, and would raise their errors as the commit's.
         hooks = self._take_hooks()

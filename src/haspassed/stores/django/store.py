@@ -37,6 +37,7 @@ class DjangoStore:
     """With `under_test`, a fake clock's worker and handlers use the test's own connection."""
 
     is_ambient = True
+    errors: tuple[type[Exception], ...] = Error, TimeoutError
 
     def __init__(self, alias: str, prefix: str, *, under_test: bool = False) -> None:
         if prefix != DEFAULT_PREFIX:

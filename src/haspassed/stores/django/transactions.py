@@ -51,17 +51,20 @@ class Block:
                 check_staleness(connection, driver, error)
             raise
 
-    def commit(self, seconds: float) -> None:
+    def check(self) -> None:
+        """Django would roll a spoilt transaction back in silence, and the work would pass for done."""
         connection = self._connection
-        # Django would roll back in silence, and the work would pass for done.
         if connection.needs_rollback or not _is_sound(connection):
             raise InternalError(
                 "the transaction was spoilt by an error that was caught, by set_rollback() or by closing its "
                 "connection: catch a database error outside an atomic() block of its own"
             ) from connection.rollback_exc
+
+    def commit(self, seconds: float) -> None:
+        self.check()
         atomic, self._atomic = self._atomic, None
         assert atomic
-        within(seconds, connection, atomic.__exit__, None, None, None)
+        within(seconds, self._connection, atomic.__exit__, None, None, None)
 
     def roll_back(self) -> None:
         """On a lost connection this fails, and the database rolls back by itself."""

@@ -12,6 +12,7 @@ __all__ = ["MemoryStore", "MemoryTransaction"]
 
 class MemoryStore:
     is_ambient = False
+    errors: tuple[type[Exception], ...] = ()
 
     def __init__(self) -> None:
         self.place: Hashable = id(self)

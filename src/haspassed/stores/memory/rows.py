@@ -97,8 +97,8 @@ class MemoryTransaction(Work):
             [(row, bool(self._earlier(row, ranks))) for *_, row in found[:most]],
         )
 
-    def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> None:
-        self._park(want, ranks, self._progress.reached if self._progress else None, retries_by)
+    def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> bool:
+        return self._park(want, ranks, self._progress.reached if self._progress else None, retries_by)
 
     def claim(self, claims: Sequence[tuple[Claim, int]], most: int, changes: int) -> set[str]:
         won: set[str] = set()

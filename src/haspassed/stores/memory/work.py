@@ -42,7 +42,7 @@ def _entries(row: WorkRow, is_blocked: bool) -> list[tuple[Entry, Entry]]:
         entries.append((("due", name, state), (row.due, name, key)))
     if row.group_name is not None:
         entries.append((("group", row.group_name), (row.due, name, key)))
-    if row.publisher is not None:
+    if row.publisher is not None and state == "waiting" and not is_blocked:
         entries.append((("publisher", row.publisher), place))
     return entries
 
@@ -71,9 +71,10 @@ class Work:
         return done
 
     def cancel(self, names: Sequence[str], *, key: str | None = None, group: str | None = None) -> None:
-        in_group = [row.named for row in self._read(("group", group)) if row.name in names]
-        for named in in_group if key is None else [(names[0], key)]:
+        in_group = [row for row in self._read(("group", group)) if row.name in names]
+        for named in [row.named for row in in_group] if key is None else [(names[0], key)]:
             self._write(named, None)
+        self.wake([row.subject for row in in_group])
 
     def scan(self, ranges: Sequence[Range], by: SortedBy, limit: int) -> list[list[WorkRow]]:
         bounds = (self._bounds(each, by, limit) for each in ranges)
@@ -99,14 +100,18 @@ class Work:
     def names(self) -> list[str]:
         return sorted({each[1] for each in self._lists if each[0] == "due"})
 
-    def latest_from(self, publishers: Sequence[str]) -> dict[str, int]:
-        return {
-            each: entries[-1][0] for each in publishers if (entries := self._lists.get(("publisher", each)))
-        }
+    def latest_from(self, wanted: Sequence[tuple[str, str]]) -> dict[tuple[str, str], int]:
+        latest = {}
+        for publisher, subject in wanted:
+            of_subject = reversed(self._lists.get(("subject", subject), []))
+            own = (entry for entry in of_subject if self._rows[entry[-2:]].publisher == publisher)
+            if last := [*self._lists.get(("publisher", publisher), [])[-1:], *islice(own, 1)]:
+                latest[publisher, subject] = max(last)[0]
+        return latest
 
-    def blocked(self, ranks: Ranks, after: str, limit: int) -> list[Blocked]:
+    def blocked(self, ranks: Ranks, start: str, limit: int) -> list[Blocked]:
         subjects = sorted(
-            each for each in {self._rows[named].subject for named in self._blocked} if each > after
+            each for each in {self._rows[named].subject for named in self._blocked} if each >= start
         )
         rows = islice((row for each in subjects for row in self._read(("blocked", each))), limit)
         pairs = ((row, self._earlier(row, ranks)) for row in rows)
@@ -156,11 +161,12 @@ class Work:
                 rows.append(row)
         return rows
 
-    def _park(self, want: Want, ranks: Ranks, reached: int | None, retries_by: int | None) -> None:
+    def _park(self, want: Want, ranks: Ranks, reached: int | None, retries_by: int | None) -> bool:
         through = NEVER if want.kind == "event" else FIRST_INSTANT if reached is None else reached
-        for row in self._first(want._replace(wanted=PARKED_AT_ONCE, ordered=True), through, retries_by):
-            if self._earlier(row, ranks):
-                self._write(row.named, row, is_blocked=True)
+        first = self._first(want._replace(wanted=PARKED_AT_ONCE, ordered=True), through, retries_by)
+        for row in (behind := [row for row in first if self._earlier(row, ranks)]):
+            self._write(row.named, row, is_blocked=True)
+        return bool(behind)
 
     def _earlier(self, row: WorkRow, ranks: Ranks) -> WorkRow | None:
         """The first row that comes before this one in its subject."""

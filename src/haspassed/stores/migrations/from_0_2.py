@@ -91,7 +91,8 @@ FROM (
     # Events that have arrived. Each keeps its place among its publisher's.
     f"""INSERT INTO {{work}} ({_COLUMNS}, payload, publisher)
 SELECT subscriber, name, key, 'event', 'publisher:' || publisher, token, token, instant, instant, instant,
-    CASE WHEN retry_at IS NULL THEN 'waiting' ELSE 'deferred' END, NULL, due, attempts IS NOT NULL,
+    CASE WHEN substr(name, 1, 10) = 'unhandled:' THEN 'idle' WHEN retry_at IS NULL THEN 'waiting'
+        ELSE 'deferred' END, NULL, due, attempts IS NOT NULL,
     COALESCE(attempts, 0), 0, 0, CAST(retry_at * 1000 AS bigint), error, false, payload, publisher
 FROM (
     SELECT *, max(started) OVER (PARTITION BY subscriber, publisher ORDER BY due) AS instant FROM (
@@ -136,6 +137,9 @@ ON p.subscriber = t.subscriber AND p.name = 'haspassed:extra:' || h.key
     SELECT 1 FROM {{old_claims}} c WHERE SAME_KEY(c, {{work}}) AND c.token = {{work}}.firing
     AND attempt = {{work}}.attempts + CASE WHEN worker IS NULL THEN 0 ELSE 1 END
 )""",
+    """CREATE TABLE {old_runs} (subscriber text, name text, began float8, key text,
+    PRIMARY KEY (subscriber, name, began, key))""",
+    "INSERT INTO {old_runs} SELECT DISTINCT subscriber, name, began, COALESCE(key, '') FROM {runs}",
     """INSERT INTO {history} (subscriber, name, key, subject, due, attempt, size, status, began_us, ended,
         duration_us, error)
 SELECT r.subscriber, name, NULLIF(key, ''), COALESCE('key:' || NULLIF(key, ''), 'handler:' || name),
@@ -148,8 +152,8 @@ FROM (
         FROM {runs} UNION ALL
     SELECT subscriber, name, key, size, instant, attempt, began, status, duration, error, 0 FROM {last_runs} l
     WHERE NOT EXISTS (
-        SELECT 1 FROM {runs} r WHERE r.subscriber = l.subscriber AND r.name = l.name AND r.began = l.began
-        AND l.key IN ('', r.key)
+        SELECT 1 FROM {old_runs} r WHERE r.subscriber = l.subscriber AND r.name = l.name
+        AND r.began = l.began AND l.key IN ('', r.key)
     )
 ) r LEFT JOIN {subscribers} s ON s.subscriber = r.subscriber ORDER BY began, number, key""",
 ]
@@ -166,7 +170,7 @@ def statements(tables: Tables, dialect: str) -> tuple[list[str], list[str], list
     if dialect == "postgresql":  # an old process that is writing finishes first, and any later one fails
         before.append(f"LOCK TABLE {', '.join(f'{{{name}}}' for name in OLD_TABLES)}")
     before += [_KEEP_CLAIMS, "DROP TABLE {claims}"]
-    after = [f"DROP TABLE {{{name}}}" for name in (*OLD_TABLES, "old_claims") if name != "claims"]
+    after = [f"DROP TABLE {{{name}}}" for name in (*OLD_TABLES, "old_claims", "old_runs") if name != "claims"]
     first, second, third = (
         [_spelt(each, tables, dialect) for each in part] for part in (before, _MOVE, after)
     )

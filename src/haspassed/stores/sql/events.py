@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from haspassed.stores.records import OutboxRow
 from haspassed.stores.sql.base import Sql, columns, listed, overwriting, rows_as
+from haspassed.stores.tables import HOLDS_ITS_SUBJECT, IN_ORDER
 
 _OUTBOX = columns(OutboxRow)
 _RECEIVED = columns(key=str, set_aside=str, received_at=int)
@@ -55,13 +56,19 @@ class Events(Sql):
         statement = f"DELETE FROM {{received}} WHERE {self._among(self._row, oldest)}"
         return self._run(statement, before=before, limit=limit).changed
 
-    def latest_from(self, publishers: Sequence[str]) -> dict[str, int]:
-        latest = self._each("work", "w.publisher = g.publisher", "w.at DESC", read="w.*")
-        query = f"SELECT w.publisher, w.at FROM {self._given(columns(publisher=str))} g {latest}"
-        return {
-            row[0]: row[1]
-            for row in self._select(query, limit=1, **rows_as("rows", [[p] for p in publishers]))
-        }
+    def latest_from(self, wanted: Sequence[tuple[str, str]]) -> dict[tuple[str, str], int]:
+        def latest(where: str) -> str:
+            rows = f"{{work}} w WHERE w.{_OURS} AND w.publisher = g.publisher AND {where}"
+            return f"(SELECT w.at FROM {rows} ORDER BY w.at DESC LIMIT 1)"
+
+        rows = self._select(
+            f"""SELECT publisher, subject, {latest(IN_ORDER)},
+                {latest(f"w.subject = g.subject AND {HOLDS_ITS_SUBJECT}")}
+            FROM {self._given(columns(publisher=str, subject=str))} g""",
+            **rows_as("rows", wanted),
+        )
+        found = (((publisher, subject), {*instants} - {None}) for publisher, subject, *instants in rows)
+        return {pair: max(instants) for pair, instants in found if instants}
 
     def count_events(self, most: int) -> tuple[int, int, int]:
         def count(table: str, where: str, order: str) -> str:

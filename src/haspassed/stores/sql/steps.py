@@ -19,7 +19,7 @@ from haspassed.stores.records import (
 )
 from haspassed.stores.sql.base import columns, listed, rows_as
 from haspassed.stores.sql.history import HISTORY
-from haspassed.stores.sql.work import NAMED, THIS_ROW, WORK, Work
+from haspassed.stores.sql.work import NAMED, SUBJECT, THIS_ROW, WORK, Work
 from haspassed.stores.store import PARKED_AT_ONCE, WOKEN_AT_ONCE
 from haspassed.stores.tables import HOLDS_ITS_SUBJECT, IN_ORDER, RETRIED
 
@@ -27,7 +27,6 @@ _WANT = columns(Want)
 _CLAIM = columns(Claim)
 _TRIED = columns(Claim, token=int)
 _HELD = columns(subject=str, number=int)
-_SUBJECT = columns(subject=str)
 
 # Scalar subqueries keep the planner on the indexes, where NOT EXISTS invites it to scan a table.
 _A_CLAIM = "SELECT true FROM {claims} c WHERE c.subscriber = :subscriber"
@@ -83,40 +82,34 @@ class Steps(Work):
             reached, changes, bool(is_taken), bool(is_busy), bool(has_blocked), next_retry, next_send, found
         )
 
-    def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> None:
+    def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> bool:
         where, order = _queue(retries_by)
         if retries_by is None and want.kind != "event":
             where += f" AND w.at <= {_REACHED}"
         where += f" AND ({_A_CLAIM} AND c.subject = w.subject AND NOT c.ordered) IS NULL"
         first = f"{self._given(_WANT)} g {self._each('work', where, order, read='w.*')}"
-        self._run(
+        answer = self._run(
             self._marking("true", f"(SELECT w.name, w.key FROM {first} WHERE {self._earlier('true')}) g"),
             ranks=json.dumps(ranks),
             limit=PARKED_AT_ONCE,
             retries_by=retries_by,
             **rows_as("rows", [want]),
         )
+        return bool(answer.changed)
 
-    def blocked(self, ranks: Ranks, after: str, limit: int) -> list[Blocked]:
+    def blocked(self, ranks: Ranks, start: str, limit: int) -> list[Blocked]:
         rows = self._select(
             f"""SELECT name, key, kind, subject, {self._earlier("e.name")}, {self._earlier("e.key")}
-            FROM {{work}} w WHERE subscriber = :subscriber AND blocked AND subject > :after
+            FROM {{work}} w WHERE subscriber = :subscriber AND blocked AND subject >= :start
             ORDER BY subject, at, arrival LIMIT :limit""",
             ranks=json.dumps(ranks),
-            after=after,
+            start=start,
             limit=limit,
         )
         return list(map(Blocked._make, rows))
 
     def unblock(self, wanted: Sequence[Named]) -> None:
         self._run(self._marking("false", f"{self._given(NAMED)} g"), **rows_as("rows", wanted))
-
-    def wake(self, subjects: Sequence[str]) -> None:
-        self._run(
-            self._waking(self._given(_SUBJECT)),
-            limit=WOKEN_AT_ONCE,
-            **rows_as("rows", [[s] for s in subjects]),
-        )
 
     def claim(self, claims: Sequence[tuple[Claim, int]], most: int, changes: int) -> set[str]:
         is_free = f"""{THIS_ROW} AND w.token = g.token AND ({_A_CLAIM} AND c.subject = g.subject) IS NULL
@@ -150,7 +143,7 @@ class Steps(Work):
     def claims(self, subjects: Sequence[str] | None = None, *, live: bool = False) -> list[Claim]:
         query = f"SELECT {listed(_CLAIM)} FROM {{claims}} c WHERE subscriber = :subscriber"
         if subjects is not None:
-            query += f" AND {self._among('subject', f'SELECT subject FROM {self._given(_SUBJECT)} g')}"
+            query += f" AND {self._among('subject', f'SELECT subject FROM {self._given(SUBJECT)} g')}"
         if live:
             query += f""" AND (
                 SELECT true FROM {{heartbeats}} h WHERE h.subscriber = :subscriber AND h.worker = c.worker
@@ -225,13 +218,6 @@ class Steps(Work):
             woken AS ({self._waking("released")}){recorded}
             SELECT 1 FROM released LIMIT 1"""
         return bool(self._select(statement, **values | rows_as("rows", runs)))
-
-    def _waking(self, subjects: str) -> str:
-        first = self._each(
-            "work", "w.subject = g.subject AND blocked", "w.at, w.arrival", self._unless_locked
-        )
-        rows = self._among(self._row, f"SELECT w.{self._row} FROM {subjects} g {first}")
-        return f"UPDATE {{work}} SET blocked = false WHERE {rows}"
 
     def _marking(self, blocked: str, named: str) -> str:
         free = self._each("work", THIS_ROW, lock=self._unless_locked)

@@ -6,11 +6,12 @@ from typing import Any
 
 from haspassed.stores.records import Change, Named, Range, WorkRow
 from haspassed.stores.sql.base import Sql, columns, listed, overwriting, rows_as
-from haspassed.stores.store import Lock, SortedBy
+from haspassed.stores.store import WOKEN_AT_ONCE, Lock, SortedBy
 from haspassed.stores.tables import NOT_OF_TICKS, OF_TICKS, RETRIED
 
 WORK = columns(WorkRow)
 NAMED = columns(name=str, key=str)
+SUBJECT = columns(subject=str)
 THIS_ROW = "w.name = g.name AND w.key = g.key"
 _WRITTEN = columns(WorkRow, blocked=bool)  # a row that is written is looked at afresh
 _REMOVED = columns(name=str, key=str, old_token=int)
@@ -67,10 +68,22 @@ class Work(Sql):
             "name": min(names, default=""),
             **rows_as("rows", [[n] for n in names]),
         }
+        blocked = self._each("work", "w.subject = g.subject AND blocked")
+        waiting = (
+            ()
+            if key
+            else self._select(f"SELECT g.subject FROM (SELECT subject {rows}) g {blocked}", **values)
+        )
         # PostgreSQL's DELETE waits for a handler that has deleted a row, and misses the one put in its place.
         while not (self._run(f"DELETE {rows}", **values).changed and key):
             if not self._select(f"SELECT 1 {rows} LIMIT 1", **values):
-                return
+                break
+        self.wake([subject for (subject,) in waiting])
+
+    def wake(self, subjects: Sequence[str]) -> None:
+        for start in range(0, len(subjects), _PUT_AT_ONCE):
+            some = rows_as("rows", [[each] for each in subjects[start : start + _PUT_AT_ONCE]])
+            self._run(self._waking(self._given(SUBJECT)), limit=WOKEN_AT_ONCE, **some)
 
     def scan(self, ranges: Sequence[Range], by: SortedBy, limit: int) -> list[list[WorkRow]]:
         found: list[list[WorkRow]] = [[] for _ in ranges]
@@ -119,13 +132,20 @@ class Work(Sql):
             AND (w.{by}, w.key) > (g.after, g.after_key) AND w.{by} < g.before"""
         return f"{self._given(_RANGE)} g {self._each('work', where, f'w.{by}, w.key', read='w.*')}"
 
+    def _waking(self, subjects: str) -> str:
+        first = self._each(
+            "work", "w.subject = g.subject AND blocked", "w.at, w.arrival", self._unless_locked
+        )
+        rows = self._among(self._row, f"SELECT w.{self._row} FROM {subjects} g {first}")
+        return f"UPDATE {{work}} SET blocked = false WHERE {rows}"
+
     def _replacing(self, changes: Sequence[Change]) -> tuple[str, dict[str, Any]]:
         """For PostgreSQL: the steps of a WITH, and their values. `done` has the rows that changed."""
         unchanged = self._each("work", f"{THIS_ROW} AND w.token = g.old_token", lock=self._unless_locked)
         steps, values = {}, dict[str, Any]()
         if removed := [(old.name, old.key, old.token) for old, new in changes if new is None]:
-            rows = self._among("ctid", f"SELECT w.ctid FROM {self._given(_REMOVED, 'removed')} g {unchanged}")
-            steps["removed"] = f"DELETE FROM {{work}} WHERE {rows}"
+            rows = f"(SELECT w.ctid AS address FROM {self._given(_REMOVED, 'removed')} g {unchanged}) found"
+            steps["removed"] = f"DELETE FROM {{work}} USING {rows} WHERE ctid = address"
             values |= rows_as("removed", removed)
         if changed := [(*new, False, old.token) for old, new in changes if new]:
             insert = self._inserting("work", _WRITTEN, f"{self._given(_CHANGED, 'changed')} g {unchanged}")

@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 
 from haspassed import host
 from haspassed.events.domain import Envelope, decode_event, describe_refused
@@ -95,23 +96,23 @@ class EventInbox:
         tx.set_progress("arrivals", len(events), add=True)
         if not (progress := tx.progress()):
             raise LookupError(f"the rows of {self.declared.subscriber!r} are gone")
-        seen = tx.received([each.key for _, each in events])
-        latest, rows = tx.latest_from(sorted({each.publisher for _, each in events})), []
+        seen, rows = tx.received([each.key for _, each in events]), list[WorkRow]()
+        stored, latest = (
+            tx.latest_from(sorted({(each.publisher, _subject(each)) for _, each in events})),
+            dict[str, int](),
+        )
         for number, (body, each) in enumerate(events, progress.arrivals - len(events) + 1):
             if each.key not in seen:
                 seen.add(each.key)
-                at = latest[each.publisher] = max(
-                    instant := self._instant(each), latest.get(each.publisher, instant)
-                )
-                token, subject = new_token(), _subject(each)
+                at, token, subject = self._instant(each), new_token(), _subject(each)
+                at = latest[each.publisher] = max(at, latest.get(each.publisher, at))
+                at = max(at, stored.get((each.publisher, subject), at))
                 row = WorkRow(
-                    "", each.key, "event", subject, token, token, at, at, at, "waiting", None, body.decode()
+                    _unhandled(each.type), each.key, "event", subject, token, token, at, at, at, "idle"
                 )
-                names = self.declared.handlers.of_event(each.type) or [_unhandled(each.type)]
-                rows += [row._replace(name=name, arrival=number, publisher=each.publisher) for name in names]
+                row = row._replace(payload=body.decode(), arrival=number, publisher=each.publisher)
+                rows += _for_each_handler(row, self.declared.handlers.of_event(each.type)) or [row]
         tx.put(rows)
-        if any(row.name not in self.declared.handlers.by_name for row in rows):
-            tx.set_progress("changes", 1, add=True)  # a replica that has a handler adopts them
         # An id is remembered anew each time, as a publisher may go on sending an event for ever.
         received: dict[str, str | None] = {each.key: None for _, each in events}
         for body, error in arrivals:
@@ -121,18 +122,25 @@ class EventInbox:
         tx.remember(received, int(self._time.now() if has_time else host.now()))
 
 
-def adopt_unhandled(tx: Transaction, handlers: Handlers) -> None:
-    """Move to their handlers the events that a replica with no handler has stored, as during a deploy."""
+async def adopt_unhandled(link: StoreLink, handlers: Handlers) -> bool:
+    """Move to their handlers some events that a replica with no handler has stored. False if there are none."""
     types = {_unhandled(each.type): each.type for each in handlers.events}
-    while rows := _first(tx, [Range(name, "waiting") for name in types]):
-        if not (taken := tx.replace([(row, None) for row in rows])):
-            return
-        tx.put(
-            row.changed(name=name)
-            for row in rows
-            if row.named in taken
-            for name in handlers.of_event(types[row.name])
+
+    def adopt(tx: Transaction) -> bool:
+        taken = tx.replace([(row, None) for row in rows])
+        own = (
+            _for_each_handler(row, handlers.of_event(types[row.name])) for row in rows if row.named in taken
         )
+        tx.put(chain.from_iterable(own))
+        return bool(taken)
+
+    ranges = [Range(name, "idle") for name in types]
+    rows = await link.work(lambda tx: _first(tx, ranges), "each") if types else []
+    return bool(rows) and await link.work(adopt)
+
+
+def _for_each_handler(row: WorkRow, names: list[str]) -> list[WorkRow]:
+    return [row._replace(name=name, state="waiting") for name in names]
 
 
 def bring_back_events(tx: Transaction, handlers: Handlers, now: int, tolerance: int = 0) -> bool:

@@ -108,12 +108,8 @@ class Sender:
         finally:
             self.number = 0
         if refused:
-            log.warning(
-                "%d events are sent again later; of %s, %s",
-                len(refused),
-                refused[0].event_id,
-                refused[0].error,
-            )
+            first, more = refused[0], f" and {len(refused) - 1} more" * (len(refused) > 1)
+            log.warning("event %s%s will be sent again later: %s", first.event_id, more, first.error)
         if refusals or not rows:
             self._wake()
 

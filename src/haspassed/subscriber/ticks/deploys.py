@@ -48,7 +48,9 @@ def is_stored(tx: Transaction, declared: Declared) -> bool:
 
 def begin(tx: Transaction, handlers: Handlers, now: int) -> None:
     """A tick handler that has no row begins now."""
-    tx.put([tick_row(each.name, each.schedule.start(now)) for each in handlers.ticks], replace=False)
+    begun = _regular(tx) if handlers.ticks else {}  # an insert would wait for one that is running
+    new = [each for each in handlers.ticks if each.name not in begun]
+    tx.put([tick_row(each.name, each.schedule.start(now)) for each in new], replace=False)
 
 
 def deploy(
@@ -75,8 +77,7 @@ def deploy(
             controls[handler.name] = replace(control, holders=tuple(sorted({*holders, worker})))
             tx.beat(worker, timed=False)
             write_control(tx, handler.name, controls[handler.name])
-    if any(each.name not in rows for each in handlers.ticks):
-        begin(tx, handlers, now)
+    begin(tx, handlers, now)
     timetables = {
         each.name: controls[each.name].timetable(each, declared.calendars) for each in handlers.ticks
     }

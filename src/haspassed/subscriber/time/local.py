@@ -91,12 +91,32 @@ class LocalTime:
         _STARTING.pop(self, None)
         log.info("%s follows this host's time, with no broker", self._worker.declared.subscriber)
         try:
+            await self._wait_for_the_outboxes()
             while True:
                 await self._worker.link.persist(self.step)
                 self.attempted.set()
                 await asyncio.sleep(1.001 - host.now() % 1)
         finally:
             _RUNNING.remove(running)
+
+    async def _wait_for_the_outboxes(self) -> None:
+        """While this process was down, its outboxes were the event queue. No timer may overtake those events."""
+        began, deadline = host.now(), monotonic() + LONGEST_START
+
+        async def has_unsent(inbox: EventInbox, loop: asyncio.AbstractEventLoop) -> bool:
+            first = inbox.link.store.read(inbox.link.subscriber, lambda tx: tx.outbox(0, 1))
+            rows = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(first, loop))
+            return any(row.published_at < began for row in rows)
+
+        async def is_waiting() -> bool:
+            if monotonic() > deadline:
+                log.warning("time moves on, though some events of this process are not sent yet")
+                return False
+            peers = [(inbox, loop) for exchange, inbox, loop in list(_RUNNING) if exchange == self._exchange]
+            return _is_one_starting() or any([await has_unsent(*each) for each in peers])
+
+        while self._inbox.types and await self._worker.link.persist(is_waiting):
+            await asyncio.sleep(0.02)
 
     async def step(self) -> None:
         now = host.now()
@@ -115,6 +135,10 @@ class LocalTime:
             self._worker.wake()
 
 
+def _is_one_starting() -> bool:
+    return any(monotonic() < since + LONGEST_START for since in list(_STARTING.values()))
+
+
 class LocalCarrier:
     def __init__(self, exchange: str) -> None:
         self._exchange = exchange
@@ -122,8 +146,7 @@ class LocalCarrier:
 
     @property
     def trouble(self) -> str | None:
-        is_starting = any(monotonic() < since + LONGEST_START for since in list(_STARTING.values()))
-        return "a subscriber of this process is starting" if is_starting else None
+        return "a subscriber of this process is starting" if _is_one_starting() else None
 
     async def send(self, messages: Sequence[Encoded]) -> list[str | None]:
         """An event is kept for any subscriber of this process that handles it and cannot take it yet."""

@@ -27,7 +27,7 @@ from haspassed.subscriber.run import Run
 from haspassed.subscriber.time.time import Time
 from haspassed.subscriber.worker.batches import BatchSize
 from haspassed.subscriber.worker.calling import HandlerCall, Overran
-from haspassed.subscriber.worker.link import StoreLink
+from haspassed.subscriber.worker.link import CallFailed, StoreLink
 from haspassed.subscriber.worker.work import Work
 
 log = logging.getLogger("haspassed.subscriber")
@@ -73,7 +73,7 @@ class Attempt:
         work, error, was_called = self.work, self.work.error, False
         if work.moves:
             await self._link.finish(work.moves, [])
-            return
+            return None
         if work.rows[0].deaths >= DEATHS_BEFORE_ALONE:
             log.warning(
                 "%s was running at two deaths, so it runs alone and this replica starts nothing else",
@@ -89,20 +89,15 @@ class Attempt:
             try:
                 failure = await self._link.persist(partial(self._call, argument, in_a_test), fatal=Conflict)
             except Conflict:
-                return
+                return None
         self.duration = monotonic() - self.since
-        if failure is not None:
-            self.status = TERMINATED if isinstance(failure, Overran) else FAILED
-            await self._fail(failure, was_called)
-            return
-        self.status = SUCCESSFUL
-        if self.unfinished:  # a hook after its commit
-            await self.leave_the_order()
-        elif not self.run.session and not await self._commit():
-            self.status = FAILED
-            log.warning("%s: %s", self.run, _LOST)
-        elif self._sizes:
-            self._sizes.succeeded([row.key for row in work.rows])
+        if failure is None:
+            try:
+                return await self._succeed()
+            except CallFailed as failed:
+                failure, self.run.status = failed.__cause__ or failed, FAILED
+        self.status = TERMINATED if isinstance(failure, Overran) else FAILED
+        await self._fail(failure, was_called)
 
     def cut_short(self, error: BaseException) -> list[HistoryRow]:
         """The history of an attempt that a stop has interrupted."""
@@ -154,6 +149,16 @@ class Attempt:
         self.run.calling_since = None
         self.is_released = tx.record(self._history(self.work.rows, SUCCESSFUL), self.claims)
 
+    async def _succeed(self) -> None:
+        self.status = SUCCESSFUL
+        if self.unfinished:  # a hook after its commit
+            await self.leave_the_order()
+        elif not self.run.session and not await self._commit():
+            self.status = FAILED
+            log.warning("%s: %s", self.run, _LOST)
+        elif self._sizes:
+            self._sizes.succeeded([row.key for row in self.work.rows])
+
     async def _commit(self) -> bool:
         """For a handler with no `db`. False if a cancel or a restart from elsewhere has won."""
         work, left = self.work, self.work.rows
@@ -169,8 +174,13 @@ class Attempt:
             lost = {row.key for row in left} - {row.key for row in rows} - self.run.changed_by_itself
             lost = {row.key for row in left} if lost and self.run.unapplied else lost
             if kept := [row for row in left if row.key not in lost]:
-                tx.replace(work.changes if rows == work.rows else work.completion(rows))
-                self.run.apply_calls(tx)
+                try:
+                    tx.replace(work.changes if rows == work.rows else work.completion(rows))
+                    self.run.apply_calls(tx)
+                except self._link.store.errors:
+                    raise
+                except Exception as error:
+                    raise CallFailed from error
             failures = self._history([row for row in left if row.key in lost], FAILED, _LOST)
             tx.record(self._history(kept, SUCCESSFUL) + failures)
             return len(lost) < len(work.rows)

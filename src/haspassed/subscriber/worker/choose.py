@@ -32,12 +32,13 @@ def choose(seen: Iterable[Seen], now: Situation, may_start: Callable[[WorkRow, b
         is_ordered = row.name not in now.concurrent
         if (is_ordered and now.order_is_taken) or not may_start(row, bool(lanes)):
             pass
+        elif row.named in now.locked:
+            if is_behind or not now.is_patient:
+                continue
         elif is_behind:
             to_park[row.name] = row
-        elif row.named not in now.locked:
+        else:
             lanes.setdefault(ORDERED if is_ordered else row.name, []).append(row)
-        elif not now.is_patient:
-            continue
         if is_ordered:
             break
     return Choice(lanes, list(to_park.values()))

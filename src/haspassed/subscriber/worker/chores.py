@@ -10,7 +10,7 @@ from time import monotonic
 from haspassed.leaps import LEAP
 from haspassed.stores.records import NEVER, Ranks, rank_key
 from haspassed.stores.store import LOCK_PATIENCE, Transaction
-from haspassed.subscriber.events.inbox import REMEMBERED
+from haspassed.subscriber.events.inbox import REMEMBERED, adopt_unhandled
 from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.ticks import wrong_time
 from haspassed.subscriber.ticks.deploys import Deployed, reschedule
@@ -37,14 +37,14 @@ class Chores:
         self._time = time
         self._slots = slots
         self._wake = wake
-        self._swept_through = ""  # a subject
+        self._sweep_from = ""  # a subject
         self._pruned_through = -NEVER, 0
         self._pruned_at = self._began_pruning_at = -math.inf  # on the subscriber's time line
         self._repair_at, self._times_seen = 0.0, (0.0, 0)
         self._ahead: dict[str, str] = {}
 
     async def do(self, deployed: Deployed, has_blocked: bool) -> None:
-        self.due_at, link = math.inf, self._link
+        link = self._link
         try:
             self._slots.report_long_runs()
             await self._find_lock_waits()
@@ -53,6 +53,7 @@ class Chores:
                 changed |= await link.work(
                     lambda tx: reschedule(tx, self._declared, deployed, self._time.through), "each"
                 )
+            changed |= await adopt_unhandled(link, deployed.handlers)
             if changed | (has_blocked and await link.work(partial(self._sweep, deployed.ranks), "each")):
                 self._wake()
             await self._prune()
@@ -61,16 +62,16 @@ class Chores:
             self.due_at = monotonic() + EVERY
 
     def sweep_all(self, ranks: Ranks, tx: Transaction) -> bool:
-        self._swept_through = ""
+        self._sweep_from = ""
         woken = self._sweep(ranks, tx)
-        while self._swept_through:
+        while self._sweep_from:
             woken |= self._sweep(ranks, tx)
         return woken
 
     def _sweep(self, ranks: Ranks, tx: Transaction) -> bool:
-        """Unblock the rows that no run has woken, as when what held them back was cancelled."""
-        rows = tx.blocked(ranks, self._swept_through, AT_ONCE)
-        self._swept_through = rows[-1].subject if len(rows) == AT_ONCE else ""
+        """Unblock the rows that no write has woken, as when the handler that held them back was paused."""
+        rows = tx.blocked(ranks, self._sweep_from, AT_ONCE)
+        self._sweep_from = f"{rows[-1].subject}\x01" if len(rows) == AT_ONCE else ""  # just after it
         if free := [
             row[:2] for row in rows if row.by_name is None or rank_key(row.kind, row.name) not in ranks
         ]:

@@ -20,6 +20,10 @@ FIRST_DELAY = 0.1  # after an error of the store. It doubles, up to a second.
 LONGEST_FINISH = 60  # for one statement, which may be a handler's cancel of a large group
 
 
+class CallFailed(Exception):
+    """A handler's call, or its calendar, has raised at the commit. The cause is that error."""
+
+
 @dataclass
 class _Finished:
     changes: Sequence[Change]
@@ -88,13 +92,13 @@ class StoreLink:
         return own.done
 
     def write_outcome(self, change: Action[Result], *, has_waited: bool) -> Awaitable[Result]:
-        """It raises Locked. Outcomes that wait for locks share one connection, so they delay no others."""
+        """It raises Locked or CallFailed. Outcomes that wait for locks share one connection."""
 
         async def write() -> Result:
             async with self._outcomes[has_waited]:
                 return await self.once(change, "outcome", LONGEST_FINISH)
 
-        return self.persist(write, fatal=Locked)
+        return self.persist(write, fatal=(Locked, CallFailed))
 
     def persist(
         self, call: Callable[[], Awaitable[Result]], fatal: type[Exception] | tuple[type[Exception], ...] = ()

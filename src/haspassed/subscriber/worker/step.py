@@ -62,11 +62,13 @@ class Steps:
             self._lost = 0
             return Step(look, [], waits_for_a_lock=is_patient)
         claimed, has_lost = self._claim_lanes(tx, deployed, room, self._alternate(fresh, retries), retries_by)
-        self._lost = self._lost + 1 if has_lost and not claimed else 0
-        for choice, by in (fresh, None), (retries, retries_by):
-            for row in choice.to_park:
-                tx.park(_want(deployed, row, 1), deployed.ranks, by)
-        return Step(look, claimed, has_lost or bool(fresh.to_park or retries.to_park), is_patient)
+        behind = [
+            (row, by) for choice, by in ((fresh, None), (retries, retries_by)) for row in choice.to_park
+        ]
+        parked = [tx.park(_want(deployed, row, 1), deployed.ranks, by) for row, by in behind]
+        # A row that can be neither claimed nor parked may be locked.
+        self._lost = self._lost + 1 if (has_lost and not claimed) or not all(parked) else 0
+        return Step(look, claimed, has_lost or bool(behind), is_patient)
 
     def _wants(self, deployed: Deployed, room: Room) -> list[Want]:
         wants, locked = [], Counter(name for name, _ in self.locked) if self.locked else {}
@@ -133,10 +135,9 @@ class Steps:
             lanes = {lane: [row] for lane, row in suspects[:1] if room.is_empty}
         for lane, rows in lanes.items():
             handler = deployed.handlers.by_name[rows[0].name]
-            free, rows = (
-                room.free(handler, [work.handler for work, _ in claimed]),
-                rows[:1] if lane == ORDERED else rows,
-            )
+            free = room.free(handler, [work.handler for work, _ in claimed])
+            # A tick handler's triggers and reruns have the subject of its ticks.
+            rows = rows[:1] if lane == ORDERED or handler.kind == "tick" else rows
             if lane == ORDERED and handler.batch and not suspects:
                 rows = self._rest_of_batch(tx, deployed, rows[0], room.size(handler), retries_by)
             pieces = room.batches(handler, rows)[:free] if handler.batch else [[row] for row in rows]

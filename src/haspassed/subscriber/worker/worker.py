@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,6 +29,7 @@ log = logging.getLogger("haspassed.subscriber")
 
 POLL = 1.0  # for what other replicas, operators and the application have stored
 QUICK_POLL = 0.05  # while somebody waits for all to be done, or a locked row holds back the rest
+COOLDOWN = 0.005  # after concurrent work has started, so that the next step fills several slots
 YIELD_EVERY = 0.02  # work that never waits must still let a cancellation through
 TIME_TO_LEAVE = 3
 AFTER_A_COMMIT = (0, 0.01, 0.04, 0.2)  # word of it comes just before others can see it
@@ -135,6 +137,8 @@ class Worker:
                     if not (answer.done() or self._stopping):
                         answer.set_result(drained)
             elif not (step := await self._step(int(host.now() * 1000))) or not step.again:
+                if step and step.claimed and all(work.handler.concurrency for work, _ in step.claimed):
+                    await asyncio.sleep(COOLDOWN)
                 await self._nap(_time_to_nap(step))
         while self._slots.tasks:
             await asyncio.wait(self._slots.tasks)
@@ -207,13 +211,12 @@ class Worker:
         return self._slots.gauges(self._steps.locked)
 
     async def _deploy(self) -> deploys.Deployed:
-        def deploy(tx: Transaction) -> deploys.Deployed:
-            announced = self._deployed.handlers.ticks if self._deployed else ()
-            deployed = deploys.deploy(tx, self.declared, self.link.worker, announced, int(self.time.now()))
-            adopt_unhandled(tx, deployed.handlers)
-            return deployed
-
-        self._deployed = deployed = await self.link.once(deploy)
+        declared, announced = self.declared, self._deployed.handlers.ticks if self._deployed else ()
+        while await adopt_unhandled(self.link, declared.handlers):
+            pass
+        self._deployed = deployed = await self.link.once(
+            lambda tx: deploys.deploy(tx, declared, self.link.worker, announced, int(self.time.now()))
+        )
         for note in deployed.notes:
             log.warning("%s", note)
         return deployed
@@ -253,7 +256,7 @@ class Worker:
             self._forget_timers()
             await self._slots.start(self._sender.send(retries_by))
         if now >= self._chores.due_at:
-            self._chores.due_at = now + 3600
+            self._chores.due_at = math.inf  # until they are done
             await self._slots.start(self._chores.do(deployed, look.has_blocked))
         return step
 
