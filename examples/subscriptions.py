@@ -5,8 +5,8 @@ from collections import Counter
 
 from haspassed import DayHasPassed, Event, MonthHasPassed, Retry, Subscriber, Tick
 
-billing = Subscriber("billing", zone="Europe/London", kept_runs=2000)
-accounts = Subscriber("accounts", zone="Europe/London", kept_runs=2000)
+billing = Subscriber("billing", zone="Europe/London", history="400d", kept_runs=2000)
+accounts = Subscriber("accounts", zone="Europe/London", history="400d", kept_runs=2000)
 office = billing.calendar("office", weekend=["sat", "sun"])
 
 BAD_CARDS = {"customer-25": "card expired", "customer-37": "insufficient funds"}

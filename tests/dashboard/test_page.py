@@ -198,5 +198,4 @@ async def test_the_example_has_a_year_behind_it():
     async with a_year_later("127.0.0.1", 0) as url, aiohttp.ClientSession() as session:
         text = await Site(url.partition("?")[0], session).text(q="customer-25")
     assert "1 given up , and waiting for you 1 failing" in text
-    print(text)
     assert "accounts / trial-end Tue 11 May 2027" in text

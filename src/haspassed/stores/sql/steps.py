@@ -221,8 +221,7 @@ class Steps(Work):
 
     def _marking(self, blocked: str, named: str) -> str:
         free = self._each("work", THIS_ROW, lock=self._unless_locked)
-        rows = self._among(self._row, f"SELECT w.{self._row} FROM {named} {free}")
-        return f"UPDATE {{work}} SET blocked = {blocked} WHERE {rows}"
+        return f"UPDATE {{work}} SET blocked = {blocked} {self._at('FROM', f'{named} {free}')}"
 
     def _earlier(self, column: str) -> str:
         """A column of the first row `e` that comes before the row `w` in its subject, or else NULL."""

@@ -54,8 +54,8 @@ class Work(Sql):
             if old.named in found and found[old.named].token == old.token
         }
         if removed := [named for named, new in made.items() if new is None]:
-            rows_ = f"SELECT w.rowid FROM {self._given(NAMED)} g {self._each('work', THIS_ROW)}"
-            self._run(f"DELETE FROM {{work}} WHERE rowid IN ({rows_})", **rows_as("rows", removed))
+            source = f"{self._given(NAMED)} g {self._each('work', THIS_ROW)}"
+            self._run(f"DELETE FROM {{work}} {self._at('USING', source)}", **rows_as("rows", removed))
         self.put(filter(None, made.values()))
         return set(made)
 
@@ -136,16 +136,24 @@ class Work(Sql):
         first = self._each(
             "work", "w.subject = g.subject AND blocked", "w.at, w.arrival", self._unless_locked
         )
-        rows = self._among(self._row, f"SELECT w.{self._row} FROM {subjects} g {first}")
-        return f"UPDATE {{work}} SET blocked = false WHERE {rows}"
+        return f"UPDATE {{work}} SET blocked = false {self._at('FROM', f'{subjects} g {first}')}"
+
+    def _at(self, keyword: str, source: str) -> str:
+        """The end of an UPDATE or a DELETE of the rows `w` of a source.
+
+        With a list of addresses PostgreSQL scans a small table, which fails serializable transactions.
+        """
+        if self._on_postgresql:
+            return f"{keyword} (SELECT w.ctid AS address FROM {source}) found WHERE ctid = address"
+        return f"WHERE rowid IN (SELECT w.rowid FROM {source})"
 
     def _replacing(self, changes: Sequence[Change]) -> tuple[str, dict[str, Any]]:
         """For PostgreSQL: the steps of a WITH, and their values. `done` has the rows that changed."""
         unchanged = self._each("work", f"{THIS_ROW} AND w.token = g.old_token", lock=self._unless_locked)
         steps, values = {}, dict[str, Any]()
         if removed := [(old.name, old.key, old.token) for old, new in changes if new is None]:
-            rows = f"(SELECT w.ctid AS address FROM {self._given(_REMOVED, 'removed')} g {unchanged}) found"
-            steps["removed"] = f"DELETE FROM {{work}} USING {rows} WHERE ctid = address"
+            source = f"{self._given(_REMOVED, 'removed')} g {unchanged}"
+            steps["removed"] = f"DELETE FROM {{work}} {self._at('USING', source)}"
             values |= rows_as("removed", removed)
         if changed := [(*new, False, old.token) for old, new in changes if new]:
             insert = self._inserting("work", _WRITTEN, f"{self._given(_CHANGED, 'changed')} g {unchanged}")

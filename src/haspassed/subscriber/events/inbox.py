@@ -123,7 +123,7 @@ class EventInbox:
 
 
 async def adopt_unhandled(link: StoreLink, handlers: Handlers) -> bool:
-    """Move to their handlers some events that a replica with no handler has stored. False if there are none."""
+    """Move to their handlers some events that a replica with no handler stored. False if there are none."""
     types = {_unhandled(each.type): each.type for each in handlers.events}
 
     def adopt(tx: Transaction) -> bool:

@@ -100,7 +100,7 @@ class LocalTime:
             _RUNNING.remove(running)
 
     async def _wait_for_the_outboxes(self) -> None:
-        """While this process was down, its outboxes were the event queue. No timer may overtake those events."""
+        """While this process was down, its outboxes were the event queue, which no timer may overtake."""
         began, deadline = host.now(), monotonic() + LONGEST_START
 
         async def has_unsent(inbox: EventInbox, loop: asyncio.AbstractEventLoop) -> bool:
@@ -115,7 +115,7 @@ class LocalTime:
             peers = [(inbox, loop) for exchange, inbox, loop in list(_RUNNING) if exchange == self._exchange]
             return _is_one_starting() or any([await has_unsent(*each) for each in peers])
 
-        while self._inbox.types and await self._worker.link.persist(is_waiting):
+        while bool(self._inbox.types) and await self._worker.link.persist(is_waiting):
             await asyncio.sleep(0.02)
 
     async def step(self) -> None:

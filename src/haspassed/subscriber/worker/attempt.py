@@ -73,7 +73,7 @@ class Attempt:
         work, error, was_called = self.work, self.work.error, False
         if work.moves:
             await self._link.finish(work.moves, [])
-            return None
+            return
         if work.rows[0].deaths >= DEATHS_BEFORE_ALONE:
             log.warning(
                 "%s was running at two deaths, so it runs alone and this replica starts nothing else",
@@ -89,11 +89,12 @@ class Attempt:
             try:
                 failure = await self._link.persist(partial(self._call, argument, in_a_test), fatal=Conflict)
             except Conflict:
-                return None
+                return
         self.duration = monotonic() - self.since
         if failure is None:
             try:
-                return await self._succeed()
+                await self._succeed()
+                return
             except CallFailed as failed:
                 failure, self.run.status = failed.__cause__ or failed, FAILED
         self.status = TERMINATED if isinstance(failure, Overran) else FAILED
