@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from haspassed import MinuteHasPassed, Subscriber
 from haspassed.stores.engines import Surplus
+from haspassed.stores.records import Want
 from haspassed.stores.sql.base import Sql
 from haspassed.subscriber.worker import attempt, chores
 from tests.subscriber.rig import write
@@ -126,6 +127,26 @@ async def test_keys_behind_their_own_failed_work_cost_other_keys_nothing(
     await running.worker.drain()
     assert done == free
     assert len(statements()) / 50 <= 5
+
+
+async def test_a_batch_reads_no_more_of_a_large_backlog_than_it_takes(subscriber_on, replica, engine):
+    billing = subscriber_on(engine)
+    await billing.countdown("charge", batch=500)(print).start_many(map(str, range(20_000)), days=1)
+    await (running := await replica(billing)).store_time(MIDNIGHT)
+    read = (
+        "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'haspassed_work'"
+    )
+
+    def rows_read_by_a_step(tx):
+        [[before]], want = tx._select(read), Want("charge", "key", 0, 500, False)
+        assert len(tx.look([want], {"key charge": 0}, 500).rows) == 500
+        tx.park(want, {"key charge": 0})
+        return tx._select(read)[0][0] - before
+
+    for statistics in "SELECT 1", "ANALYZE":
+        with engine.begin() as db:
+            db.execute(text(statistics))
+        assert 1000 <= await running.worker.link.once(rows_read_by_a_step) < 3000, statistics
 
 
 @pytest.mark.parametrize("with_db", [False, True])

@@ -29,6 +29,7 @@ _TRIED = columns(Claim, token=int)
 _HELD = columns(subject=str, number=int)
 
 # Scalar subqueries keep the planner on the indexes, where NOT EXISTS invites it to scan a table.
+# So does IS NULL under a large limit, as the planner expects hardly any row to pass it.
 _A_CLAIM = "SELECT true FROM {claims} c WHERE c.subscriber = :subscriber"
 _REACHED = f"(SELECT COALESCE(reached, {FIRST_INSTANT}) FROM {{progress}} WHERE subscriber = :subscriber)"
 _ITS_OWN = "w.name = g.name AND w.kind = g.kind"
@@ -44,7 +45,7 @@ class Steps(Work):
         where, order = _queue(retries_by)
         if retries_by is None:  # an ordered handler's first row holds back events even before it is due
             where += f" AND w.at <= CASE WHEN g.ordered THEN {NEVER} ELSE {_REACHED} END"
-        where += f" AND ({_A_CLAIM} AND c.subject = w.subject AND NOT (c.ordered AND g.ordered)) IS NULL"
+        where += f" AND ({_A_CLAIM} AND c.subject = w.subject AND NOT (c.ordered AND g.ordered)) IS NOT TRUE"
         merged = f"{'w.at, w.arrival' if retries_by is None else 'w.retry_at_ms'}, w.rank, w.key"
         # One column of JSON is planned and read much sooner than a column for each field.
         array = "json_build_array" if self._on_postgresql else "json_array"
@@ -86,7 +87,7 @@ class Steps(Work):
         where, order = _queue(retries_by)
         if retries_by is None and want.kind != "event":
             where += f" AND w.at <= {_REACHED}"
-        where += f" AND ({_A_CLAIM} AND c.subject = w.subject AND NOT c.ordered) IS NULL"
+        where += f" AND ({_A_CLAIM} AND c.subject = w.subject AND NOT c.ordered) IS NOT TRUE"
         first = f"{self._given(_WANT)} g {self._each('work', where, order, read='w.*')}"
         answer = self._run(
             self._marking("true", f"(SELECT w.name, w.key FROM {first} WHERE {self._earlier('true')}) g"),
