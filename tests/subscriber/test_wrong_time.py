@@ -1,9 +1,11 @@
 """A host's clock was wrong, and has been put right."""
 
+import asyncio
+
 import pytest
 
 from haspassed import DayHasPassed, Retry
-from tests.subscriber.rig import seconds
+from tests.subscriber.rig import event, seconds
 
 
 @pytest.mark.parametrize("clock_is_rewound", [True, False])
@@ -91,3 +93,23 @@ async def test_ticks_that_were_only_minutes_early_are_forgotten_too(subscriber_o
     assert fired == []
     await running.hear("2027-03-25T15:03:00Z")
     assert len(fired) == 1
+
+
+async def test_an_outage_of_the_store_is_not_taken_for_a_wrong_clock(
+    subscriber_on, replica, host_time, tmp_path
+):
+    (folder := tmp_path / "store").mkdir()
+    policies, seen = subscriber_on(f"sqlite:///{folder}/store.db"), []
+    policies.on_event("paid", name="paid")(lambda event: seen.append(policies.now_sync().hour))
+    running = await replica(policies)
+    await running.worker.drain()
+    await running.store.close()
+    folder.rename(tmp_path / "away")
+    chores = asyncio.ensure_future(running.worker.do_chores())
+    await running.worker.link.had_trouble.wait()
+    host_time.set("2027-03-25T18:00:00Z")
+    (tmp_path / "away").rename(folder)
+    await running.receive(event("paid", at=host_time()))
+    await chores
+    await running.wait(0)
+    assert seen == [18]

@@ -95,11 +95,18 @@ class Chores:
         self._times_seen = now, reached
         if now > then - LEAP and reached >= reached_then and monotonic() < self._repair_at:
             return False
-        changed = await self._link.work(
-            lambda tx: wrong_time.repair(tx, self._declared, max(int(now), reached))
-        )
+
+        def repair(tx: Transaction) -> bool:
+            """The time is read under the lock, since the store may have been down for long."""
+            progress = tx.progress(lock=True)
+            latest = max(int(self._time.now()), (progress and progress.reached) or 0)
+            return wrong_time.repair(tx, self._declared, latest)
+
+        changed = await self._link.work(repair)
         self._repair_at = 0 if changed else monotonic() + RARELY
-        ahead = await self._link.work(lambda tx: wrong_time.run_ahead(tx, self._declared, int(now)), "each")
+        ahead = await self._link.work(
+            lambda tx: wrong_time.run_ahead(tx, self._declared, int(self._time.now())), "each"
+        )
         for name in sorted(ahead.keys() - self._ahead.keys()):
             log.error("%s", ahead[name])
         self._ahead = ahead
