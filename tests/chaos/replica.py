@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import signal
 import time
 from contextlib import contextmanager, suppress
@@ -60,6 +61,7 @@ class Replica:
     async def start(self, **changes):
         self._environment |= changes
         self.state = "starting"
+        self.lost = set()  # those of its connections for events that are down
         self._process = await asyncio.create_subprocess_exec(
             *self._command,
             env=self._environment,
@@ -130,7 +132,9 @@ class Replica:
         async for raw in process.stderr:
             text = raw.decode(errors="replace").rstrip()
             self._record.log.append(Line(time.time(), self.name, text))
-            if "trying again" in text and "the store" not in text:
+            if side := re.search(r"trying again \((inbox|outbox) of|the (inbox|outbox) of .* again$", text):
+                self.lost.add(side[1]) if side[1] else self.lost.discard(side[2])
+            elif "trying again" in text and "the store" not in text:
                 self.state = "disconnected"
             for words, state in STATES.items():
                 if words in text:

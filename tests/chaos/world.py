@@ -203,7 +203,9 @@ class World:
         return await self._start(name, n, ["subscribe", target], store, database=database)
 
     def _is_whole(self):
-        connected = all(each.state in ("connected", "leading") for each in self.clocks + self.workers)
+        connected = all(
+            each.state in ("connected", "leading") and not each.lost for each in self.clocks + self.workers
+        )
         return connected and sum(clock.state == "leading" for clock in self.clocks) == 1
 
     async def _has_worked_through(self, instant):

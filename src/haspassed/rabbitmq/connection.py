@@ -131,6 +131,8 @@ class Broker:
             try:
                 async with self.connect(role) as connection:
                     connected = True
+                    if reported:
+                        log.info("the %s is connected again", role)
                     await session(connection)
                 reason = "the connection ended"
             except BrokerRefused as error:
@@ -143,7 +145,7 @@ class Broker:
                 raise asyncio.CancelledError
             proven = proven or connected
             if connected or reason != reported:
-                log.warning("%s; trying again", reason)
+                log.warning("%s; trying again (%s)", reason, role)
                 reported = reason
             on_loss(reason)
             lasted = connected and time.monotonic() - began > LONGEST_BACKOFF
