@@ -98,6 +98,11 @@ def test_importing_the_package_loads_no_server_and_no_database_library():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "pydantic\n"
 
 
+def test_the_clock_loads_no_database_library():
+    script = "import sys, haspassed.cli; print('sqlalchemy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
 def test_every_dependency_is_pinned_within_its_range_and_by_no_address():
     lines = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if not line.startswith("#")]
     assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+( ; [^/]+)?", line)] == []

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from haspassed.deadlines import Deadline, describe, extend, following, needs_new_format, pause, remaining
+from haspassed.deadlines import Deadline, describe, extend, pause, remaining
 from tests.deadlines.helpers import CALENDARS, UK, firings, instant, start
 
 NOW = "2027-03-25 15:20"
@@ -61,28 +61,9 @@ def test_changes_are_explained():
     assert describe(changed.terms).endswith("London; extended; paused at 2027-03-25T15:20:00Z")
 
 
-@pytest.mark.parametrize("terms", [terms for terms, _, _ in FIRST_OPTIONS])
-def test_the_first_options_are_stored_in_version_1(terms):
-    first = start(NOW, **terms)
-    for deadline in (first, following(first, {}) or first):
-        assert json.dumps(Version1(**json.loads(deadline.terms))._asdict()) == deadline.terms
-        assert not needs_new_format(deadline.terms)
-
-
-@pytest.mark.parametrize(
-    "deadline",
-    [
-        *(start(NOW, **terms) for terms, _, _ in NEW_OPTIONS),
-        start(NOW, days=1, time="00:00"),
-        pause(start(NOW, days=1), instant(NOW), {}),
-        extend(start(NOW, hours=1), {}, minutes=1),
-    ],
-)
-def test_a_reader_of_version_1_refuses_the_new_options(deadline):
-    assert needs_new_format(deadline.terms)
-    assert json.loads(deadline.terms)["version"] == 2
-    with pytest.raises(TypeError, match="unexpected keyword argument 'version'"):
-        Version1(**json.loads(deadline.terms))
+@pytest.mark.parametrize("terms", [terms for terms, _, _ in FIRST_OPTIONS + NEW_OPTIONS])
+def test_stored_terms_say_their_version(terms):
+    assert json.loads(start(NOW, **terms).terms)["version"] == 2
 
 
 def test_text_in_version_1_is_read():

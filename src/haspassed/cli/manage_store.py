@@ -7,7 +7,6 @@ from haspassed.cli.operating import Meter, note, operating
 from haspassed.cli.options import TYPED_ONLY, json_option
 from haspassed.cli.output import stream
 from haspassed.cli.tables import counted, local, print_json, print_line
-from haspassed.operations import copying
 from haspassed.stores import MEMORY, make_store
 from haspassed.stores.memory import MemoryStore
 from haspassed.stores.store import Store
@@ -48,6 +47,8 @@ def copy(url: str, simulated: bool, as_json: bool) -> None:
     It copies all as of one moment, or nothing. To move for good, first stop the replicas and all that
     starts countdowns. The application's own tables are not copied.
     """
+    from haspassed.operations import copying
+
     subscriber = the_subscriber()
     source = _with_tables(runtime_of(subscriber).access.store)
     target = _with_tables(make_store(url, runtime_of(subscriber).access.prefix))

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 VERSION = 2
-TICK_UNITS = ("minute", "hour", "day")  # the units of version 1
+TICK_UNITS = ("minute", "hour", "day")
 
 
 class Deadline(NamedTuple):
@@ -41,15 +41,11 @@ class Terms(NamedTuple):
 
 
 _DEFAULTS = Terms("")
-_FIRST_UNITS = (None, *TICK_UNITS)
-_FIRST_FIELDS = Terms._fields.index("time")
-_UNITS = (*_FIRST_UNITS, "week", "month", "year", "business_day", "working_hour")
+_UNITS = (None, *TICK_UNITS, "week", "month", "year", "business_day", "working_hour")
 
 
 def write_terms(terms: Terms) -> str:
-    """Version 1 where that says it all. Otherwise a "version" field, which a reader of version 1 refuses."""
-    if terms.unit in _FIRST_UNITS and terms[_FIRST_FIELDS:] == _DEFAULTS[_FIRST_FIELDS:]:
-        return json.dumps(dict(zip(Terms._fields[:_FIRST_FIELDS], terms, strict=False)))
+    """Fields that have their usual value are left out."""
     fields = zip(Terms._fields, terms, _DEFAULTS, strict=True)
     return json.dumps({"version": VERSION} | {name: value for name, value, usual in fields if value != usual})
 
