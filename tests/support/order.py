@@ -8,6 +8,7 @@ PRIVATE_NODE = "private_node"
 LONGEST = [
     PRIVATE_NODE,
     "tests/chaos/test_short_run.py",
+    "tests/stores/test_migration.py",
     "tests/system/",
     "tests/examples/",
     "tests/django/",
