@@ -236,7 +236,7 @@ def histories(replicas):
     indirect=["store_url"],
 )
 async def test_troubles_leave_each_subjects_history_as_it_is(store_url, seed, host_time):
-    whole_order = seed % 4 == 3
+    whole_order = seed % 4 == 1
     calm, left = await live_two_days(seed, "memory://", host_time, Troubles(seed, whole_order), 1)
     troubles, store = Troubles(seed, whole_order), store_url
     if store_url != "memory://":

@@ -15,6 +15,7 @@ from haspassed import Subscriber
 from haspassed.clock.status import read_status, rewind_cursor
 from haspassed.rabbitmq.connection import Broker
 from haspassed.rabbitmq.subscription import Subscription
+from haspassed.rabbitmq.topology import count_consumers, replicas_queue
 from tests.chaos.proxy import Proxy
 from tests.support.clocks import SetTime, running_clock, sample
 from tests.support.listener import open_channel, seconds
@@ -57,6 +58,9 @@ async def test_the_copy_outlasts_reject_publish_and_a_delivery_limit(set_policy,
     async def is_up_to_date():
         return await copied_cursor(own) == int(now.seconds)
 
+    async def has_no_clock():
+        return not await ask(own, lambda link, exchange: count_consumers(link, replicas_queue(exchange)))
+
     await set_policy(STRICT)
     async with running_clock(own, now) as clock:
         for _ in range(5):
@@ -64,6 +68,10 @@ async def test_the_copy_outlasts_reject_publish_and_a_delivery_limit(set_policy,
         await until(is_up_to_date)
         assert [await is_up_to_date() for _ in range(7)] == [True] * 7
         assert sample(clock, "reconnects_total") == 0
+        # Those reads may have used the copy up, and a clock that stops does not write it again.
+        await pass_a_minute(now, listener)
+        await until(is_up_to_date)
+    await until(has_no_clock)
     assert [await is_up_to_date() for _ in range(7)] == [True] * 7
     assert await ask(own, rewind_cursor, int(now.seconds) - 60) == (int(now.seconds), True)
     assert await copied_cursor(own) == int(now.seconds) - 60
