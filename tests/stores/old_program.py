@@ -116,8 +116,8 @@ async def finish():
 
 async def carry_on():
     if IS_RICH:
-        [heartbeat] = [each for name, each in sys.modules.items() if name.endswith(".heartbeat")]
-        heartbeat.INTERVAL = 0.01
+        old, new = (f"haspassed.subscriber.{name}" for name in ("heartbeat", "worker.heartbeat"))
+        (sys.modules.get(old) or sys.modules[new]).INTERVAL = 0.01
         keys = [each for each in await shop.pending() if each.key != "deadly"]
         ran.extend(f"pending {each.key} {each.at} {each.state} {each.attempts} {each.group}" for each in keys)
         for name in "report", "hold":
