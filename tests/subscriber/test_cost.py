@@ -87,7 +87,8 @@ async def test_the_statements_of_a_key(
     assert 3 <= len(statements()) / count <= most
 
 
-async def test_the_statements_of_an_event_and_of_idling(statements, sql_url, haspassed_exchange):
+async def test_the_statements_of_an_event_and_of_idling(statements, sql_url, haspassed_exchange, host_time):
+    """The host's time stands still: no clock runs, so an event in the next minute would wait for its tick."""
     shop, billing = (Subscriber(name, zone="UTC", store=sql_url) for name in ("shop", "billing"))
     own, heard = haspassed_exchange, asyncio.Queue()
     billing.on_event("sold", name="book")(heard.put)
