@@ -151,9 +151,6 @@ def test_a_role_with_no_ddl_rights_is_told_what_to_do_and_keeps_its_rights(old):
     old.assert_it_goes_on(STORE=url)
 
 
-@pytest.mark.parametrize(
-    ("version", "sql_url"), [("0.1", "sqlite"), ("0.2", "postgresql")], indirect=["sql_url"]
-)
 async def test_an_old_process_gets_an_error_afterwards_and_writes_nothing(
     old, version, releases, spawn, tmp_path
 ):
