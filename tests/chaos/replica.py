@@ -132,8 +132,10 @@ class Replica:
         async for raw in process.stderr:
             text = raw.decode(errors="replace").rstrip()
             self._record.log.append(Line(time.time(), self.name, text))
-            if side := re.search(r"trying again \((inbox|outbox) of|the (inbox|outbox) of .* again$", text):
-                self.lost.add(side[1]) if side[1] else self.lost.discard(side[2])
+            if lost := re.search(r"trying again \((inbox|outbox) of", text):
+                self.lost.add(lost[1])
+            elif back := re.search(r"the (inbox|outbox) of .* again$", text):
+                self.lost.discard(back[1])
             elif "trying again" in text and "the store" not in text:
                 self.state = "disconnected"
             for words, state in STATES.items():

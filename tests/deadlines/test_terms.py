@@ -12,12 +12,10 @@ from tests.deadlines.helpers import CALENDARS, UK, firings, instant, start
 NOW = "2027-03-25 15:20"
 Version1 = namedtuple("Version1", "zone unit ticks whole repeat_ticks repeat_seconds offset")
 
-FIRST_OPTIONS = [
+OPTIONS = [
     ({"days": 5, "whole": True}, "after 5 whole day-has-passed in Europe/London", 6),
     ({"hours": 2, "repeat": 3}, "after 2 hour-has-passed in Europe/London, then after every 3", 2),
     ({"at": "2027-03-28T12:00Z", "repeat": timedelta(hours=36)}, "at a given instant, then every 1d 12h", 3),
-]
-NEW_OPTIONS = [
     ({"days": 5, "time": "9am"}, "after 5 days, at 09:00 in Europe/London", 5),
     (
         {"days": 5, "since": date(2027, 3, 23)},
@@ -42,7 +40,7 @@ NEW_OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize(("terms", "words", "left"), FIRST_OPTIONS + NEW_OPTIONS)
+@pytest.mark.parametrize(("terms", "words", "left"), OPTIONS)
 def test_every_kind_is_explained(terms, words, left):
     deadline = start(NOW, **terms)
     assert describe(deadline.terms) == words
@@ -61,7 +59,7 @@ def test_changes_are_explained():
     assert describe(changed.terms).endswith("London; extended; paused at 2027-03-25T15:20:00Z")
 
 
-@pytest.mark.parametrize("terms", [terms for terms, _, _ in FIRST_OPTIONS + NEW_OPTIONS])
+@pytest.mark.parametrize("terms", [terms for terms, _, _ in OPTIONS])
 def test_stored_terms_say_their_version(terms):
     assert json.loads(start(NOW, **terms).terms)["version"] == 2
 

@@ -47,7 +47,7 @@ def copy(url: str, simulated: bool, as_json: bool) -> None:
     It copies all as of one moment, or nothing. To move for good, first stop the replicas and all that
     starts countdowns. The application's own tables are not copied.
     """
-    from haspassed.operations import copying
+    from haspassed.operations import copying  # it loads SQLAlchemy, which the clock does without
 
     subscriber = the_subscriber()
     source = _with_tables(runtime_of(subscriber).access.store)
