@@ -113,3 +113,18 @@ def test_the_holidays_package_works_although_it_starts_empty():
     england = calendar(hours="9-17", holidays=holidays.country_holidays("GB", subdiv="ENG"))
     assert due("2027-12-24 10:00", england, business_days=4) == "2028-01-04 00:00"
     assert due("2027-12-24 16:00", england, working_hours=2) == "2027-12-29 10:00"
+
+
+@pytest.mark.parametrize(
+    ("country", "options", "now", "wanted"),
+    [
+        ("CN", {}, "2025-01-24", "2025-01-26"),  # a Sunday that is worked
+        ("SA", {}, "2025-01-30", "2025-02-02"),
+        ("SA", {"hours": "09:00-17:00"}, "2025-01-30", "2025-02-02"),
+        ("SA", {"weekend": "sat-sun"}, "2025-01-30", "2025-01-31"),
+        ("GB", {"hours": {"mon-sat": "09:00-17:00"}}, "2025-01-31", "2025-02-01"),
+    ],
+)
+def test_with_no_weekend_given_the_holidays_say_which_dates_are_worked(country, options, now, wanted):
+    calendars = {"c": Calendar("c", zone=LONDON, holidays=holidays.country_holidays(country), **options)}
+    assert shown(start(f"{now} 12:00", calendars, business_days=1, calendar="c")) == f"{wanted} 00:00"

@@ -150,6 +150,70 @@ def test_a_holiday_is_followed_after_a_repeat_an_extension_and_a_pause():
     assert remaining(extend(paused, calendars, business_days=1), instant(NOW), calendars) == 3
 
 
+@pytest.mark.parametrize(
+    ("terms", "extensions", "holiday", "wanted"),
+    [
+        ({"days": 2}, [{"business_days": 2, "calendar": "c"}], 4, "02-05 00:00"),
+        ({"days": 2}, [{"business_days": 1, "calendar": "c"}] * 2, 3, "02-05 00:00"),
+        ({"days": 2}, [{"business_days": 1, "calendar": "c"}, {"hours": 9}], 3, "02-04 09:00"),
+        ({"hours": 24}, [{"working_hours": 10, "calendar": "c"}], 2, "02-03 12:00"),
+        ({"business_days": 2, "calendar": "c"}, [{"hours": 10}], 2, "02-03 10:00"),
+        ({"business_days": 2, "calendar": "c"}, [{"days": 2}], 1, "02-05 00:00"),
+        ({"business_days": 2, "calendar": "c"}, [{"days": 2}], 4, "02-05 00:00"),
+        ({"business_days": 2, "calendar": "c"}, [{"working_hours": 2}], 2, "02-03 11:00"),
+        ({"working_hours": 2, "calendar": "c"}, [{"business_days": 1}], 2, "02-03 11:00"),
+    ],
+)
+def test_a_holiday_is_followed_after_an_extension_in_another_unit(terms, extensions, holiday, wanted):
+    holidays = set()
+    calendars = {"c": Calendar("c", zone=LONDON, hours="9-17", holidays=holidays)}
+    deadline = start(NOW, calendars, **terms)
+    for by in extensions:
+        deadline = extend(deadline, calendars, **by)
+    assert corrected(deadline, calendars) is None
+    holidays.add(date(2027, 2, holiday))
+    later = corrected(deadline, calendars)
+    assert (shown(later), corrected(later, calendars)) == (f"2027-{wanted}", None)
+    holidays.clear()
+    assert corrected(later, calendars) is None
+
+
+def test_many_extensions_in_one_unit_do_not_grow_the_terms():
+    deadline = once = extend(start(NOW, business_days=1, calendar=UK), CALENDARS, minutes=1)
+    for _ in range(500):
+        deadline = extend(deadline, CALENDARS, minutes=1)
+    assert len(deadline.terms) < len(once.terms) + 20
+
+
+@pytest.mark.parametrize("unit", ["minutes", "hours", "days", "weeks", "business_days", "working_hours"])
+def test_an_extension_during_a_pause_adds_to_what_is_left(unit):
+    now, calendar = instant("2027-02-01 09:00"), {"calendar": UK} if "_" in unit else {}
+    whole, part = (start("2027-02-01 09:00", **{unit: amount}, **calendar) for amount in (72, 48))
+    waiting = extend(pause(part, now, CALENDARS), CALENDARS, **{unit: 24})
+    assert resume(waiting, now, CALENDARS).due == whole.due
+    later = start("2027-02-08 09:00", **{unit: 72}, **calendar)
+    assert resume(waiting, instant("2027-02-08 09:00"), CALENDARS).due == later.due
+
+
+@pytest.mark.parametrize(
+    ("hours", "time", "paused", "resumed", "wanted"),
+    [
+        ("9-17", "10:00", "05 17:30", "08 08:30", "08 10:00"),
+        (None, "10:00", "05 17:30", "08 08:30", "08 10:00"),
+        ("9-17", "10:00", "06 07:00", "08 08:30", "08 10:00"),
+        ("9-17", "10:00", "05 17:30", "09 08:30", "09 10:00"),
+        ("9-17", "10:00", "05 08:00", "08 08:30", "09 10:00"),  # all of Friday was paused
+        ("9-17", "17:00", "05 17:30", "08 16:30", "09 17:00"),  # and here nearly all of Monday
+        ("9-17", "08:00", "05 17:30", "08 08:30", "09 08:00"),
+    ],
+)
+def test_a_pause_between_two_working_days_moves_no_business_day(hours, time, paused, resumed, wanted):
+    calendars = {"c": Calendar("c", zone=LONDON, hours=hours)}
+    friday = start("2027-02-05 07:00", calendars, business_days=1, time=time, calendar="c")
+    waiting = pause(friday, instant(f"2027-02-{paused}"), calendars)
+    assert shown(resume(waiting, instant(f"2027-02-{resumed}"), calendars)) == f"2027-02-{wanted}"
+
+
 def test_a_key_whose_calendar_is_gone_says_so():
     with pytest.raises(ValueError, match="calendar 'uk' is unknown: declare it"):
         corrected(start(NOW, business_days=1, calendar=UK), {})

@@ -166,3 +166,8 @@ def test_a_start_is_frozen_and_shows_its_keywords():
 def test_bad_terms_are_refused(terms, message):
     with pytest.raises((TypeError, ValueError), match=re.escape(message)):
         start(THURSDAY, **terms)
+
+
+def test_of_the_occurrences_before_a_start_only_the_latest_fires():
+    deadline = start("2027-03-25 15:00", at="2024-03-25T12:00Z", repeat=timedelta(days=30))
+    assert firings(deadline, 2) == ["2027-03-10 12:00", "2027-04-09 13:00"]

@@ -61,7 +61,7 @@ def test_changes_are_explained():
 
 @pytest.mark.parametrize("terms", [terms for terms, _, _ in OPTIONS])
 def test_stored_terms_say_their_version(terms):
-    assert json.loads(start(NOW, **terms).terms)["version"] == 2
+    assert json.loads(start(NOW, **terms).terms)["version"] == 3
 
 
 def test_text_in_version_1_is_read():
@@ -75,13 +75,13 @@ def test_text_in_version_1_is_read():
         "",
         "[]",
         "{}",
-        '{"version": 3, "zone": "UTC"}',
+        '{"version": 4, "zone": "UTC"}',
         '{"zone": "UTC", "unit": "eon"}',
         '{"zone": "UTC", "x": 1}',
     ],
 )
 def test_other_text_is_refused(text):
-    with pytest.raises(ValueError, match="not in version 1 or 2"):
+    with pytest.raises(ValueError, match="not in version 1 to 3"):
         describe(text)
 
 

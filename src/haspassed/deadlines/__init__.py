@@ -5,11 +5,12 @@ one deadline into another. They all count on `scales`, of which there is one for
 """
 
 from .calendars import Calendar, Calendars, Hours, find_calendar
-from .changes import check_extension, corrected, extend, following, latest_missed, pause, paused_since, resume
+from .changes import corrected, extend, following, latest_missed, pause, paused_since, resume
 from .explaining import describe, remaining
+from .extending import check_extension
 from .rolling import Roll, check_it_runs, find_rolling, rolled, rolled_position
 from .start import Start, plan
-from .terms import Deadline, check_count
+from .terms import Deadline, check_count, has_same_firings, repeats
 
 __all__ = [
     "Calendar",
@@ -27,11 +28,13 @@ __all__ = [
     "find_calendar",
     "find_rolling",
     "following",
+    "has_same_firings",
     "latest_missed",
     "pause",
     "paused_since",
     "plan",
     "remaining",
+    "repeats",
     "resume",
     "rolled",
     "rolled_position",

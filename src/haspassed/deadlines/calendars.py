@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 from haspassed.names import check_text, suggest
@@ -23,7 +24,8 @@ class Calendar:
 
     `weekend` is Saturday and Sunday by default. `hours` is one span such as "09:00-17:00", several, or a
     mapping by weekday, in which case the days that it leaves out are the weekend. `holidays` is any
-    container of dates. It is never copied, so a date that is added to it counts from then on.
+    container of dates. It is never copied, so a date that is added to it counts from then on. If it has an
+    `is_working_day` method, as those of the `holidays` package do, that method gives the default weekend.
     """
 
     name: str
@@ -31,6 +33,7 @@ class Calendar:
     holidays: Container[date]
     week: tuple[tuple[Span, ...], ...]  # from Monday; whole days if no hours were given
     has_hours: bool
+    _asks_holidays: bool  # for its weekend too, which differs by country and by date
 
     def __init__(
         self,
@@ -41,12 +44,14 @@ class Calendar:
         hours: Hours | None = None,
         holidays: Container[date] | None = None,
     ) -> None:
+        asks = weekend is None and not isinstance(hours, Mapping) and hasattr(holidays, "is_working_day")
         fields = {
             "name": check_text("a calendar's name", name),
             "zone": find_zone(zone).name,
             "holidays": () if holidays is None else _check_holidays(holidays),
-            "week": _week(weekend, "00:00-24:00" if hours is None else hours),
+            "week": _week(() if asks else weekend, "00:00-24:00" if hours is None else hours),
             "has_hours": hours is not None,
+            "_asks_holidays": asks,
         }
         for field, value in fields.items():
             object.__setattr__(self, field, value)
@@ -80,7 +85,13 @@ def find_calendar(calendar: Calendar | str, calendars: Calendars) -> Calendar:
     return calendars[name]
 
 
+def is_weekend(calendar: Calendar, day: int) -> bool:
+    return not (is_working_day(calendar, day) if calendar._asks_holidays else calendar.week[(day - 1) % 7])
+
+
 def is_working_day(calendar: Calendar, day: int) -> bool:
+    if calendar._asks_holidays:
+        return bool(cast(Any, calendar.holidays).is_working_day(date.fromordinal(day)))
     return bool(calendar.week[(day - 1) % 7]) and date.fromordinal(day) not in calendar.holidays
 
 

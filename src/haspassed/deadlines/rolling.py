@@ -7,7 +7,7 @@ from typing import Literal, cast, get_args
 from haspassed.events.series import Series
 from haspassed.recurrence import LAST_INSTANT, Instants, find_zone
 
-from .calendars import Calendar, Calendars, find_calendar, is_working_day, working_days
+from .calendars import Calendar, Calendars, find_calendar, is_weekend, is_working_day, working_days
 from .dates import LAST_DAY, day_at, instant_on, time_at
 
 Roll = Literal["previous", "next", "skip"]
@@ -26,7 +26,7 @@ def check_it_runs(series: Series, calendar: Calendar, roll: Roll) -> None:
     since = LAST_INSTANT - 28 * 366 * 86400
     if roll == "skip" and series.instants.after(LAST_INSTANT - 366 * 86400) is not None:
         zone, instant = find_zone(calendar.zone), series.instants.after(since)
-        while instant is not None and not calendar.week[((day := day_at(instant, zone)) - 1) % 7]:
+        while instant is not None and is_weekend(calendar, day := day_at(instant, zone)):
             instant = series.instants.after(instant_on(day + 1, 0, zone) - 1)
         if instant is None:
             raise ValueError(

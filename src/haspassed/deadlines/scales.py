@@ -12,7 +12,7 @@ from haspassed.events.series import Series, unit_series
 from haspassed.recurrence import LAST_INSTANT, Zone
 
 from .calendars import Calendar, is_working_day, openings, working_days
-from .dates import LAST_DAY, day_at, instant_on, skipped_days
+from .dates import DAY, LAST_DAY, day_at, instant_on, skipped_days
 
 DATE_UNITS = ("day", "week", "month", "year", "business_day")
 MONTH_UNITS = ("month", "year")
@@ -157,6 +157,13 @@ class WorkingDays(Dates):
 
     def count(self, a: int, b: int) -> int:
         return sum(is_working_day(self.calendar, day) for day in range(a + 1, b + 1))
+
+    def is_yet_to_open(self, t: int) -> bool:
+        """Whether t is on a working date, before this scale's time and before any opening hours."""
+        if not is_working_day(self.calendar, day := self.point_at(t)):
+            return False
+        opens = self.calendar.week[(day - 1) % 7][0][0] if self.calendar.has_hours else self.time % DAY
+        return t < instant_on(day, min(opens, self.time), self.zone)
 
 
 def scale_of(unit: str, zone: Zone, time: int, day_of_month: int, calendar: Calendar | None) -> Scale:

@@ -75,7 +75,8 @@ def plan(start: Start, now: float, zone: str | ZoneInfo, calendars: Calendars) -
     if start.at is not None:
         terms = Terms(found.name, None, 0, False, *_repeat(start.repeat, None))
         due = math.ceil(parse_instant(start.at).timestamp())
-        return Timer(terms, Scale(), due, due).write()
+        timer = Timer(terms._replace(since=due if terms.repeat_seconds else None), Scale(), due, due)
+        return timer.repeated(timer.repeats_by(math.floor(now))).write()  # of past occurrences, the latest
     if start.schedule is not None:
         return _scheduled(start, start.schedule, now, found).write()
     calendar = None if start.calendar is None else find_calendar(start.calendar, calendars)

@@ -4,7 +4,7 @@ import json
 from functools import lru_cache
 from typing import NamedTuple
 
-VERSION = 2
+VERSION = 3
 TICK_UNITS = ("minute", "hour", "day")
 
 
@@ -13,6 +13,12 @@ class Deadline(NamedTuple):
 
     terms: str
     due: int
+
+
+class Extension(NamedTuple):
+    unit: str
+    steps: int
+    calendar: str | None  # that it counts on or, for other units, on whose working date it ended
 
 
 class Terms(NamedTuple):
@@ -29,7 +35,7 @@ class Terms(NamedTuple):
 
     time: int | None = None  # seconds into the named date; a whole day's worth is the date's end
     day_of_month: int | None = None  # kept through the months that are too short for it
-    since: int | None = None
+    since: int | None = None  # or the `at=` of a key that repeats
     schedule: str | None = None  # in canonical form
     calendar: str | None = None
     counted_from: int | None = None  # with `counted`, lets a calendar count this firing again
@@ -38,6 +44,11 @@ class Terms(NamedTuple):
     paused: int | None = None  # when
     left: int | None = None  # steps, while paused
     resumed: int | None = None  # when
+
+    # Version 3 adds these.
+    time_asked: int | None = None  # the `time` of the start, once an extension has changed that
+    extended_from: Deadline | None = None  # with `extensions`, lets a calendar count this firing again
+    extensions: tuple[Extension, ...] = ()
 
 
 _DEFAULTS = Terms("")
@@ -54,14 +65,36 @@ def write_terms(terms: Terms) -> str:
 def read_terms(text: str) -> Terms:
     try:
         fields = json.loads(text)
-        if fields.pop("version", 1) in (1, VERSION) and fields.get("unit") in _UNITS:
+        if fields.pop("version", 1) in range(1, VERSION + 1) and fields.get("unit") in _UNITS:
+            if "extensions" in fields:
+                fields["extended_from"] = Deadline(*fields.get("extended_from"))
+                fields["extensions"] = tuple(map(Extension._make, fields["extensions"]))
             return Terms(**fields)
     except (AttributeError, TypeError, ValueError):
         pass
     raise ValueError(
-        f"the stored terms {text!r:.200} are not in version 1 or {VERSION} of the format: "
+        f"the stored terms {text!r:.200} are not in version 1 to {VERSION} of the format: "
         "upgrade haspassed if a later release wrote them, or else start the key again"
     )
+
+
+def repeats(deadline: Deadline) -> bool:
+    terms = read_terms(deadline.terms)
+    return bool(terms.repeat_ticks or terms.repeat_seconds or terms.schedule)
+
+
+def has_same_firings(one: Deadline, other: Deadline) -> bool:
+    """Whether two starts asked for the same repeats, on dates that do not depend on when they were made."""
+
+    def asked(deadline: Deadline) -> tuple[object, ...] | None:
+        terms = read_terms(deadline.terms)
+        if not repeats(deadline) or (terms.since is None and not terms.schedule):
+            return None
+        count = terms.unit, terms.ticks, terms.whole, terms.repeat_ticks, terms.repeat_seconds
+        time = terms.time or 0 if terms.time_asked is None else terms.time_asked
+        return terms.zone, count, time, terms.since, terms.schedule, terms.calendar
+
+    return asked(one) == asked(other) is not None
 
 
 def check_count(what: str, value: int, largest: int | None = None) -> int:

@@ -1,10 +1,11 @@
 """A deadline in working form: its terms, the scale on which it moves, and its point on that scale."""
 
+from datetime import date
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from haspassed.events.series import Series
-from haspassed.recurrence import Recurrence, find_zone
+from haspassed.recurrence import LAST_INSTANT, Recurrence, find_zone, format_instant
 
 from .calendars import Calendars, find_calendar
 from .dates import DAY, EPOCH_DAY
@@ -32,6 +33,20 @@ class Timer(NamedTuple):
             terms = terms._replace(left=self.pause_scale.count(self.scale.point_at(terms.paused), self.point))
         return Deadline(write_terms(terms), self.due)
 
+    def with_terms(self, calendars: Calendars, **fields: Any) -> "Timer":
+        """The same point under changed terms, which may count on another scale."""
+        terms = self.terms._replace(**fields)
+        return Timer(terms, _moving_scale(terms, calendars), self.point, self.due)
+
+    def moved(self, point: int, due: int, origin: int | None = None, steps: int = 0) -> "Timer":
+        """At a point that its own count did not lead to. A calendar counts it anew: `steps` from `origin`."""
+        terms = self.terms
+        if terms.day_of_month and point != self.point:
+            terms = terms._replace(day_of_month=date.fromordinal(point).day)
+        if terms.calendar:
+            terms = terms._replace(counted_from=point if origin is None else origin, counted=steps)
+        return Timer(terms, self.scale, point, due)
+
     @property
     def stride(self) -> int:
         """The steps from one firing to the next: none, if it does not repeat."""
@@ -57,11 +72,20 @@ class Timer(NamedTuple):
 
     def repeated(self, times: int) -> "Timer":
         """So many firings later."""
-        terms, steps = self.terms, times * self.stride
+        terms, steps = self.terms._replace(extended_from=None, extensions=()), times * self.stride
         if terms.calendar:
             terms = terms._replace(counted_from=self.point, counted=steps)
         point = self.scale.add(self.point, steps)
         return Timer(terms, self.scale, point, self.scale.instant(point))
+
+
+def within_limit(due: int, doing: str) -> int:
+    if due > LAST_INSTANT:
+        raise ValueError(
+            f"{doing} would put the key past {format_instant(LAST_INSTANT)}, the limit: "
+            "move it less far, or cancel it"
+        )
+    return due
 
 
 @lru_cache(maxsize=512)
