@@ -39,11 +39,13 @@ VIEWS = {
 # Copies of one key, in no order over half a year. Half are in one group, and one in 21 is given up.
 FILL = """
     INSERT INTO haspassed_work (subscriber, name, key, kind, subject, token, firing, started, due, at, state,
-        terms, payload, group_name, arrival, tried, attempts, expected_errors, deaths, error, blocked)
+        terms, payload, group_name, arrival, tried, attempts, expected_errors, extra_errors, deaths, error,
+        blocked)
     SELECT subscriber, 'countdown-' || n %% 4, 'key-' || n, kind, 'key:key-' || n, n, n, started, instant,
-        instant, CASE WHEN is_given_up THEN 'given_up' ELSE state END, terms, payload,
+        CASE WHEN is_given_up THEN 1000000000000 ELSE instant END,
+        CASE WHEN is_given_up THEN 'given_up' ELSE state END, terms, payload,
         CASE WHEN n %% 8 < 4 THEN 'everyone' ELSE 'team-' || n %% 5000 END, 0, is_given_up,
-        CASE WHEN is_given_up THEN 4 ELSE 0 END, 0, 0, CASE WHEN is_given_up THEN 'Declined' END, false
+        CASE WHEN is_given_up THEN 4 ELSE 0 END, 0, 0, 0, CASE WHEN is_given_up THEN 'Declined' END, false
     FROM haspassed_work, generate_series(1, %s::bigint) n,
         LATERAL (SELECT due + n * 7919 %% (180 * 86400), n %% 21 = 0) its (instant, is_given_up)
     WHERE kind = 'key'

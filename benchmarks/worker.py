@@ -23,9 +23,9 @@ TODAY = Path(__file__).parents[1] / "src"
 # Copies of one key: those that wait, those that have failed, and the later work that they block.
 CROWD = """
     INSERT INTO haspassed_work (subscriber, name, key, kind, subject, token, firing, started, due, at, state,
-        terms, arrival, tried, attempts, expected_errors, deaths, retry_at_ms, blocked)
+        terms, arrival, tried, attempts, expected_errors, extra_errors, deaths, retry_at_ms, blocked)
     SELECT subscriber, name, prefix || n, kind, 'key:' || of_subject || n, n, n, started, instant, instant,
-        its_state, terms, 0, false, 0, 0, 0, retry, is_blocked
+        its_state, terms, 0, false, 0, 0, 0, 0, retry, is_blocked
     FROM (SELECT * FROM haspassed_work LIMIT 1) w, (VALUES
         ('waiting-', 'waiting-', 1000000, 4000000000, 'waiting', NULL, false),
         ('failed-', 'failed-', 100000, 1000, 'deferred', 1000 * extract(epoch FROM now()) + 3000000, false),

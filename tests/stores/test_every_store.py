@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from haspassed.stores import make_store
-from haspassed.stores.records import Claim, HistoryRow, OutboxRow, Progress, Range, Want, WorkRow
+from haspassed.stores.records import NEVER, Claim, HistoryRow, OutboxRow, Progress, Range, Want, WorkRow
 from haspassed.stores.store import blocking
 
 RANKS = {"key n": 0, "key m": 1, "event e": 2}
@@ -124,8 +124,11 @@ def test_cancelling_touches_only_its_own_subscriber_name_and_group(store, rows):
     for owner, name in (rows, "n"), (rows, "m"), (others, "n"):
         owner.start("ab", 1, name, group_name="g")
         owner.start("cd", 1, name)
-    for which in {"group": "g"}, {"key": "c"}, {"key": "none"}:
-        rows.cancel(["n"], **which)
+    assert [rows.cancel("n", **which) for which in ({"group": "g"}, {"key": "c"}, {"key": "none"})] == [
+        2,
+        1,
+        0,
+    ]
     assert rows.waiting() == ["d"]
     assert rows.waiting("m") == others.waiting() == ["a", "b", "c", "d"]
 
@@ -146,7 +149,7 @@ def test_a_look_merges_by_instant_then_by_rank_and_key_and_then_by_arrival(at_10
 
 def test_a_row_behind_its_subject_is_parked_until_that_has_finished(at_100):
     at_100.start("a", 10, state="deferred", retry_at_ms=7000)
-    at_100.start("b", 10, state="given_up")
+    at_100.start("b", NEVER, state="given_up")
     at_100.start("c", 10, "undeclared")
     at_100.start("abc", 20, "m")
     assert at_100.seen() == ["m/a*", "m/b", "m/c"]
@@ -155,7 +158,7 @@ def test_a_row_behind_its_subject_is_parked_until_that_has_finished(at_100):
     assert at_100.blocked(RANKS, "", 9) == [("m", "a", "key", "key:a", "n", "a")]
     assert [len(at_100.look([want("n")], RANKS, 9, by).rows) for by in (6999, 7000)] == [0, 1]
     first = at_100.row("a")
-    assert at_100.claim([(claim("a"), first.token)], 1, 0) == {"key:a"}
+    assert at_100.claim([(claim("a"), first.token)], 1, 0) == {"key:a": 0}
     assert at_100.finish([(first, None)], [run("n", 10, "a")], 1) == {("n", "a")}
     assert (at_100.seen(), at_100.claims()) == (["m/a", "m/b", "m/c"], [])
     assert at_100.finish([(first, None)], [run("n", 10, "a")], 1) == set()

@@ -144,4 +144,6 @@ class Replica:
         return await self.operator.overview()
 
     async def operate(self, verb, name, key=None):
+        if verb in ("retry", "skip"):
+            key = await self.operator.failed(name, key)
         return await getattr(self.operator, verb)(name, key)

@@ -112,7 +112,7 @@ async def test_what_a_backdated_key_starts_counts_from_its_start(billing, renew,
 @pytest.mark.parametrize(
     ("missed", "terms", "count"),
     [
-        ("all", {"at": "2026-03-25T09:00Z", "repeat": DAY}, 366),
+        ("all", {"at": "2026-03-25T09:00Z", "repeat": DAY}, 1),
         ("latest", {"at": "2026-03-25T09:00Z", "repeat": DAY}, 1),
         ("all", {"days": 1, "time": "09:00", "repeat": 1, "since": date(2026, 3, 25)}, 0),
     ],

@@ -13,6 +13,8 @@ from haspassed import MinuteHasPassed, Subscriber
 from haspassed.stores.engines import Surplus
 from haspassed.stores.records import Want
 from haspassed.stores.sql.base import Sql
+from haspassed.subscriber.keys import keys as keys_module
+from haspassed.subscriber.keys.starting import start_keys
 from haspassed.subscriber.worker import attempt, chores
 from tests.subscriber.rig import write
 from tests.support.processes import until
@@ -156,8 +158,7 @@ async def test_many_starts_in_one_handler_cost_the_same_each(
 ):
     billing, applied = subscriber_on(sql_url), []
     remind = billing.countdown("remind")(print)
-    follow = remind._follow_last_firings
-    monkeypatch.setattr(remind, "_follow_last_firings", lambda *each: applied.append(follow(*each)))
+    monkeypatch.setattr(keys_module, "start_keys", lambda *each: applied.append(1) or start_keys(*each))
 
     def start_all(due, db=None):
         for number in range(100):
@@ -165,7 +166,7 @@ async def test_many_starts_in_one_handler_cost_the_same_each(
 
     await billing.countdown("plan")(start_all if with_db else lambda due: start_all(due)).start("k", days=1)
     await (await replica(billing)).hear(MIDNIGHT)
-    assert (len(await billing.pending()), len(applied) <= 200) == (100, True)
+    assert (len(await billing.pending()), 100 <= len(applied) <= 201) == (100, True)
 
 
 async def test_reading_costs_no_more_for_all_that_a_store_holds(subscriber_on, replica, sql_url, rows_read):

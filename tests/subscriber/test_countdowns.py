@@ -240,11 +240,9 @@ async def test_each_key_is_committed_before_the_next_one_runs(policies, replica)
             assert await expire.remaining("019") == 9
             await expire.cancel("021")
         elif due.key == "030":
-            await store.write(
-                "policies", lambda tx: [tx.cancel(["expiry"], key=key) for key in ("031", "029")]
-            )
+            await store.write("policies", lambda tx: [tx.cancel("expiry", key=key) for key in ("031", "029")])
         elif due.key == "040":
-            await store.write("policies", lambda tx: tx.cancel(["expiry"], key="039"))
+            await store.write("policies", lambda tx: tx.cancel("expiry", key="039"))
             await expire.start("new", days=1)
         elif due.key == "050":
             raise ValueError

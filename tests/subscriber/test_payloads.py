@@ -49,7 +49,7 @@ async def test_a_model_comes_back_whole_from_every_call(subscriber_on, store_url
 @pytest.mark.parametrize(
     ("payload_type", "given", "back"),
     [
-        (None, {17: (2, 3)}, {"17": [2, 3]}),
+        (None, {"17": (2, 3)}, {"17": [2, 3]}),
         (dict[int, tuple[int, int]], {17: (2, 3)}, {17: (2, 3)}),
         (Plan, {"name": "Zoë\0", "seats": "3"}, Plan("Zoë\0", 3)),
         (Plan | None, None, None),

@@ -5,7 +5,8 @@ import json
 import click
 
 from haspassed.cli.loading import load_subscriber
-from haspassed.cli.operating import operating
+from haspassed.cli.manage_options import yes_option
+from haspassed.cli.operating import confirm, operating
 from haspassed.cli.options import TYPED_ONLY, json_option
 from haspassed.cli.tables import brief, counted, local, print_json, print_line, print_table, run_lines
 from haspassed.operations import Operator, Row
@@ -22,10 +23,13 @@ RUNS_IN_A_TABLE = 20
 )
 @click.option("--runs", is_flag=True, help="List the recorded runs, with their tracebacks.")
 @click.option("--retry", metavar="NAME", help="Try this handler's failed work again now.", **TYPED_ONLY)
-@click.option("--skip", metavar="NAME", help="Count this handler's failed work as done.", **TYPED_ONLY)
+@click.option(
+    "--skip", metavar="NAME", help="Count its failed work as done. For several, it asks.", **TYPED_ONLY
+)
+@yes_option
 @json_option
 def inspect(
-    target: str, key: str | None, runs: bool, retry: str | None, skip: str | None, as_json: bool
+    target: str, key: str | None, runs: bool, retry: str | None, skip: str | None, yes: bool, as_json: bool
 ) -> None:
     """Show a subscriber's positions, countdowns and runs, or retry or skip failed work.
 
@@ -41,24 +45,25 @@ def inspect(
     if retry and skip:
         raise ValueError("give --retry or --skip, not both")
     with operating(load_subscriber(target)) as (operator, loop):
-        report = loop.run(_inspect(operator, key, runs, retry, skip))
+        loop.run(operator.check_store())
+        if retry:
+            count = loop.run(operator.retry(retry, loop.run(operator.failed(retry, key))))
+            report: Row = {"retrying": retry, "count": count}
+        elif skip:
+            if len(failed := loop.run(operator.failed(skip, key))) > 1 and not yes:
+                confirm(f"this skips {len(failed):,} failed firings of {skip!r} for good")
+            report = {"skipped": loop.run(operator.skip(skip, failed))}
+        else:
+            report = loop.run(_inspect(operator, key, runs))
     if as_json:
         print_json(report)
     elif "runs" not in report:
-        print_line(f"retrying: {retry}" if retry else f"skipped: {report['skipped']}")
+        print_line(f"retrying: {retry} ({count:,})" if retry else f"skipped: {report['skipped']}")
     else:
         _show(report, operator.declared, tracebacks=runs)
 
 
-async def _inspect(
-    operator: Operator, key: str | None, runs: bool, retry: str | None, skip: str | None
-) -> Row:
-    await operator.check_store()
-    if retry:
-        await operator.retry(retry, key)
-        return {"retrying": retry}
-    if skip:
-        return {"skipped": await operator.skip(skip, key)}
+async def _inspect(operator: Operator, key: str | None, runs: bool) -> Row:
     if key is not None:
         return {"keys": await operator.key(key), "runs": await operator.runs(key=key)}
     return {**({} if runs else await operator.overview()), "runs": await operator.runs()}

@@ -18,8 +18,9 @@ def pause(name: str, as_json: bool) -> None:
     with operating(the_subscriber()) as (operator, loop):
         done = loop.run(operator.pause(name))
     since = local(done["paused_since"], operator.declared.zone_of(name))
+    state = "was already paused, and has been" if done["was_paused"] else "is paused"
     extras = f"; called off {counted(done['called_off'], 'request')}" if done["called_off"] else ""
-    _report(done, as_json, f"{name!r} is paused since {since}{extras}")
+    _report(done, as_json, f"{name!r} {state} since {since}{extras}")
 
 
 @click.command()

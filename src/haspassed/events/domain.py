@@ -1,6 +1,7 @@
 """The events that services send to each other, as CloudEvents 1.0 in structured mode."""
 
 import json
+from base64 import b64decode
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -9,6 +10,7 @@ from urllib.parse import quote
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
+from haspassed.events.data import check_data
 from haspassed.events.encoding import LARGEST_MESSAGE, VERSION, BadMessage, Encoded, validate
 from haspassed.names import NAME_PATTERN, check_name
 from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT
@@ -26,7 +28,7 @@ class Event:
     """Something has happened in a service."""
 
     id: str
-    """The same on every delivery and attempt: an idempotency key."""
+    """The same on every delivery and attempt. It is unique only for its source."""
     type: str
     source: str
     """The name of the subscriber that published it."""
@@ -35,6 +37,11 @@ class Event:
     data: Any = None
     subject: str | None = None
     """What it is about, such as a customer's id. Work of one subject runs in order."""
+
+    @property
+    def idempotency_key(self) -> str:
+        """For another system: the source and the id, which together name this event."""
+        return f"{quote(self.source, safe='')}/{self.id}"
 
 
 class Envelope(BaseModel):
@@ -56,6 +63,7 @@ class Envelope(BaseModel):
     haspasseddepth: int = Field(default=0, ge=0, description="Under a fake clock: how many events led to it.")
     haspassedchain: str = Field(default="", description="Their distinct sources, with commas between them.")
     data: Any = Field(default=None, description="Any JSON.")
+    data_base64: str | None = Field(default=None, description="In place of `data`: its JSON, in Base64.")
 
     @property
     def publisher(self) -> str:
@@ -79,6 +87,7 @@ class Envelope(BaseModel):
 
 def encode_event(event: Event, *, simulated: bool = False, cause: Envelope | None = None) -> Encoded:
     """What no receiver would take is refused here, where its publisher can see why."""
+    check_data(f"the data of {event.type!r}", event.data, LARGEST_MESSAGE)
     try:
         data = from_json(to_json(event.data), allow_inf_nan=False)
     except (PydanticSerializationError, ValueError) as error:
@@ -113,6 +122,12 @@ def decode_event(body: bytes) -> Envelope:
     envelope = validate(Envelope, body.removeprefix(b"\xef\xbb\xbf"))
     if envelope.time and not FIRST_INSTANT <= envelope.time.timestamp() <= LAST_INSTANT:
         raise BadMessage("malformed", "its time is outside the years 1900 to 2199")
+    if envelope.data_base64 and envelope.data is None:
+        try:
+            text = b64decode(envelope.data_base64).decode("utf-8-sig")
+            envelope.data = from_json(text, allow_inf_nan=False)
+        except ValueError:
+            raise BadMessage("malformed", "its data_base64 is not JSON in Base64") from None
     return envelope
 
 

@@ -1,15 +1,15 @@
 """What an operator changes in one transaction. Each change is in the history."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice, takewhile
 from uuid import uuid4
 
 from haspassed import host
 from haspassed.operations.rows import Row, instant
-from haspassed.stores.records import Change, Conflict, HistoryRow, Range, State, WorkRow
+from haspassed.stores.records import Conflict, HistoryRow, Range, State, WorkRow
 from haspassed.subscriber.handlers import Handler, TickHandler
-from haspassed.subscriber.keys.firings import subject_of, successor_of
+from haspassed.subscriber.keys.firings import subject_of, successor_of, with_extra_attempt
 from haspassed.subscriber.ticks.controls import Control, write_control
 from haspassed.subscriber.ticks.rows import Extra, after_tick, extra_row, next_tick, tick_row
 from haspassed.subscriber.ticks.schedules import NextTick
@@ -31,13 +31,14 @@ def record(view: View, name: str, status: str, size: int = 1, key: str | None = 
 def pause(name: str, view: View) -> Row:
     """It also calls off what is left of a rerun."""
     for row in (extras := _extras(view, name)):  # before the lock, as this waits for one that is running
-        view.tx.cancel([name], key=row.key)
+        view.tx.cancel(name, key=row.key)
     control = view.lock(name)
     since = view.now if control.paused is None else control.paused
     if control.paused is None or extras:
         write_control(view.tx, name, replace(control, paused=since))
         record(view, name, "paused")
-    return {"name": name, "paused_since": instant(since), "called_off": len(extras)}
+    was_paused = control.paused is not None
+    return {"name": name, "paused_since": instant(since), "was_paused": was_paused, "called_off": len(extras)}
 
 
 def resume(name: str, view: View) -> Row:
@@ -47,19 +48,43 @@ def resume(name: str, view: View) -> Row:
     return {"name": name, "was_paused": control.paused is not None}
 
 
-def retry(handler: Handler, key: str | None, view: View) -> int:
+def failed_keys(handler: Handler, key: str | None, view: View) -> list[str]:
+    """The keys of all of a handler's failed work, or of one piece. It is an error if there are none."""
+    name, keys = handler.name, list[str]()
+    if isinstance(handler, TickHandler):
+        if key is not None:
+            raise ValueError(f"{name!r} is a tick handler, which has no keys")
+        keys = [row.key for row in view.ticks[name] if row.attempts][:1]
+    elif key is not None:
+        keys = [row.key for row in view.tx.find([(name, key)]).values() if row.attempts]
+    else:
+        ranges = [Range(name, state) for state in FAILED_STATES]
+        while pages := [page for page in view.tx.scan(ranges, "due", CHANGED_AT_ONCE) if page]:
+            keys += (row.key for page in pages for row in page if row.attempts)
+            ranges = [Range(name, page[-1].state, page[-1].due, page[-1].key) for page in pages]
+    if keys:
+        return sorted({*keys})
+    if handler.kind == "key":
+        raise ValueError(f"countdown {name!r} has no failed key{'s' if key is None else f' {key!r}'}")
+    which = "" if key is None else f" {key!r}: `inspect` shows each one's key, as SOURCE/ID"
+    raise ValueError(
+        f"handler {name!r} has no failed {'event' if handler.kind == 'event' else 'work'}{which}"
+    )
+
+
+def retry(handler: Handler, keys: list[str], view: View) -> int:
     """Have failed work tried again now, and return how much."""
-    rows = _failed(view, handler, key)
-    again = [
-        row
-        if row.state == "paused"
-        else row.changed(state="deferred", at=min(row.at, view.now), retry_at_ms=0)
-        for row in rows
-    ]
-    return _change(view, handler, list(zip(rows, again, strict=True)), "retried", key)
+
+    def again(row: WorkRow) -> WorkRow:
+        if row.state == "paused":
+            return row
+        row = with_extra_attempt(row, view.now)
+        return row.changed(state="deferred", at=min(row.at, view.now), retry_at_ms=0)
+
+    return _change(view, handler, keys, again, "retried")
 
 
-def skip(handler: Handler, key: str | None, view: View) -> int:
+def skip(handler: Handler, keys: list[str], view: View) -> int:
     """Count failed work as done without running it, and return how much."""
 
     def skipped(row: WorkRow) -> WorkRow | None:
@@ -70,9 +95,7 @@ def skip(handler: Handler, key: str | None, view: View) -> int:
             return after_tick(row, tick, timetable)
         return tick_row(row.name, view.position(handler)) if row.kind == "tick" else None
 
-    return _change(
-        view, handler, [(row, skipped(row)) for row in _failed(view, handler, key)], "skipped", key
-    )
+    return _change(view, handler, keys, skipped, "skipped")
 
 
 def trigger(handler: TickHandler, unless_since: float | None, view: View) -> Row | None:
@@ -127,30 +150,15 @@ def forget(name: str, keys: int, view: View) -> None:
     record(view, name, "forgotten", keys)
 
 
-def _failed(view: View, handler: Handler, key: str | None) -> list[WorkRow]:
-    name, tx = handler.name, view.tx
-    if isinstance(handler, TickHandler):
-        if key is not None:
-            raise ValueError(f"{name!r} is a tick handler, which has no keys")
-        if not (rows := [row for row in view.ticks[name] if row.attempts][:1]):
-            raise ValueError(f"handler {name!r} has no failed work")
-        return rows
-    if key is None:
-        pages = tx.scan([Range(name, state) for state in FAILED_STATES], "due", CHANGED_AT_ONCE)
-    named = [row.named for page in pages for row in page] if key is None else [(name, key)]
-    if not (rows := [row for row in tx.find(named, "wait").values() if row.attempts]):
-        if handler.kind == "event":
-            which = "" if key is None else f" {key!r}: `inspect` shows each one's key, as SOURCE/ID"
-            raise ValueError(f"handler {name!r} has no failed event{which}")
-        raise ValueError(f"countdown {name!r} has no failed key{'s' if key is None else f' {key!r}'}")
-    return rows
-
-
-def _change(view: View, handler: Handler, changes: list[Change], status: str, key: str | None) -> int:
-    if not (count := len(view.tx.replace(changes))):
-        raise Conflict
-    view.tx.wake([row.subject for row, _ in changes])
-    record(view, handler.name, status, count, key)
+def _change(
+    view: View, handler: Handler, keys: list[str], rule: Callable[[WorkRow], WorkRow | None], status: str
+) -> int:
+    """Work that has succeeded since its key was read is left alone."""
+    is_ticks = handler.kind == "tick"
+    found = view.tx.find([(handler.name, key) for key in keys], None if is_ticks else "wait").values()
+    if count := len(view.tx.replace([(row, rule(row)) for row in found if row.attempts])):
+        view.tx.wake([row.subject for row in found])
+        record(view, handler.name, status, count, None if is_ticks or keys[1:] else keys[0])
     return count
 
 

@@ -16,6 +16,7 @@ from haspassed.subscriber.subscriber import Subscriber, runtime_of
 from haspassed.subscriber.view import Standing, View
 
 OnProgress = Callable[[int], object]  # told how many more keys have been looked at
+_TOO_LATE = "that work has just been done or changed: look again"
 
 
 def _quiet(count: int) -> None:
@@ -80,11 +81,17 @@ class Operator:
         handler = self._tick_handler(name)
         return await self.read(lambda view: extra_runs(view, handler, changes.LONGEST_RERUN))
 
-    async def retry(self, name: str, key: str | None = None) -> int:
-        return await self._change(partial(changes.retry, self._handler(name), key))
+    async def failed(self, name: str, key: str | None = None) -> list[str]:
+        """The keys of a handler's failed work, or of one piece of it."""
+        await self.check_store()
+        return await self.read(partial(changes.failed_keys, self._handler(name), key))
 
-    async def skip(self, name: str, key: str | None = None) -> int:
-        return await self._change(partial(changes.skip, self._handler(name), key))
+    async def retry(self, name: str, keys: list[str] | None = None) -> int:
+        """`keys` are those that `failed` gave: by default, all."""
+        return await self._change_failed(changes.retry, name, keys)
+
+    async def skip(self, name: str, keys: list[str] | None = None) -> int:
+        return await self._change_failed(changes.skip, name, keys)
 
     async def pause(self, name: str) -> Row:
         """A name that only has state can be paused too, before its handler is put back."""
@@ -195,8 +202,19 @@ class Operator:
                 self.declared.subscriber, lambda tx: results.append(change(View(self.declared, tx)))
             )
         except Conflict:
-            raise ValueError("that work has just been done or changed: look again") from None
+            raise ValueError(_TOO_LATE) from None
         return results[-1]
+
+    async def _change_failed(
+        self, change: Callable[[Handler, list[str], View], int], name: str, keys: list[str] | None
+    ) -> int:
+        handler, count, size = self._handler(name), 0, changes.CHANGED_AT_ONCE
+        keys = keys or await self.failed(name)
+        for start in range(0, len(keys), size):
+            count += await self._change(partial(change, handler, keys[start : start + size]))
+        if not count:
+            raise ValueError(_TOO_LATE)
+        return count
 
     async def _each_key(
         self, name: str, change: Callable[[View, list[WorkRow]], int], progress: OnProgress

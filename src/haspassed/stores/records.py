@@ -17,7 +17,7 @@ State = Literal[
     "delayed",  # by a Retry, to a later instant
     "deferred",  # until `retry_at_ms`, with no tick. Meanwhile later work of its subject is blocked.
     "paused",
-    "given_up",
+    "given_up",  # its `at` is when its next repeat is due, or NEVER
     "idle",  # a counter, a tick handler with no next tick, or an event with no handler
 ]
 Named = tuple[str, str]  # a handler's name and a key
@@ -59,7 +59,9 @@ class WorkRow(NamedTuple):
     error: str | None = None
     last_expected: str | None = None  # the error that used up a Retry's delays, for `then`
     state_before_pause: State | None = None
-    next_firing: str | None = None  # JSON: what follows, if that was changed while this firing ran
+    next_firings: str | None = None  # JSON: what follows in place of its repeats; see keys/firings.py
+    delay_ends: int | None = None  # of the Retry's delay during which it was fired, for an extra attempt
+    extra_errors: int = 0  # those of `expected_errors` that extra attempts raised
 
     @property
     def named(self) -> Named:
@@ -144,10 +146,12 @@ class Claim(NamedTuple):
 
 
 PENDING, SUCCESSFUL, FAILED, TERMINATED = "pending", "successful", "failed", "terminated"
+GIVEN_UP = "given up"  # a firing that was given up is dropped, as its key's next repeat is due
+HOOK_FAILED = "hook failed"  # after its run had committed
 
 
 class HistoryRow(NamedTuple):
-    """One attempt of one key, or an operator's change, whose `attempt` is 0."""
+    """One attempt of one key. Anything else, such as an operator's change, has an `attempt` of 0."""
 
     name: str
     key: str | None
@@ -156,11 +160,12 @@ class HistoryRow(NamedTuple):
     due: int
     attempt: int
     size: int  # of the batch, or of the change
-    status: str  # one of the four above, or what an operator did
+    status: str  # one of those above, or what an operator did
     began_us: int
     ended: int
     duration_us: int | None = None
     error: str | None = None
+    early: bool = False  # a success of a key that was fired ahead of its instant
     id: int = 0  # the store numbers the rows
 
 

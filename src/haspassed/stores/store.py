@@ -77,7 +77,8 @@ class Transaction(Protocol):
     def find(self, wanted: Sequence[Named], lock: Lock = None) -> dict[Named, WorkRow]:
         """With "skip", rows that another transaction holds are left out."""
 
-    def put(self, rows: Iterable[WorkRow], *, replace: bool = True) -> None: ...
+    def put(self, rows: Iterable[WorkRow], *, replace: bool = True) -> int:
+        """Write rows, and return how many. Without `replace`, a row that is there already stays."""
 
     def replace(self, changes: Sequence[Change], *, worker: int = 0) -> set[Named]:
         """Make the changes whose rows are as they were read and are not locked, and return their names.
@@ -85,8 +86,11 @@ class Transaction(Protocol):
         `worker` marks the transaction as that worker's, for `end_transactions`.
         """
 
-    def cancel(self, names: Sequence[str], *, key: str | None = None, group: str | None = None) -> None:
-        """Delete a key, or a group. It wakes the subjects of a group, which its caller does not know."""
+    def cancel(self, name: str | None, *, key: str | None = None, group: str | None = None) -> int:
+        """Delete a key, or a group under one name or all, and return how many rows that was.
+
+        It wakes the subjects of a group, which its caller does not know.
+        """
 
     def scan(self, ranges: Sequence[Range], by: SortedBy, limit: int) -> list[list[WorkRow]]:
         """The first rows of each range. By `due` there are no ticks, and by `retry_at_ms` no parked rows."""
@@ -128,9 +132,10 @@ class Transaction(Protocol):
     def wake(self, subjects: Sequence[str]) -> None:
         """Unblock the first parked rows of each subject."""
 
-    def claim(self, claims: Sequence[tuple[Claim, int]], most: int, changes: int) -> set[str]:
+    def claim(self, claims: Sequence[tuple[Claim, int]], most: int, changes: int) -> dict[str, int]:
         """Try claims in order, each with its row's token, and return the subjects that were won.
 
+        With each comes how many `early` rows the history has for the same name, key and due instant.
         A claim is lost if its row is changed or locked, or if the progress no longer has these `changes`.
         """
 
@@ -182,6 +187,7 @@ class Transaction(Protocol):
     def prune(self, before: int, after: tuple[int, int], limit: int) -> list[tuple[int, int]]:
         """Delete rows that ended before an instant, but not a live key's last run or a name's last success.
 
+        An `early` row also stays while its key is live and not due later, since `claim` counts it.
         It returns `ended` and `id` of the rows that it looked at. The next call starts `after` the last.
         """
 

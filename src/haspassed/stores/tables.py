@@ -7,9 +7,9 @@ import sqlalchemy as sa
 from haspassed.stores.records import Claim, HandlerRow, HistoryRow, OutboxRow, Progress, WorkRow
 
 # Each index of `work` is partial. A query repeats the condition of the index that it is meant to use.
-IN_ORDER = "state IN ('waiting', 'delayed') AND NOT blocked"
+IN_ORDER = "state IN ('waiting', 'delayed', 'given_up') AND NOT blocked"
 RETRIED = "state IN ('delayed', 'deferred') AND NOT blocked"
-HOLDS_ITS_SUBJECT = "state IN ('waiting', 'delayed', 'deferred')"
+HOLDS_ITS_SUBJECT = "state IN ('waiting', 'delayed', 'deferred', 'given_up')"
 OF_TICKS = "kind IN ('tick', 'extra')"
 NOT_OF_TICKS = "kind NOT IN ('tick', 'extra')"
 SUCCEEDED = "(status = 'successful')"
@@ -58,6 +58,7 @@ class Tables:
             fields_of(HistoryRow),
             latest=(f"name, {SUCCEEDED}, id", None),
             due=("name, due", None),
+            early=("name, due, key", "early"),
             key=("key, name, id", "key IS NOT NULL"),
             ended=("ended, id", None),
         )

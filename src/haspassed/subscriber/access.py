@@ -14,11 +14,11 @@ from haspassed import host
 from haspassed.recurrence import to_datetime
 from haspassed.stores import MEMORY, StoreSetting, check_prefix, make_store
 from haspassed.stores.memory import MemoryStore, MemoryTransaction
-from haspassed.stores.records import SUCCESSFUL, Claim, Named, WorkRow
+from haspassed.stores.records import NEVER, SUCCESSFUL, Claim, Named, WorkRow
 from haspassed.stores.store import BLOCKING, Db, Result, Store, Transaction
 from haspassed.subscriber.handlers import Handlers
 from haspassed.subscriber.keys.firings import subject_of
-from haspassed.subscriber.run import IN_TRANSACTION, Call, Run, copy_of, current_run
+from haspassed.subscriber.run import IN_TRANSACTION, AnyCall, Call, Run, copy_of, current_run
 from haspassed.subscriber.worker.calling import not_plain
 
 log = logging.getLogger("haspassed.subscriber")
@@ -87,7 +87,7 @@ class StoreAccess:
             self._own_is_real = progress is not None
         return datetime.fromtimestamp(host.now(), UTC)
 
-    async def write(self, call: Call, db: "Db | None") -> None:
+    async def write(self, call: AnyCall, db: "Db | None") -> None:
         """In a handler the call is part of its run, unless `db` is some other transaction."""
         run = self.run(db)
         if run and (db is None or (run.session and run.session.is_under(db))):
@@ -105,6 +105,21 @@ class StoreAccess:
         await self.store.write(self.subscriber, call.apply, db)
         if run:
             run.changed_by_itself.update(run.own_keys_in(call))
+
+    async def answer(self, call: Call[Result], db: "Db | None") -> Result:
+        """`write`, and return the call's result. A call that waits for a commit is tried on a copy."""
+
+        def foresee(run: Run | None, tx: Transaction) -> Result:
+            wanted = [(call.name or "", key) for key in call.keys or ()]
+            wanted += run.started_in(self.subscriber, call.group) if run else ()
+            found = tx.find(wanted)
+            if call.group is not None:
+                found |= {row.named: row for row in tx.in_group(call.group, (-NEVER, "", ""), NEVER)}
+            copy = run.foresee(self.subscriber, {*wanted, *found}, found, call) if run else copy_of(found)
+            return call.change(copy, call.keys or ())
+
+        await self.write(call, db)
+        return call.answers[-1] if call.answers else await self.read(foresee, db)
 
     async def read(self, query: Callable[[Run | None, Transaction], Result], db: "Db | None") -> Result:
         """The query is given the caller's run, if that has made calls which its transaction does not show."""
@@ -137,7 +152,7 @@ class StoreAccess:
         run = current_run(db)
         return run if run and run.place == self.store.place else None
 
-    async def _join(self, run: Run, db: "Db | None", with_db: Call | None = None) -> bool:
+    async def _join(self, run: Run, db: "Db | None", with_db: AnyCall | None = None) -> bool:
         """Apply a run's calls in its transaction, if that can be used from here.
 
         Its locks are then taken in the order in which the handler is written, as the application's are.
@@ -161,7 +176,7 @@ class StoreAccess:
                 )
         return True
 
-    async def _let_this_loops_handlers_finish(self, call: Call) -> None:
+    async def _let_this_loops_handlers_finish(self, call: AnyCall) -> None:
         """A plain session would wait for the key on the very thread that its handler needs to commit."""
         deadline = monotonic() + LONGEST_WAIT
         while holders := [
@@ -178,7 +193,7 @@ class StoreAccess:
                 )
             await asyncio.sleep(0.01)
 
-    def _refuse_deadlock(self, call: Call, caller: Run | None) -> None:
+    def _refuse_deadlock(self, call: AnyCall, caller: Run | None) -> None:
         """The database cannot see that a handler waits for the very call that waits for its lock."""
         for run in list(IN_TRANSACTION):
             if run.place != self.store.place or not run.unlocked or not (keys := run.locked_keys_in(call)):

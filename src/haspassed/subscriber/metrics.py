@@ -62,8 +62,18 @@ class SubscriberMetrics(Collector):
         durations = HistogramMetricFamily(
             "haspassed_run_duration_seconds", "How long runs took.", labels=["subscriber", "handler"]
         )
+        given_up, hooks = (
+            CounterMetricFamily(f"haspassed_{metric}", meaning, labels=["subscriber", "handler"])
+            for metric, meaning in (
+                ("given_up_firings", "Firings that were given up, and dropped at their key's next repeat."),
+                ("failed_hooks", "Runs that committed, and then had a hook raise."),
+            )
+        )
         for handler in self._declared.handlers.all:
             totals = self._runtime.totals.get(handler.name) or Totals()
+            hooks.add_metric([name, handler.name], totals.failed_hooks)
+            if handler.retry:
+                given_up.add_metric([name, handler.name], totals.dropped_firings)
             for status in FAILED, TERMINATED:
                 failures.add_metric([name, handler.name, status], totals.failures[status])
             bounds = [*(str(float(bound)) for bound in DURATIONS), "+Inf"]
@@ -74,7 +84,7 @@ class SubscriberMetrics(Collector):
         )
         for reason, count in list(self._runtime.checks.dropped.items()):
             dropped.add_metric([name, reason], count)
-        yield from (failures, durations, dropped)
+        yield from (failures, durations, given_up, hooks, dropped)
         locked: Counter[str] = Counter()
         ages: dict[str, float] = {}
         for worker in list(self._runtime.workers):

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
 from operator import attrgetter
-from typing import Any
+from typing import Any, Generic
 
 from haspassed.masking import mask_record, printable
 from haspassed.recurrence import format_instant
 from haspassed.stores.memory import MemoryTransaction
 from haspassed.stores.records import PENDING, SUCCESSFUL, Named, WorkRow
-from haspassed.stores.store import Db, HandlerSession, Transaction
+from haspassed.stores.store import Db, HandlerSession, Result, Transaction
 from haspassed.subscriber.keys.firings import subject_of
 from haspassed.subscriber.worker.work import Work
 
@@ -23,25 +23,30 @@ log = logging.getLogger("haspassed.subscriber")
 
 
 @dataclass(eq=False)
-class Call:
+class Call(Generic[Result]):
     """A change to some keys of a countdown or a counter, or an event to publish."""
 
     subscriber: str
     name: str | None  # None for all of them
     keys: Collection[str] | None  # None for a group
     group: str | None
-    change: Callable[[Transaction, Collection[str]], object]  # for all of `keys`, or for some
+    change: Callable[[Transaction, Collection[str]], Result]  # for all of `keys`, or for some
+    groups: Mapping[str, str] = field(default_factory=dict)  # that it puts its keys in
     number: int = field(default_factory=count().__next__)
+    answers: list[Result] = field(default_factory=list)  # one for each time that it was applied
 
     def apply(self, tx: Transaction) -> None:
         """Work that was blocked by one of its keys may be free now."""
-        self.change(rows := tx.of(self.subscriber), self.keys or ())
+        self.answers.append(self.change(rows := tx.of(self.subscriber), self.keys or ()))
         rows.wake([subject_of(key) for key in self.keys or ()])
 
     def touches(self, subscriber: str, row: WorkRow) -> bool:
         if self.subscriber != subscriber or self.name not in (row.name, None):
             return False
         return row.group_name == self.group if self.keys is None else row.key in self.keys
+
+
+AnyCall = Call[Any]
 
 
 class Run:
@@ -53,15 +58,16 @@ class Run:
         self.work = work
         self.status = PENDING
         self.is_stopped = False  # by its worker, which is closing
-        self.unapplied: set[Call] = set()
+        self.unapplied: set[AnyCall] = set()
         self.calling_since: float | None = None  # while a call is in its transaction, and may wait for a lock
         self.changed_by_itself: set[str] = set()  # its own keys, in a transaction other than its `db`
         self.session: HandlerSession | None = None
         self.thread: int | None = None  # the one that has its transaction
         self.unlocked: threading.Event | None = None  # set once its transaction has ended
-        self._withdrawn: set[Call] = set()
-        self._by_key: defaultdict[tuple[str, str | None, str], list[Call]] = defaultdict(list)
-        self._by_group: list[Call] = []
+        self._withdrawn: set[AnyCall] = set()
+        self._by_key: defaultdict[tuple[str, str | None, str], list[AnyCall]] = defaultdict(list)
+        self._by_group: defaultdict[tuple[str, str | None], list[AnyCall]] = defaultdict(list)
+        self._started_in: defaultdict[tuple[str, str | None], set[Named]] = defaultdict(set)  # by group
 
     def __str__(self) -> str:
         first, others = self.work.rows[0], len(self.work.rows) - 1
@@ -73,18 +79,20 @@ class Run:
         """With its session, whose hooks may still be running."""
         return bool(self.session and self.session.has_committed)
 
-    def add(self, call: Call) -> None:
+    def add(self, call: AnyCall) -> None:
         self.unapplied.add(call)
         for key in call.keys or ():
             self._by_key[call.subscriber, call.name, key].append(call)
+        for key, group in call.groups.items():
+            self._started_in[call.subscriber, group].add((call.name or "", key))
         if call.keys is None:
-            self._by_group.append(call)
+            self._by_group[call.subscriber, call.group].append(call)
 
-    def withdraw(self, call: Call) -> None:
+    def withdraw(self, call: AnyCall) -> None:
         self.unapplied.discard(call)
         self._withdrawn.add(call)
 
-    def waiting_calls(self) -> list[Call]:
+    def waiting_calls(self) -> list[AnyCall]:
         return _in_order(self.unapplied)
 
     def apply_calls(self, tx: Transaction) -> None:
@@ -92,10 +100,10 @@ class Run:
         for call in self.waiting_calls():
             call.apply(tx)
 
-    def own_keys_in(self, call: Call) -> list[str]:
+    def own_keys_in(self, call: AnyCall) -> list[str]:
         return [row.key for row in self.work.rows if call.touches(self.subscriber, row)]
 
-    def locked_keys_in(self, call: Call) -> list[str]:
+    def locked_keys_in(self, call: AnyCall) -> list[str]:
         """Its own keys, and those that its calls have changed in its transaction."""
         earlier = ((key, self._by_key.get((call.subscriber, call.name, key), ())) for key in call.keys or ())
         changed = [key for key, calls in earlier if {*calls} - self.unapplied - self._withdrawn]
@@ -105,26 +113,37 @@ class Run:
         own = [row.named for row in self.work.rows] if subscriber == self.subscriber else []
         return own + [(name, key) for whose, name, key in list(self._by_key) if name and whose == subscriber]
 
+    def started_in(self, subscriber: str, group: str | None) -> Collection[Named]:
+        return self._started_in.get((subscriber, group), ())
+
     def cancels_group_of(self, subscriber: str, row: WorkRow) -> bool:
-        return any(call.touches(subscriber, row) and call not in self._withdrawn for call in self._by_group)
+        calls = self._by_group.get((subscriber, row.group_name), ())
+        return any(call.touches(subscriber, row) and call not in self._withdrawn for call in calls)
 
     def foresee(
-        self, subscriber: str, wanted: Collection[Named], stored: Mapping[Named, WorkRow]
+        self,
+        subscriber: str,
+        wanted: Collection[Named],
+        stored: Mapping[Named, WorkRow],
+        without: AnyCall | None = None,
     ) -> MemoryTransaction:
         """Some keys as they will be once this run has committed."""
-        copy, keys = copy_of(stored), defaultdict[Call, list[str]](list)
+        copy, keys = copy_of(stored), defaultdict[AnyCall, list[str]](list)
         if subscriber == self.subscriber:
             copy.replace(self.work.completion(self.work.still_running(stored)))
+        groups = {row.group_name for row in stored.values()}
         for name, key in wanted:
             for call in self._by_key.get((subscriber, name, key), ()):
                 keys[call].append(key)
-        for call in _in_order([*keys, *self._by_group]):
-            if call.subscriber == subscriber and call not in self._withdrawn:
+                groups.add(call.groups.get(key))
+        of_groups = [call for group in groups for call in self._by_group.get((subscriber, group), ())]
+        for call in _in_order([*keys, *of_groups]):
+            if call is not without and call not in self._withdrawn:
                 call.change(copy, keys[call])
         return copy
 
 
-def _in_order(calls: Iterable[Call]) -> list[Call]:
+def _in_order(calls: Iterable[AnyCall]) -> list[AnyCall]:
     return sorted(calls, key=attrgetter("number"))
 
 

@@ -30,6 +30,8 @@ class Totals:
         self.failures: Counter[str] = Counter()
         self.buckets = [0] * (len(DURATIONS) + 1)
         self.seconds = 0.0
+        self.dropped_firings = 0
+        self.failed_hooks = 0
 
 
 class Runtime:
@@ -82,8 +84,10 @@ class Runtime:
             worker.expect_events()
 
     def _count(self, attempt: Attempt) -> None:
+        totals = self.totals[attempt.work.handler.name]
+        totals.dropped_firings += len(attempt.dropped)
+        totals.failed_hooks += attempt.hook_error is not None
         if attempt.status:
-            totals = self.totals[attempt.work.handler.name]
             totals.buckets[bisect_left(DURATIONS, attempt.duration)] += 1
             totals.seconds += attempt.duration
             totals.failures[attempt.status] += attempt.status != SUCCESSFUL

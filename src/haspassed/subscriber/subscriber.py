@@ -15,17 +15,18 @@ from haspassed.names import check_text, register_subscriber
 from haspassed.recurrence import Recurrence, ambiguity_of, find_zone, parse_with_default, to_datetime
 from haspassed.signals import run_until_signal
 from haspassed.stores import DEFAULT_PREFIX, StoreSetting
-from haspassed.stores.store import Db, Transaction, blocking
+from haspassed.stores.store import Db, blocking
 from haspassed.subscriber.access import StoreAccess
 from haspassed.subscriber.decorators import Decorator, for_events, for_ticks
 from haspassed.subscriber.events import outbox
 from haspassed.subscriber.handlers import CountdownHandler, Declared, Missed, Timeout, check_seconds
 from haspassed.subscriber.keys.countdowns import Countdown
 from haspassed.subscriber.keys.counters import Counter
+from haspassed.subscriber.keys.keys import cancel
 from haspassed.subscriber.keys.listing import Pending, make_query, page
 from haspassed.subscriber.keys.retries import Retry
 from haspassed.subscriber.lifespan import Lifespan
-from haspassed.subscriber.run import Call, current_run, tag_log_records
+from haspassed.subscriber.run import current_run, tag_log_records
 from haspassed.subscriber.runtime import Runtime
 from haspassed.subscriber.worker.work import Due
 
@@ -245,14 +246,9 @@ class Subscriber:
         query = make_query(self._declared, name, group, state, before, limit, after)
         return await self._access.read(partial(page, query, self.name), db)
 
-    async def cancel(self, *, group: str, db: "Db | None" = None) -> None:
-        """Remove a group's keys from every countdown and counter."""
-        check_text("group", group)
-
-        def cancel(tx: Transaction, _: object) -> None:
-            tx.cancel([*self._declared.handlers.countdown_names, *self._declared.counters], group=group)
-
-        await self._access.write(Call(self.name, None, None, group, cancel), db)
+    async def cancel(self, *, group: str, db: "Db | None" = None) -> int:
+        """Remove a group's keys from every countdown and counter, declared here or not. Returns how many."""
+        return await cancel(self._access, None, None, check_text("group", group), db)
 
     pending_sync = blocking(pending)
     cancel_sync = blocking(cancel)

@@ -1,6 +1,6 @@
 """One subscriber's rows in memory. store.py says what each verb does."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from heapq import nlargest, nsmallest
 from itertools import chain, count, islice
@@ -44,6 +44,7 @@ class MemoryTransaction(Work):
         self._handlers: dict[str, HandlerRow] = {}
         self._beats: dict[int, int] = {}
         self._history: defaultdict[str, list[HistoryRow]] = defaultdict(list)  # by name, the oldest first
+        self._early: Counter[tuple[str, str | None, int]] = Counter()  # by name, key and due instant
         self._outbox: dict[int, OutboxRow] = {}
         self._received: dict[str, tuple[int, str | None]] = {}
         self._ids = count(1)
@@ -77,7 +78,7 @@ class MemoryTransaction(Work):
         reached = FIRST_INSTANT if progress.reached is None else progress.reached
         found, retries = [], list[int]()
         for want in wants:
-            for row in self._first(want, NEVER if want.ordered else reached, retries_by):
+            for row in self._first(want, NEVER - 1 if want.ordered else reached, retries_by):
                 first = (row.at, row.arrival) if retries_by is None else (row.retry_at_ms or 0, 0)
                 found.append((first, want.rank, row.key, row))
             if (deferred := ("retry_at_ms", want.name, "deferred")) in self._lists:
@@ -100,8 +101,8 @@ class MemoryTransaction(Work):
     def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> bool:
         return self._park(want, ranks, self._progress.reached if self._progress else None, retries_by)
 
-    def claim(self, claims: Sequence[tuple[Claim, int]], most: int, changes: int) -> set[str]:
-        won: set[str] = set()
+    def claim(self, claims: Sequence[tuple[Claim, int]], most: int, changes: int) -> dict[str, int]:
+        won: dict[str, int] = {}
         for claim, token in claims if self._progress and self._progress.changes == changes else ():
             row = self._rows.get((claim.name, claim.key))
             is_taken = claim.ordered and any(each.ordered for each in self._claims.values())
@@ -113,12 +114,14 @@ class MemoryTransaction(Work):
                 and claim.subject not in self._claims
             ):
                 self._claims[claim.subject] = claim
-                won.add(claim.subject)
+                won[claim.subject] = self._early.get((claim.name, claim.key, claim.due), 0)
         return won
 
     def record(self, runs: Sequence[HistoryRow], claims: Sequence[Claim] = ()) -> bool:
         for run in runs:
             self._history[run.name].append(HistoryRow._make((*run[:-1], next(self._ids))))
+            if run.early:
+                self._early[run.name, run.key, run.due] += 1
         return self.release(claims)
 
     def finish(self, changes: Sequence[Change], runs: Sequence[HistoryRow], worker: int) -> set[Named]:
@@ -173,7 +176,7 @@ class MemoryTransaction(Work):
                     run.key: run.id for run in runs if run.attempt and (name, run.key) in self._rows
                 }
                 kept = {*of_live_keys.values(), *map(_ID, self.latest_runs([name], 1, failures=False))}
-                runs[:] = [run for run in runs if run.ended >= before or run.id in kept]
+                runs[:] = [run for run in runs if run.ended >= before or run.id in kept or self._keeps(run)]
         return []
 
     def cap(self, name: str, kept: int) -> None:
@@ -213,3 +216,12 @@ class MemoryTransaction(Work):
         failing = sum(row.retry_at_ms > 0 for row in self._outbox.values())
         set_aside = sum(text is not None for _, text in self._received.values())
         return min(most, len(self._outbox)), min(most, failing), min(most, set_aside)
+
+    def _keeps(self, run: HistoryRow) -> bool:
+        """Whether an old run is one that `claim` must still count. If not, it counts no more."""
+        if not (run.early and run.key):
+            return False
+        if (row := self._rows.get((run.name, run.key))) and row.due <= run.due:
+            return True
+        self._early.pop((run.name, run.key, run.due), None)
+        return False

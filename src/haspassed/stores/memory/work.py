@@ -30,11 +30,11 @@ def _entries(row: WorkRow, is_blocked: bool) -> list[tuple[Entry, Entry]]:
     place, entries = (row.at, row.arrival, name, key), list[tuple[Entry, Entry]]()
     if is_blocked:
         entries.append((("blocked", row.subject), place))
-    elif state in ("waiting", "delayed"):
+    elif state in ("waiting", "delayed", "given_up"):
         entries.append((("order", name, row.kind), place))
     if state in ("delayed", "deferred") and not is_blocked:
         entries.append((("retry_at_ms", name, state), (row.retry_at_ms, name, key)))
-    if state in ("waiting", "delayed", "deferred"):
+    if state in ("waiting", "delayed", "deferred", "given_up"):
         entries.append((("subject", row.subject), place))
     if row.kind in ("tick", "extra"):
         entries.append((("ticks",), (name, row.kind == "extra", row.at, name, key)))
@@ -57,10 +57,11 @@ class Work:
     def find(self, wanted: Sequence[Named], lock: Lock = None) -> dict[Named, WorkRow]:
         return {named: self._rows[named] for named in wanted if named in self._rows}
 
-    def put(self, rows: Iterable[WorkRow], *, replace: bool = True) -> None:
-        for row in list(rows):
-            if replace or row.named not in self._rows:
-                self._write(row.named, row)
+    def put(self, rows: Iterable[WorkRow], *, replace: bool = True) -> int:
+        written = [row for row in rows if replace or row.named not in self._rows]
+        for row in written:
+            self._write(row.named, row)
+        return len(written)
 
     def replace(self, changes: Sequence[Change], *, worker: int = 0) -> set[Named]:
         done = set()
@@ -70,11 +71,12 @@ class Work:
                 done.add(named)
         return done
 
-    def cancel(self, names: Sequence[str], *, key: str | None = None, group: str | None = None) -> None:
-        in_group = [row for row in self._read(("group", group)) if row.name in names]
-        for named in [row.named for row in in_group] if key is None else [(names[0], key)]:
-            self._write(named, None)
-        self.wake([row.subject for row in in_group])
+    def cancel(self, name: str | None, *, key: str | None = None, group: str | None = None) -> int:
+        found = self._read(("group", group)) if key is None else self.find([(name or "", key)]).values()
+        rows = [row for row in found if name in (None, row.name)]
+        self.replace([(row, None) for row in rows])
+        self.wake([row.subject for row in rows])
+        return len(rows)
 
     def scan(self, ranges: Sequence[Range], by: SortedBy, limit: int) -> list[list[WorkRow]]:
         bounds = (self._bounds(each, by, limit) for each in ranges)

@@ -37,7 +37,7 @@ _EVENT = """'{"event": 1}'"""
 _OWN_NAMES = "('haspassed:outbox', 'haspassed:seen', 'haspassed:sent', 'haspassed:set-aside')"
 _DEATH = "'the process ended before this run''s outcome was recorded'"
 _COLUMNS = """subscriber, name, key, kind, subject, token, firing, started, due, at, state, terms, arrival,
-    tried, attempts, expected_errors, deaths, retry_at_ms, error, blocked"""
+    tried, attempts, expected_errors, extra_errors, deaths, retry_at_ms, error, blocked"""
 
 # The new table has the same name and no `token` or `deaths`. There, the inner query finds the outer's zeros.
 _KEEP_CLAIMS = """CREATE TABLE {old_claims} AS SELECT subscriber, name, key, worker, attempt,
@@ -56,7 +56,7 @@ SELECT subscriber, h.key, NUMBER(h.value, paused), TEXT(h.value, eras), '[]' FRO
     FIELDS(controls, handlers) h""",
     # Keys and counters
     f"""INSERT INTO {{work}} ({_COLUMNS}, payload, group_name, fired_at, last_expected, state_before_pause,
-        next_firing)
+        next_firings)
 SELECT subscriber, name, key, CASE WHEN due IS NULL THEN 'counter' ELSE 'key' END, 'key:' || key, token,
     COALESCE(NUMBER(more, sequel, 0), token), started, COALESCE(due, {NEVER}),
     CASE WHEN state = 'delayed' THEN retry_ms / 1000 WHEN fired_at IS NULL THEN COALESCE(due, {NEVER})
@@ -65,12 +65,15 @@ SELECT subscriber, name, key, CASE WHEN due IS NULL THEN 'counter' ELSE 'key' EN
         )) END,
     CASE WHEN is_paused THEN 'paused' ELSE state END, first_line, 0, COALESCE(attempts, 0) > 0,
         COALESCE(attempts, 0),
-    COALESCE(NUMBER(more, ladder, 0), 0), 0, CASE WHEN state IN ('delayed', 'deferred') THEN retry_ms END,
+    COALESCE(NUMBER(more, ladder, 0), 0), 0, 0, CASE WHEN state IN ('delayed', 'deferred') THEN retry_ms END,
     NULLIF(error, ''), false, payload, group_name, fired_at, TEXT(more, ladder, 1),
         CASE WHEN is_paused THEN state END,
     CASE WHEN TEXT(more, sequel, 1) IS NOT NULL
-        THEN CAST(json_build_object('terms', TEXT(more, sequel, 1), 'due', NUMBER(more, sequel, 2)) AS text)
-        WHEN TEXT(more, sequel) IS NOT NULL THEN '{{}}' END
+        THEN '[' || CAST(json_build_object(
+            'terms', TEXT(more, sequel, 1), 'due', NUMBER(more, sequel, 2), 'started', started,
+            'payload', payload
+        ) AS text) || ']'
+        WHEN TEXT(more, sequel) IS NOT NULL THEN '[]' END
 FROM (
     SELECT *, CAST(round((retry - round(retry / 1e12) * 1e12) * 1000) AS bigint) AS retry_ms,
         CASE WHEN attempts = 0 OR failed_instant <> due THEN failed_instant END AS fired_at,
@@ -88,12 +91,18 @@ FROM (
         ) k
     ) k
 ) k""",
+    # A repeating key that was given up goes on from its next repeat, and not from all that it has missed.
+    f"""UPDATE {{work}} SET terms = rtrim(terms, '}}') || ', "resumed": ' || COALESCE(
+    (SELECT reached FROM {{subscribers}} s WHERE s.subscriber = {{work}}.subscriber), {FIRST_INSTANT}
+) || '}}' WHERE state = 'given_up' AND (
+    NUMBER(terms, repeat_ticks) > 0 OR NUMBER(terms, repeat_seconds) > 0 OR TEXT(terms, schedule) IS NOT NULL
+)""",
     # Events that have arrived. Each keeps its place among its publisher's.
     f"""INSERT INTO {{work}} ({_COLUMNS}, payload, publisher)
 SELECT subscriber, name, key, 'event', 'publisher:' || publisher, token, token, instant, instant, instant,
     CASE WHEN substr(name, 1, 10) = 'unhandled:' THEN 'idle' WHEN retry_at IS NULL THEN 'waiting'
         ELSE 'deferred' END, NULL, due, attempts IS NOT NULL,
-    COALESCE(attempts, 0), 0, 0, CAST(retry_at * 1000 AS bigint), error, false, payload, publisher
+    COALESCE(attempts, 0), 0, 0, 0, CAST(retry_at * 1000 AS bigint), error, false, payload, publisher
 FROM (
     SELECT *, max(started) OVER (PARTITION BY subscriber, publisher ORDER BY due) AS instant FROM (
         SELECT *, substr(key, 1, strpos(key, '/') - 1) AS publisher FROM {{keys}}
@@ -113,7 +122,7 @@ SELECT subscriber, name, '', 'tick', 'handler:' || name, through, through, throu
     COALESCE(failed_instant, {NEVER}), COALESCE(failed_instant, {NEVER}),
     CASE WHEN attempts IS NULL THEN 'idle' WHEN retry_at IS NULL THEN 'waiting' ELSE 'deferred' END,
     CAST(json_build_object('through', through, 'offset', utc_offset) AS text), 0, attempts IS NOT NULL,
-    COALESCE(attempts, 0), 0, 0, CAST(retry_at * 1000 AS bigint), error, false
+    COALESCE(attempts, 0), 0, 0, 0, CAST(retry_at * 1000 AS bigint), error, false
 FROM {{positions}} WHERE substr(name, 1, 16) <> 'haspassed:extra:'""",
     # Triggers and reruns. The one that had begun had a position, whose offset was its id.
     f"""INSERT INTO {{work}} ({_COLUMNS})
@@ -122,7 +131,7 @@ SELECT t.subscriber, h.key, CAST(NUMBER(e.value, id) AS text), 'extra', 'handler
     CAST(json_build_object(
         'kind', TEXT(e.value, kind), 'after', COALESCE(p.through, NUMBER(e.value, after)),
         'through', NUMBER(e.value, through), 'position', NUMBER(e.value, position)
-    ) AS text), 0, attempts IS NOT NULL, COALESCE(attempts, 0), 0, 0,
+    ) AS text), 0, attempts IS NOT NULL, COALESCE(attempts, 0), 0, 0, 0,
         COALESCE(CAST(retry_at * 1000 AS bigint), 0),
     error, false
 FROM {{turns}} t CROSS JOIN FIELDS(controls, handlers) h CROSS JOIN ITEMS(h.value, extras)
@@ -141,12 +150,12 @@ ON p.subscriber = t.subscriber AND p.name = 'haspassed:extra:' || h.key
     PRIMARY KEY (subscriber, name, began, key))""",
     "INSERT INTO {old_runs} SELECT DISTINCT subscriber, name, began, COALESCE(key, '') FROM {runs}",
     """INSERT INTO {history} (subscriber, name, key, subject, due, attempt, size, status, began_us, ended,
-        duration_us, error)
+        duration_us, error, early)
 SELECT r.subscriber, name, NULLIF(key, ''), COALESCE('key:' || NULLIF(key, ''), 'handler:' || name),
     instant, attempt,
     size, status, CAST(began * 1e6 AS bigint), CASE WHEN simulated THEN instant
         ELSE CAST(began AS bigint) END,
-    CAST(duration * 1e6 AS bigint), error
+    CAST(duration * 1e6 AS bigint), error, false
 FROM (
     SELECT subscriber, name, key, size, instant, attempt, began, status, duration, error, number
         FROM {runs} UNION ALL

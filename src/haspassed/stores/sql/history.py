@@ -54,7 +54,8 @@ class History(Sql):
             self._run(
                 f"""DELETE FROM {{history}}
                 WHERE {self._among("id", f"SELECT id FROM {self._given(columns(ended=int, id=int))} g")}
-                AND id <> {_LAST_SUCCESS} AND (
+                AND id <> {_LAST_SUCCESS}
+                AND (early AND due >= (SELECT l.due FROM {{work}} l WHERE {same_key})) IS NOT TRUE AND (
                     attempt = 0 OR (SELECT true FROM {{work}} l WHERE {same_key}) IS NULL OR
                     (SELECT true FROM {{history}} l WHERE {same_key} AND l.id > {{history}}.id
                         AND attempt > 0 LIMIT 1)

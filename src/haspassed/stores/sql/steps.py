@@ -44,7 +44,7 @@ class Steps(Work):
     ) -> Look | None:
         where, order = _queue(retries_by)
         if retries_by is None:  # an ordered handler's first row holds back events even before it is due
-            where += f" AND w.at <= CASE WHEN g.ordered THEN {NEVER} ELSE {_REACHED} END"
+            where += f" AND w.at <= CASE WHEN g.ordered THEN {NEVER - 1} ELSE {_REACHED} END"
         where += f" AND ({_A_CLAIM} AND c.subject = w.subject AND NOT (c.ordered AND g.ordered)) IS NOT TRUE"
         merged = f"{'w.at, w.arrival' if retries_by is None else 'w.retry_at_ms'}, w.rank, w.key"
         # One column of JSON is planned and read much sooner than a column for each field.
@@ -112,7 +112,7 @@ class Steps(Work):
     def unblock(self, wanted: Sequence[Named]) -> None:
         self._run(self._marking("false", f"{self._given(NAMED)} g"), **rows_as("rows", wanted))
 
-    def claim(self, claims: Sequence[tuple[Claim, int]], most: int, changes: int) -> set[str]:
+    def claim(self, claims: Sequence[tuple[Claim, int]], most: int, changes: int) -> dict[str, int]:
         is_free = f"""{THIS_ROW} AND w.token = g.token AND ({_A_CLAIM} AND c.subject = g.subject) IS NULL
             AND (NOT g.ordered OR ({_A_CLAIM} AND c.ordered) IS NULL)"""
         source = f"{self._given(_TRIED)} g {self._each('work', is_free, lock=self._unless_locked)}"
@@ -127,11 +127,13 @@ class Steps(Work):
             # committing twice, so a claim does not wait for the disk.
             is_current += " AND set_config('synchronous_commit', 'off', true) = 'off'"
             insert = self._inserting("claims", _CLAIM, source, is_current)
-            rows = self._select(f"{insert} LIMIT :most ON CONFLICT DO NOTHING RETURNING subject", **values)
-            return {subject for (subject,) in rows}
-        rows = self._select(f"SELECT g.subject FROM {source} WHERE {is_current} LIMIT :most", **values)
-        won = {subject for (subject,) in rows}
-        self.hold([claim for claim, _ in claims if claim.subject in won])
+            query = f"{insert} LIMIT :most ON CONFLICT DO NOTHING RETURNING subject, "
+            query += _early_firings("{claims}")
+        else:
+            query = f"SELECT g.subject, {_early_firings('g')} FROM {source} WHERE {is_current} LIMIT :most"
+        won = {row[0]: row[1] for row in self._select(query, **values)}
+        if not self._on_postgresql:
+            self.hold([claim for claim, _ in claims if claim.subject in won])
         return won
 
     def hold(self, claims: Sequence[Claim]) -> bool:
@@ -248,3 +250,8 @@ def _queue(retries_by: int | None) -> tuple[str, str]:
     if retries_by is None:
         return f"{_ITS_OWN} AND {IN_ORDER}", "w.at, w.arrival, w.key"
     return f"{_DEFERRED} AND w.retry_at_ms <= :retries_by", "w.retry_at_ms, w.key"
+
+
+def _early_firings(claim: str) -> str:
+    return f"""(SELECT count(*) FROM {{history}} h WHERE h.subscriber = :subscriber AND h.name = {claim}.name
+        AND h.due = {claim}.due AND h.key = {claim}.key AND early)"""

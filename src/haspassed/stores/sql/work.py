@@ -33,13 +33,12 @@ class Work(Sql):
             found |= self.find(list(replaced), lock)
         return found
 
-    def put(self, rows: Iterable[WorkRow], *, replace: bool = True) -> None:
-        conflict, rest = (
-            overwriting("name, key", _WRITTEN) if replace else "ON CONFLICT DO NOTHING",
-            iter(rows),
-        )
+    def put(self, rows: Iterable[WorkRow], *, replace: bool = True) -> int:
+        conflict = overwriting("name, key", _WRITTEN) if replace else "ON CONFLICT DO NOTHING"
+        statement, rest, written = f"{self._inserting('work', _WRITTEN)} {conflict}", iter(rows), 0
         while some := [(*row, False) for row in islice(rest, _PUT_AT_ONCE)]:
-            self._run(f"{self._inserting('work', _WRITTEN)} {conflict}", **rows_as("rows", some))
+            written += self._run(statement, **rows_as("rows", some)).changed
+        return written
 
     def replace(self, changes: Sequence[Change], *, worker: int = 0) -> set[Named]:
         if self._on_postgresql and changes:
@@ -59,26 +58,27 @@ class Work(Sql):
         self.put(filter(None, made.values()))
         return set(made)
 
-    def cancel(self, names: Sequence[str], *, key: str | None = None, group: str | None = None) -> None:
-        in_names = self._among("name", f"SELECT name FROM {self._given(columns(name=str))} g")
-        which = f"group_name = :text AND {in_names}" if key is None else "name = :name AND key = :text"
+    def cancel(self, name: str | None, *, key: str | None = None, group: str | None = None) -> int:
+        values = {"name": name, "key": key, "group_name": group}
+        values = {column: value for column, value in values.items() if value is not None}
+        which = " AND ".join(f"{column} = :{column}" for column in values)
         rows = f"FROM {{work}} WHERE subscriber = :subscriber AND {which}"
-        values = {
-            "text": key or group,
-            "name": min(names, default=""),
-            **rows_as("rows", [[n] for n in names]),
-        }
         blocked = self._each("work", "w.subject = g.subject AND blocked")
-        waiting = (
-            ()
-            if key
-            else self._select(f"SELECT g.subject FROM (SELECT subject {rows}) g {blocked}", **values)
-        )
-        # PostgreSQL's DELETE waits for a handler that has deleted a row, and misses the one put in its place.
-        while not (self._run(f"DELETE {rows}", **values).changed and key):
-            if not self._select(f"SELECT 1 {rows} LIMIT 1", **values):
+        waiting = f"SELECT g.subject FROM (SELECT subject {rows}) g {blocked}"
+        subjects = [] if key else [subject for (subject,) in self._select(waiting, **values)]
+        removed = 0 if self._on_postgresql else self._run(f"DELETE {rows}", **values).changed
+        # A DELETE waits for a running handler, and then misses the rows that the handler has written.
+        while self._on_postgresql and not (key and removed):
+            [(deleted, seen)] = self._select(
+                f"""WITH gone AS (DELETE {rows} RETURNING 1)
+                SELECT (SELECT count(*) FROM gone), (SELECT count(*) {rows})""",
+                **values,
+            )
+            removed += deleted
+            if not seen:
                 break
-        self.wake([subject for (subject,) in waiting])
+        self.wake(subjects)
+        return removed
 
     def wake(self, subjects: Sequence[str]) -> None:
         for start in range(0, len(subjects), _PUT_AT_ONCE):

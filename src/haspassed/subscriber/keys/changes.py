@@ -13,8 +13,11 @@ from haspassed.subscriber.keys.firings import (
     followed_by,
     has_begun,
     is_running,
+    next_firings,
     successor_of,
     with_deadline,
+    with_extra_attempt,
+    with_next_firings,
 )
 
 Rule = Callable[[WorkRow], WorkRow | None]
@@ -28,11 +31,7 @@ class KeyChange(NamedTuple):
 
     def extend(self, by: Callable[[Deadline], Deadline], tx: Transaction) -> WorkRow | None:
         def extend(row: WorkRow) -> WorkRow:
-            later = with_deadline(row, by(deadline_of(row)))
-            if row.next_firing is None:
-                return later
-            following = successor_of(row, self.calendars)
-            return followed_by(later, following and extend(following))
+            return _then(with_deadline(row, by(deadline_of(row))), row, by)
 
         return self._apply(tx, extend)
 
@@ -40,11 +39,14 @@ class KeyChange(NamedTuple):
         return self._apply(tx, lambda row: successor_of(row, self.calendars))
 
     def pause(self, tx: Transaction) -> WorkRow | None:
+        def stopped(deadline: Deadline) -> Deadline:
+            return deadlines.pause(deadline, self.now, self.calendars)
+
         def pause(row: WorkRow) -> WorkRow:
-            if has_begun(row) or row.state == "paused":
-                return pause_as_it_is(row)
-            paused = with_deadline(row, deadlines.pause(deadline_of(row), self.now, self.calendars))
-            return paused._replace(next_firing=row.next_firing)
+            if row.state == "paused":
+                return row
+            paused = pause_as_it_is(row) if has_begun(row) else with_deadline(row, stopped(deadline_of(row)))
+            return _then(paused, row, stopped)
 
         def pause_as_it_is(row: WorkRow) -> WorkRow:
             terms, _ = deadlines.pause(deadline_of(row), self.now, self.calendars, tried=True)
@@ -57,19 +59,22 @@ class KeyChange(NamedTuple):
         return self._apply(tx, pause, pause_as_it_is)
 
     def resume(self, tx: Transaction) -> WorkRow | None:
+        def going(deadline: Deadline) -> Deadline | None:
+            return deadlines.resume(deadline, self.now, self.calendars)
+
         def resume(row: WorkRow) -> WorkRow | None:
-            if row.next_firing and (following := successor_of(row, self.calendars)):
-                row = followed_by(row, resume(following))
+            row = _then(row, row, going)
             if (since := deadlines.paused_since(deadline_of(row))) is None:
                 return row
             if has_begun(row):
-                row = resume_as_it_is(row)
+                row, length = resume_as_it_is(row), self.now - since
                 if row.state == "delayed":
-                    return row._replace(at=(at := row.at + self.now - since), retry_at_ms=1000 * at)
+                    return row._replace(at=row.at + length, retry_at_ms=1000 * (row.at + length))
+                row = row._replace(delay_ends=row.delay_ends and row.delay_ends + length)
                 return row if row.state == "given_up" else self._due_now(row, tx)
-            if not (deadline := deadlines.resume(deadline_of(row), self.now, self.calendars)):
+            if not (deadline := going(deadline_of(row))):
                 return None
-            resumed = with_deadline(row, deadline)._replace(next_firing=row.next_firing)
+            resumed = with_deadline(row, deadline)._replace(next_firings=row.next_firings)
             return self._due_now(resumed, tx) if deadline.due == row.due <= self.now else resumed
 
         def resume_as_it_is(row: WorkRow) -> WorkRow:
@@ -82,7 +87,7 @@ class KeyChange(NamedTuple):
         """`due` names the firing that the caller saw. If that has since run, the next is left alone."""
         row, running = self._lock(tx)
         if row and row.due == due and not running:
-            tx.put([row := self._due_now(row, tx)])
+            tx.put([row := self._due_now(with_extra_attempt(row, self.now), tx)])
         return row
 
     def _due_now(self, row: WorkRow, tx: Transaction) -> WorkRow:
@@ -116,6 +121,17 @@ class KeyChange(NamedTuple):
             return None, False
         tx.check_snapshot(row.subject)
         return row, is_running(row, tx.claims([row.subject], live=True))
+
+
+def _then(changed: WorkRow, row: WorkRow, change: Callable[[Deadline], Deadline | None]) -> WorkRow:
+    """`changed`, followed by the row's next firings, to each of which the same change is made."""
+    before = next_firings(row)
+    after = [each._replace(**new._asdict()) for each in before if (new := change(each.deadline))]
+    return (
+        changed._replace(next_firings=row.next_firings)
+        if after == before
+        else with_next_firings(changed, after)
+    )
 
 
 def _unpaused(row: WorkRow) -> WorkRow:

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import datetime as dt
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -14,7 +14,7 @@ from haspassed.events.ticks import Tick, unit_of_event
 from haspassed.names import check_text
 from haspassed.recurrence import Recurrence, to_datetime, to_seconds
 from haspassed.stores.records import WorkRow
-from haspassed.stores.store import BLOCKING, Db, Transaction, blocking
+from haspassed.stores.store import BLOCKING, Db, Result, Transaction, blocking
 from haspassed.subscriber.access import StoreAccess
 from haspassed.subscriber.handlers import CountdownHandler
 from haspassed.subscriber.keys.changes import KeyChange
@@ -23,8 +23,8 @@ from haspassed.subscriber.keys.firings import (
     has_begun,
     is_running,
     new_key,
+    next_firings,
     subject_of,
-    successor_of,
 )
 from haspassed.subscriber.keys.keys import Keys, optional_text, several
 from haspassed.subscriber.keys.listing import Pending, as_pending
@@ -76,20 +76,22 @@ class Countdown(Keys):
 
         `days` to `business_days` name a local date. The key fires as that begins, or at `time`, or with
         `whole` as it ends. `since` counts from another moment than now. `repeat`, in the same unit or as a
-        timedelta, fires it again until it is cancelled. A live key is replaced, unless `replace` is false.
+        timedelta, fires it again until it is cancelled.
+
+        A live key is replaced, unless `replace` is false. But a repeating key that is given the same
+        schedule, or the same `since` or `at` and terms, changes only its payload and its group. With other
+        terms, its firings that are due and untried still happen.
         """
         terms = _given(locals())
-        row = self._plan(Start(key, **terms), await self._access.now(db))
-        await self._start({key: row}, replace, db)
-        live = None if replace else await self._row(key, db)
-        if live and live.next_firing:  # it may have been started behind a firing that is running
-            following = successor_of(live, self._calendars)
-            live = (
-                following
-                if following and (following.started, following.due) == (row.started, row.due)
-                else live
-            )
-        return to_datetime((live or row).due)
+        start, now = Start(key, **terms), await self._access.now(db)
+        row = self._plan(start, now, self._handler.payloads.write(payload))
+        call = self._starting({key: row}, replace)
+        if replace and not deadlines.repeats(deadline_of(row)):
+            await self._access.write(call, db)
+        else:
+            left = await self._access.answer(call, db)
+            row = left or row
+        return to_datetime([row.due, *(each.due for each in next_firings(row))][-1])
 
     async def start_many(
         self,
@@ -118,22 +120,28 @@ class Countdown(Keys):
     ) -> None:
         """Start all of the keys, or none. A `Start` has terms of its own, to which these add. See `start`."""
         terms, rows, shared = _given(locals()), dict[str, WorkRow](), None
-        now = await self._access.now(db)
-        for number, each in enumerate(several(keys), 1):
-            if number % _PLANNED_AT_ONCE == 0 and not BLOCKING.get():
-                await asyncio.sleep(0)  # a worker on this loop would miss its heartbeats
+        now, write, given = await self._access.now(db), self._handler.payloads.write, []
+        # Planning is slow, so all keys are read first: too many are then refused soon.
+        for each in several(keys):
+            text = None
+            if isinstance(each, Start) and each.payload is not None:
+                text = _naming_the_key(each, write, each.payload)
+            given.append((each, text))
+            await _share_the_loop(len(given))
+        write_usual = cache(lambda: write(payload))
+        for number, (each, text) in enumerate(given, 1):
+            await _share_the_loop(number)
             if isinstance(each, Start):
                 start = Start(each.key, **terms | _given(each)) if terms else each
-                try:
-                    row = self._plan(start, now)
-                except (TypeError, ValueError) as error:
-                    raise type(error)(f"key {start.key!r:.80}: {error}") from None
+                row = _naming_the_key(
+                    each, self._plan, start, now, text or _naming_the_key(each, write_usual)
+                )
             else:
-                shared = shared or self._plan(Start(each, **terms), now)
+                shared = shared or self._plan(Start(each, **terms), now, write_usual())
                 row = WorkRow(self._name, check_text("key", each), "key", subject_of(each), *shared[4:])
             if replace or row.key not in rows:
                 rows[row.key] = row
-        await self._start(rows, replace, db)
+        await self._access.write(self._starting(rows, replace), db)
 
     async def remaining(
         self, key: str, event: type[Tick] | None = None, *, db: "Db | None" = None
@@ -183,7 +191,10 @@ class Countdown(Keys):
         return await self._change(key, db, KeyChange.resume)
 
     async def fire(self, key: str, *, db: "Db | None" = None) -> Pending | None:
-        """Make the next or failed firing due now, with that firing's id. It waits for no tick."""
+        """Make the next or failed firing due now, with that firing's id. It waits for no tick.
+
+        During a Retry's delay this is an extra attempt, which uses up none of the delays.
+        """
         seen = await self._access.look(self._name, check_text("key", key), db, claims=True)
         row = seen.find([(self._name, key)]).get((self._name, key))
         if not row or self._access.runs_here(self._name, key, db) or is_running(row, seen.claims()):
@@ -204,10 +215,10 @@ class Countdown(Keys):
     fire_sync = blocking(fire)
     skip_sync = blocking(skip)
 
-    def _plan(self, start: Start, now: dt.datetime) -> WorkRow:
+    def _plan(self, start: Start, now: dt.datetime, payload: str | None) -> WorkRow:
         deadline = deadlines.plan(start, now.timestamp(), self._zone, self._calendars)
-        payload, group = self._handler.payloads.write(start.payload), optional_text("group", start.group)
-        return new_key(self._name, check_text("key", start.key), to_seconds(now), deadline, payload, group)
+        key, group = check_text("key", start.key), optional_text("group", start.group)
+        return new_key(self._name, key, to_seconds(now), deadline, payload, group)
 
     async def _change(
         self, key: str, db: "Db | None", verb: Callable[[KeyChange, Transaction], WorkRow | None]
@@ -225,6 +236,18 @@ class Countdown(Keys):
 
     def _shown(self, row: WorkRow | None, tx: Transaction) -> Pending | None:
         return row and as_pending(self._handler, row, tx.claims([row.subject], live=True))
+
+
+async def _share_the_loop(number: int) -> None:
+    if number % _PLANNED_AT_ONCE == 0 and not BLOCKING.get():
+        await asyncio.sleep(0)  # a worker on this loop would miss its heartbeats
+
+
+def _naming_the_key(start: Start, call: Callable[..., Result], *arguments: object) -> Result:
+    try:
+        return call(*arguments)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"key {start.key!r:.80}: {error}") from None
 
 
 def _given(values: dict[str, Any] | Start) -> dict[str, Any]:

@@ -29,10 +29,9 @@ class Counter(Keys):
         row = WorkRow(
             self._name, "", "counter", "", token, token, now, NEVER, NEVER, "idle", group_name=group
         )
-        rows = {
-            check_text("key", key): row._replace(key=key, subject=subject_of(key)) for key in several(keys)
-        }
-        await self._start(rows, replace, db)
+        keys = list(several(keys))
+        rows = {check_text("key", key): row._replace(key=key, subject=subject_of(key)) for key in keys}
+        await self._access.write(self._starting(rows, replace), db)
 
     async def count(self, key: str, event: type[Tick], *, db: "Db | None" = None) -> int | None:
         """How many ticks of `event` there have been since the start; None when there is no such key."""

@@ -3,10 +3,24 @@
 import json
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from haspassed.deadlines import Calendars, Deadline, following, paused_since
-from haspassed.stores.records import Claim, State, WorkRow, new_token
+from haspassed.stores.records import NEVER, Claim, State, WorkRow, new_token
+
+
+class NextFiring(NamedTuple):
+    """What takes the place of a key's repeats, if the key was changed while a firing was due or running."""
+
+    terms: str
+    due: int
+    started: int
+    payload: str | None
+    after: int | None = None  # the earlier terms still have their repeats through this instant
+
+    @property
+    def deadline(self) -> Deadline:
+        return Deadline(self.terms, self.due)
 
 
 def subject_of(key: str) -> str:
@@ -38,18 +52,50 @@ def successor_of(row: WorkRow, calendars: Calendars) -> WorkRow | None:
 
 
 def successor_by(row: WorkRow, after: Callable[[Deadline], Deadline | None]) -> WorkRow | None:
-    if row.next_firing is None:
+    if (through := repeats_through(row)) > row.due:
         deadline = after(deadline_of(row))
-        return deadline and with_deadline(row, deadline)
-    if not (fields := json.loads(row.next_firing)):
+        if deadline and deadline.due <= through:
+            return with_deadline(row, deadline)._replace(next_firings=row.next_firings)
+    if not (firings := next_firings(row)):
         return None
-    return with_deadline(successor := row._replace(**fields), deadline_of(successor))
+    first, *rest = firings
+    successor = new_key(row.name, row.key, first.started, first.deadline, first.payload, row.group_name)
+    return with_next_firings(successor, rest) if rest else successor
+
+
+def repeats_through(row: WorkRow) -> int:
+    """The instant after which the row's own terms no longer apply."""
+    if row.next_firings is None:
+        return NEVER
+    after = next((each.after for each in next_firings(row)), None)
+    return row.due if after is None else after
+
+
+def next_firings(row: WorkRow) -> list[NextFiring]:
+    return [NextFiring(**fields) for fields in json.loads(row.next_firings or "[]")]
+
+
+def with_next_firings(row: WorkRow, firings: Iterable[NextFiring]) -> WorkRow:
+    """The same firing, with these after it. With none, it is the key's last."""
+    return row.changed(next_firings=json.dumps([each._asdict() for each in firings]))
+
+
+def as_next_firing(row: WorkRow, after: int | None = None) -> NextFiring:
+    return NextFiring(*deadline_of(row), row.started, row.payload, after)
 
 
 def followed_by(row: WorkRow, successor: WorkRow | None) -> WorkRow:
     """The same firing, with another one after it, or with none."""
-    names = ("terms", "due", "started", "payload", "group_name") if successor else ()
-    return row.changed(next_firing=json.dumps({name: getattr(successor, name) for name in names}))
+    if successor is None:
+        return with_next_firings(row, [])
+    firings = as_next_firing(successor), *next_firings(successor)
+    return with_next_firings(row._replace(group_name=successor.group_name), firings)
+
+
+def with_extra_attempt(row: WorkRow, now: int) -> WorkRow:
+    """For a row that is about to be made due: if that cuts a Retry's delay short, note where it ends."""
+    is_cut_short = row.state_before_pause == "delayed" or (row.state == "delayed" and row.at > now)
+    return row._replace(delay_ends=row.at) if is_cut_short else row
 
 
 def in_state(row: WorkRow, state: State, **fields: Any) -> WorkRow:

@@ -1,18 +1,19 @@
 """What countdowns and counters have in common."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import TypeVar
 
 from haspassed.deadlines import Calendars
 from haspassed.names import check_text
 from haspassed.stores.records import WorkRow
-from haspassed.stores.store import Db, Transaction, blocking
+from haspassed.stores.store import Db, blocking
 from haspassed.subscriber.access import StoreAccess
-from haspassed.subscriber.keys.firings import followed_by, is_running, successor_of
+from haspassed.subscriber.keys.starting import start_keys
 from haspassed.subscriber.run import Call
 
 _Key = TypeVar("_Key")
-_FEW = 1000
+MOST_STARTED = 1_000_000  # in one call, as all are held in memory
 
 
 class Keys:
@@ -24,45 +25,43 @@ class Keys:
 
     async def cancel(
         self, key: str | None = None, *, group: str | None = None, db: "Db | None" = None
-    ) -> None:
-        """Remove one key, or every key of a group. One that is not there is no error."""
+    ) -> int:
+        """Remove one key, or every key of a group, and return how many were removed."""
         if (key is None) == (group is None):
             raise TypeError("give cancel a key or group=, and not both")
-        keys, group = None if key is None else [check_text("key", key)], optional_text("group", group)
-
-        def cancel(tx: Transaction, _: object) -> None:
-            tx.cancel([self._name], key=key, group=group)
-
-        await self._access.write(Call(self._access.subscriber, self._name, keys, group, cancel), db)
+        return await cancel(
+            self._access, self._name, optional_text("key", key), optional_text("group", group), db
+        )
 
     cancel_sync = blocking(cancel)
 
-    async def _start(self, rows: dict[str, WorkRow], replace: bool, db: "Db | None") -> None:
-        def start(tx: Transaction, keys: Collection[str]) -> None:
-            if not replace:
-                self._follow_last_firings(tx, rows, keys)
-            # In one order, so that two transactions with keys in common cannot deadlock.
-            tx.put((rows[key] for key in sorted(keys)), replace=replace)
-
-        await self._access.write(Call(self._access.subscriber, self._name, rows, None, start), db)
-
-    def _follow_last_firings(self, tx: Transaction, rows: dict[str, WorkRow], keys: Collection[str]) -> None:
-        """A key whose last firing is running is about to end, so it is started again after that firing."""
-        claims = tx.claims([rows[key].subject for key in keys] if len(keys) <= _FEW else None, live=True)
-        running = {claim.key: claim for claim in claims if claim.name == self._name and claim.key in keys}
-        for row in tx.find([(self._name, key) for key in running], "wait").values():
-            if is_running(row, [running[row.key]]) and not successor_of(row, self._calendars):
-                tx.put([followed_by(row, rows[row.key])])
+    def _starting(self, rows: dict[str, WorkRow], replace: bool) -> Call[WorkRow | None]:
+        start = partial(start_keys, rows, replace, self._calendars)
+        groups = {key: row.group_name for key, row in rows.items() if row.group_name is not None}
+        return Call(self._access.subscriber, self._name, rows, None, start, groups)
 
     async def _row(self, key: str, db: "Db | None") -> WorkRow | None:
         seen = await self._access.look(self._name, check_text("key", key), db)
         return seen.find([(self._name, key)]).get((self._name, key))
 
 
-def several(keys: Iterable[_Key]) -> Iterable[_Key]:
+async def cancel(
+    access: StoreAccess, name: str | None, key: str | None, group: str | None, db: "Db | None"
+) -> int:
+    keys = None if key is None else [key]
+    call = Call(access.subscriber, name, keys, group, lambda tx, _: tx.cancel(name, key=key, group=group))
+    return await access.answer(call, db)
+
+
+def several(keys: Iterable[_Key]) -> Iterator[_Key]:
     if isinstance(keys, str):
         raise TypeError(f"start_many takes several keys, and {keys!r} is one: use start")
-    return keys
+    for number, key in enumerate(keys):
+        if number == MOST_STARTED:
+            raise ValueError(
+                f"start_many was given more than {MOST_STARTED:,} keys, the limit: use several calls"
+            )
+        yield key
 
 
 def optional_text(what: str, text: str | None) -> str | None:

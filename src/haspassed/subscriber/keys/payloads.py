@@ -7,8 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from haspassed.events.data import check_data
+
 LARGEST_PAYLOAD = 64 * 1024
-DEEPEST_PAYLOAD = 200
 _NOT_BACK = "payload would not come back from JSON as it is: give each field an exact type, and no secret"
 
 
@@ -19,6 +20,8 @@ class Payloads:
         self._adapter = None if payload_type is None else TypeAdapter(payload_type)
 
     def write(self, payload: object) -> str | None:
+        if payload is not None:
+            check_data("payload", payload, LARGEST_PAYLOAD, typed=self._adapter is not None)
         text = _plain(payload) if self._adapter is None else _typed(self._adapter, payload)
         if text and (size := len(text.encode())) > LARGEST_PAYLOAD:
             raise ValueError(
@@ -41,14 +44,6 @@ class Payloads:
 def _plain(payload: object) -> str | None:
     if payload is None:
         return None
-    level = [payload]
-    for _ in range(DEEPEST_PAYLOAD + 1):  # a worker reads it back further down the stack than it is written
-        nests = {id(each): each for each in level if isinstance(each, dict | list | tuple)}.values()
-        level = [item for each in nests for item in (each.values() if isinstance(each, dict) else each)]
-        if not nests:
-            break
-    else:
-        raise ValueError(f"payload must be JSON that is nested {DEEPEST_PAYLOAD} deep at most: flatten it")
     try:
         return json.dumps(payload, allow_nan=False)
     except (TypeError, ValueError) as error:

@@ -5,15 +5,19 @@ import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
+from itertools import islice
+from typing import Any
 
+from haspassed.deadlines import paused_since
 from haspassed.masking import printable
 from haspassed.recurrence import parse_duration
 from haspassed.stores.records import WorkRow
-from haspassed.subscriber.keys.firings import in_state
+from haspassed.subscriber.keys.firings import deadline_of, in_state
 
 LONGEST_AFTER_AN_ERROR = 300
 LONGEST_BACKOFF = 3600  # after deaths
 LONGEST_DELAY = timedelta(days=3660)
+MOST_DELAYS = 100_000
 DEATHS_BEFORE_ALONE = 2
 DEATH = "the process ended before this run's outcome was recorded"
 
@@ -24,7 +28,7 @@ class Retry:
 
     An error of a type in `on` is tried again after each delay in `after`, counted from when the attempt
     really ran. After the last, `then` is called like the handler and completes the work. With no `then`
-    the key is given up: it is kept until somebody fires or skips it.
+    the key is given up: it is kept until somebody fires or skips it, or its next repeat is due.
     """
 
     after: Sequence[str | timedelta]
@@ -38,25 +42,45 @@ class CheckedRetry:
         if not isinstance(retry, Retry):
             raise TypeError(f'retry={retry!r} must be a Retry, as in Retry(after=["1d", "3d"], on=Declined)')
         one_delay = isinstance(retry.after, str | timedelta) or not hasattr(retry.after, "__iter__")
-        self.delays = [_seconds(delay) for delay in ([retry.after] if one_delay else retry.after)]
-        self.expected = tuple(retry.on) if isinstance(retry.on, list | tuple | set) else (retry.on,)
+        delays = [retry.after] if one_delay else islice(retry.after, MOST_DELAYS + 1)
+        self.delays = [_seconds(delay) for delay in delays]
+        if len(self.delays) > MOST_DELAYS:
+            raise ValueError(f"a Retry has more than {MOST_DELAYS:,} delays, the limit: give fewer")
+        self.expected: tuple[Any, ...] = (
+            tuple(retry.on) if isinstance(retry.on, list | tuple | set) else (retry.on,)
+        )
         if not self.expected or not all(
             isinstance(on, type) and issubclass(on, Exception) for on in self.expected
         ):
             raise TypeError(f"on={retry.on!r} of a Retry must be an exception's class, or several")
         self._has_then = retry.then is not None
 
+    def expects(self, error: BaseException) -> bool:
+        """A group of errors, as a TaskGroup raises, is expected if all in it are."""
+        if isinstance(error, self.expected):
+            return True
+        return isinstance(error, BaseExceptionGroup) and all(map(self.expects, error.exceptions))
+
     def after(self, row: WorkRow, error: BaseException, actual: float) -> WorkRow:
         """Where an expected error leaves a key."""
         row = row._replace(expected_errors=row.expected_errors + 1, retry_at_ms=None)
-        if row.expected_errors <= len(self.delays):
-            at = math.ceil(actual) + self.delays[row.expected_errors - 1]
-            return in_state(row, "delayed", at=at, retry_at_ms=1000 * at)
-        if self._has_then:
-            message = traceback.TracebackException.from_exception(error)  # its __str__ may raise
-            text = printable(f"{type(error).__name__}: {message}".removesuffix(": "), keep_lines=True)[:1000]
-            return in_state(row, "waiting", last_expected=text)
-        return in_state(row, "given_up")
+        if (at := row.delay_ends) is not None:  # an extra attempt, so the delay or the pause goes on
+            row = row._replace(extra_errors=row.extra_errors + 1, delay_ends=None)
+            row = row if paused_since(deadline_of(row)) is None else row._replace(state="paused")
+        elif (used := row.expected_errors - row.extra_errors) <= len(self.delays):
+            at = math.ceil(actual) + self.delays[used - 1]
+        elif self._has_then:
+            return in_state(row, "waiting", last_expected=printable(_in_words(error), keep_lines=True)[:1000])
+        else:
+            return in_state(row, "given_up")
+        return in_state(row, "delayed", at=at, retry_at_ms=1000 * at)
+
+
+def _in_words(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(_in_words, error.exceptions))
+    message = traceback.TracebackException.from_exception(error)  # its __str__ may raise
+    return f"{type(error).__name__}: {message}".removesuffix(": ")
 
 
 def _seconds(delay: object) -> int:

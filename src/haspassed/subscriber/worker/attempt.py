@@ -12,6 +12,8 @@ from haspassed.masking import gist, printable, shortened
 from haspassed.recurrence import format_instant
 from haspassed.stores.records import (
     FAILED,
+    GIVEN_UP,
+    HOOK_FAILED,
     SUCCESSFUL,
     TERMINATED,
     Claim,
@@ -22,6 +24,7 @@ from haspassed.stores.records import (
     new_token,
 )
 from haspassed.stores.store import LOCK_PATIENCE, Action, Result, Transaction
+from haspassed.subscriber.keys.firings import instant_of
 from haspassed.subscriber.keys.retries import DEATHS_BEFORE_ALONE, backed_off, one_more_failure
 from haspassed.subscriber.run import Run
 from haspassed.subscriber.time.time import Time
@@ -59,6 +62,7 @@ class Attempt:
         self.duration = 0.0
         self.error: BaseException | None = None  # once its failure is stored
         self.was_expected = False
+        self.dropped: list[WorkRow] = []  # firings that were given up
         self.unfinished: asyncio.Future[object] | None = None  # a handler that overran, and goes on
         self._link = link
         self._time = time
@@ -72,7 +76,7 @@ class Attempt:
     async def make(self, *, in_a_test: bool) -> None:
         work, error, was_called = self.work, self.work.error, False
         if work.moves:
-            await self._link.finish(work.moves, [])
+            await self._move()
             return
         if work.rows[0].deaths >= DEATHS_BEFORE_ALONE:
             log.warning(
@@ -129,6 +133,24 @@ class Attempt:
             for number, row in enumerate(rows)
         ]
 
+    async def _move(self) -> None:
+        work = self.work
+        noted = [self._note(row, GIVEN_UP, row.error) for row in work.dropped]
+        done = await self._link.finish(work.moves, noted)
+        self.dropped = [row for row in work.dropped if row.named in done]
+        for row in self.dropped:
+            log.error(
+                "key %r of %r is due again, so its firing of %s, which was given up, is dropped",
+                row.key,
+                row.name,
+                format_instant(row.due),
+            )
+
+    def _note(self, row: WorkRow, status: str, error: str | None) -> HistoryRow:
+        """A row of history that is no attempt."""
+        times = int(host.now() * 1e6), int(self._time.now()), None
+        return history_of(row, 1, status, *times, error)._replace(attempt=0)
+
     async def _call(self, argument: object, in_a_test: bool) -> BaseException | None:
         function, link = self.work.function, self._link
         if function.takes_db or link.store.is_ambient:
@@ -152,6 +174,9 @@ class Attempt:
 
     async def _succeed(self) -> None:
         self.status = SUCCESSFUL
+        if error := self.hook_error:
+            noted = [self._note(self.work.rows[0], HOOK_FAILED, describe_error(error))]
+            await self._link.work(lambda tx: tx.record(noted), "each")
         if self.unfinished:  # a hook after its commit
             await self.leave_the_order()
         elif not self.run.session and not await self._commit():
@@ -195,7 +220,7 @@ class Attempt:
             if work.function is work.handler.function and was_called and not timed_out
             else None
         )
-        retry = retry if retry and isinstance(error, retry.expected) else None
+        retry = retry if retry and retry.expects(error) else None
         keys, sizes = [row.key for row in work.rows], self._sizes
         is_halved = bool(sizes and not timed_out and sizes.note_failure(keys, now, expected=bool(retry)))
         still_held = [
@@ -205,7 +230,8 @@ class Attempt:
         def fail(rows: list[WorkRow], tx: Transaction) -> list[WorkRow]:
             failed = [one_more_failure(row, text, tried=was_called) for row in rows if not is_halved]
             failed = [
-                retry.after(row, error, self._time.now()) if retry else backed_off(row, now) for row in failed
+                work.placed(retry.after(row, error, self._time.now())) if retry else backed_off(row, now)
+                for row in failed
             ]
             tx.put(failed)
             tx.record(self._history(work.rows, self.status or FAILED, text))
@@ -290,6 +316,7 @@ def history_of(
         ended,
         duration_us,
         error,
+        status == SUCCESSFUL and instant_of(row) < row.due,
     )
 
 

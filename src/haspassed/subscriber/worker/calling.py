@@ -180,6 +180,9 @@ class HandlerCall:
                     getattr(result, "close", list)()
                     raise TypeError(not_plain(self._run.work.handler.name))
                 asyncio.run_coroutine_threadsafe(self._await(result), loop).result()
+        except SystemExit as exited:  # as a management command ends. In a thread, no signal can raise it.
+            if exited.code not in (0, None):
+                raise
         finally:
             BLOCKING.reset(token)
 

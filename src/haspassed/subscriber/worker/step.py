@@ -193,20 +193,20 @@ class Steps:
                 tried.append((claim, row.token))
         first, rest = (tried[:1], tried[1:]) if is_ordered else (tried, [])
         won = tx.claim(first, len(first) if handler.batch else free, deployed.changes)
-        won |= tx.claim(rest, len(rest), deployed.changes) if won and rest else set()
+        won |= tx.claim(rest, len(rest), deployed.changes) if won and rest else {}
         claims, claimed = {claim.subject: claim for claim, _ in tried}, []
         for rows in pieces:
             if own := [row for row in rows if row.subject in won]:
-                work = self._work(deployed, handler, own)
+                work = self._work(deployed, handler, own, won)
                 work.plan(self._time.through)
                 claimed.append((work, [claims[row.subject] for row in own]))
         return claimed
 
-    def _work(self, deployed: Deployed, handler: Handler, rows: list[WorkRow]) -> Work:
+    def _work(self, deployed: Deployed, handler: Handler, rows: list[WorkRow], won: dict[str, int]) -> Work:
         if isinstance(handler, TickHandler):
             return TickWork(handler, rows[0], deployed.timetables[handler.name])
         if isinstance(handler, CountdownHandler):
-            return KeyWork(handler, rows, self._declared.calendars)
+            return KeyWork(handler, rows, self._declared.calendars, won)
         assert isinstance(handler, EventHandler)
         return EventWork(handler, rows)
 

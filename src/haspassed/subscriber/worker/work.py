@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache, cached_property, partial
@@ -10,9 +11,17 @@ from typing import Any
 from haspassed.deadlines import Calendars, Deadline, corrected, following, latest_missed
 from haspassed.events.domain import Envelope, decode_event
 from haspassed.recurrence import format_instant, to_datetime
-from haspassed.stores.records import Change, Named, WorkRow
+from haspassed.stores.records import NEVER, Change, Named, WorkRow
 from haspassed.subscriber.handlers import CountdownHandler, EventHandler, Handler, TickHandler
-from haspassed.subscriber.keys.firings import deadline_of, has_begun, instant_of, successor_by, with_deadline
+from haspassed.subscriber.keys.firings import (
+    deadline_of,
+    has_begun,
+    instant_of,
+    repeats_through,
+    successor_by,
+    successor_of,
+    with_deadline,
+)
 from haspassed.subscriber.ticks.rows import after_tick, moved_to, next_tick
 from haspassed.subscriber.ticks.schedules import Timetable
 from haspassed.subscriber.time.time import Time
@@ -23,7 +32,7 @@ class Due:
     """A countdown has run out."""
 
     id: str
-    """The same on every attempt: an idempotency key."""
+    """Names this firing. It is the same on every attempt."""
     key: str
     at: datetime
     """When it was due, however late it is handled."""
@@ -31,6 +40,12 @@ class Due:
     attempt: int = 1
     error: str | None = None
     """For a Retry's `then`: the last expected error."""
+    idempotency_key: str = ""
+    """For another system. It is `id` until the first expected error, and new after each."""
+
+    def __post_init__(self) -> None:
+        if not self.idempotency_key:
+            object.__setattr__(self, "idempotency_key", self.id)
 
 
 class Work:
@@ -46,6 +61,7 @@ class Work:
         self.rows = rows
         self.now = rows[0].due
         self.moves: list[Change] = []  # rows that are not due after all. If there are any, nothing runs.
+        self.dropped: list[WorkRow] = []  # those of them that were given up, and make way for a repeat
         self.changes: list[Change] = []  # what a success writes
         self.error: Exception | None = None  # a row cannot be read, or a calendar has raised
 
@@ -61,6 +77,10 @@ class Work:
 
     def completion(self, rows: Sequence[WorkRow]) -> list[Change]:
         return [(row, None) for row in rows]
+
+    def placed(self, row: WorkRow) -> WorkRow:
+        """A row that has just failed, at its place on the time line."""
+        return row
 
     def still_running(self, stored: Mapping[Named, WorkRow]) -> list[WorkRow]:
         """Those of some stored rows that are this work's, and have not been cancelled or restarted."""
@@ -97,27 +117,30 @@ class TickWork(Work):
 class KeyWork(Work):
     handler: CountdownHandler
 
-    def __init__(self, handler: CountdownHandler, rows: Sequence[WorkRow], calendars: Calendars) -> None:
+    def __init__(
+        self,
+        handler: CountdownHandler,
+        rows: Sequence[WorkRow],
+        calendars: Calendars,
+        early: Mapping[str, int],
+    ) -> None:
+        """`early` says, by subject, how often a key was fired ahead of the instant that it is now due at."""
         super().__init__(handler, rows)
         self.now = max(max(instant_of(row), row.started) for row in rows)
         self.counts_from_actual = any(row.expected_errors for row in rows)
         self.subject = None if handler.batch else rows[0].key
         self._calendars = calendars
+        self._early = early
 
     def argument(self, subscriber: str, time: Time) -> Any:
         prefix, read, dues = f"{subscriber}/{self.handler.name}", self.handler.payloads.read, []
         instants = {due: (format_instant(due), to_datetime(due)) for due in {row.due for row in self.rows}}
         for row in self.rows:
-            text, at = instants[row.due]
+            (text, at), earlier = instants[row.due], self._early[row.subject]
+            its_id = f"{prefix}/{row.key}/{text}/{earlier + 1}" if earlier else f"{prefix}/{row.key}/{text}"
+            its_key = f"{its_id}/retry-{row.expected_errors}" if row.expected_errors else its_id
             dues.append(
-                Due(
-                    f"{prefix}/{row.key}/{text}",
-                    row.key,
-                    at,
-                    read(row.payload),
-                    row.attempts + 1,
-                    row.last_expected,
-                )
+                Due(its_id, row.key, at, read(row.payload), row.attempts + 1, row.last_expected, its_key)
             )
         return dues if self.handler.batch else dues[0]
 
@@ -126,19 +149,35 @@ class KeyWork(Work):
         once = cache(after) if rows[1:] else after  # keys that were started together have one deadline
         return [(row, successor_by(row, once)) for row in rows]
 
+    def placed(self, row: WorkRow) -> WorkRow:
+        if row.state == "given_up":
+            with suppress(Exception):  # of its calendar. The row then stays due, and `_moves` reports that.
+                successor = successor_of(row, self._calendars)
+                return row.changed(at=successor.due if successor else NEVER)
+        return row
+
     def _moves(self, through: int) -> list[Change]:
-        """By new zone rules, new holidays, or `missed="latest"`."""
-        movable = [row for row in self.rows if not (has_begun(row) or row.next_firing)]
-        moved: dict[Deadline, Deadline] = {}
-        for deadline in set(map(deadline_of, movable)):
+        """By new zone rules, new holidays or `missed="latest"`; or because a firing stays given up."""
+
+        @cache
+        def moved(deadline: Deadline, through: int) -> Deadline:
             new = corrected(deadline, self._calendars) or deadline
-            new = latest_missed(new, through, self._calendars) if self.handler.only_latest else new
-            moved |= {deadline: new} if new != deadline else {}
-        return [
-            (row, with_deadline(row, moved[deadline_of(row)]))
-            for row in movable
-            if moved and deadline_of(row) in moved
-        ]
+            return latest_missed(new, through, self._calendars) if self.handler.only_latest else new
+
+        moves: list[Change] = []
+        for row in self.rows:
+            if row.state == "given_up":
+                successor = successor_of(row, self._calendars)
+                if successor and successor.due <= through:
+                    self.dropped.append(row)
+                    moves.append((row, successor))
+                else:
+                    moves.append((row, self.placed(row)))
+            elif not has_begun(row):
+                new = moved(deadline_of(row), min(through, repeats_through(row)))
+                if new != deadline_of(row):
+                    moves.append((row, with_deadline(row, new)._replace(next_firings=row.next_firings)))
+        return moves
 
 
 class EventWork(Work):

@@ -1,0 +1,79 @@
+"""Starting keys, some of which may be live already."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from itertools import takewhile
+
+from haspassed.deadlines import Calendars, Deadline, corrected, has_same_firings, paused_since, repeats
+from haspassed.stores.records import WorkRow
+from haspassed.stores.store import Transaction
+from haspassed.subscriber.keys.firings import (
+    as_next_firing,
+    deadline_of,
+    followed_by,
+    is_running,
+    next_firings,
+    successor_of,
+    with_next_firings,
+)
+
+_AT_ONCE = 1000
+
+
+def start_keys(
+    rows: Mapping[str, WorkRow], replace: bool, calendars: Calendars, tx: Transaction, keys: Collection[str]
+) -> WorkRow | None:
+    """Returns the row that the last key is left with."""
+    # In one order, so that two transactions with keys in common cannot deadlock.
+    new = left = [rows[key] for key in sorted(keys)]
+    if tx.put(new, replace=False) < len(new):
+        for start in range(0, len(new), _AT_ONCE):
+            some = new[start : start + _AT_ONCE]
+            left = _replace(some, calendars, tx) if replace else _keep(some, calendars, tx)
+    return left[-1] if left else None
+
+
+def restarted(live: WorkRow, new: WorkRow, calendars: Calendars) -> WorkRow:
+    """A key that is started again. Only a repeating key keeps anything of what it was."""
+    firings, now = next_firings(live), new.started
+
+    def is_due(deadline: Deadline) -> bool:
+        is_going = repeats(deadline) and paused_since(deadline) is None
+        return is_going and (corrected(deadline, calendars) or deadline).due <= now
+
+    with suppress(ValueError):  # a start is the way to repair terms that cannot be read
+        if firings and has_same_firings(firings[-1].deadline, deadline_of(new)):
+            firings[-1] = firings[-1]._replace(payload=new.payload)
+            return with_next_firings(live._replace(group_name=new.group_name), firings)
+        if live.next_firings is None and has_same_firings(deadline_of(live), deadline_of(new)):
+            is_same = (live.payload, live.group_name) == (new.payload, new.group_name)
+            return live if is_same else live.changed(payload=new.payload, group_name=new.group_name)
+        is_fired = live.fired_at is not None and live.state == "waiting" and repeats(deadline_of(live))
+        if not live.tried and (is_fired or is_due(deadline_of(live))):
+            kept = list(takewhile(lambda each: is_due(each.deadline), firings))
+            after = next((each.after for each in firings[len(kept) :]), now)
+            last = as_next_firing(new, None if live.next_firings == "[]" else after)
+            return with_next_firings(live._replace(group_name=new.group_name), [*kept, last])
+    return new
+
+
+def _replace(new: list[WorkRow], calendars: Calendars, tx: Transaction) -> list[WorkRow]:
+    found = tx.find([row.named for row in new], "wait")
+    pairs = ((found.get(row.named), row) for row in new)
+    left = [
+        restarted(live, row, calendars) if live and live.token != row.token else row for live, row in pairs
+    ]
+    tx.put(row for row in left if row.named not in found or found[row.named].token != row.token)
+    return left
+
+
+def _keep(new: list[WorkRow], calendars: Calendars, tx: Transaction) -> list[WorkRow]:
+    """A key whose last firing is running is about to end, so it is started again after that firing."""
+    wanted = {row.named: row for row in new}
+    claims = {(each.name, each.key): each for each in tx.claims([row.subject for row in new], live=True)}
+    for named, row in tx.find([named for named in claims if named in wanted], "wait").items():
+        if is_running(row, [claims[named]]) and not successor_of(row, calendars):
+            tx.put([followed_by(row, wanted[named])])
+    found = tx.find(list(wanted))
+    tx.put((row for named, row in wanted.items() if named not in found), replace=False)  # it has just ended
+    return [found.get(named, row) for named, row in wanted.items()]
