@@ -1,3 +1,4 @@
+import ast
 import json
 import re
 import subprocess
@@ -135,3 +136,23 @@ async def test_the_images_health_check_passes_only_while_a_clock_runs(spawn, has
     await until(lambda: status() == 0, 60)
     assert clock.terminate() == 0
     assert status() == 1
+
+
+def test_every_library_that_is_imported_is_declared():
+    imported = {
+        name.partition(".")[0]
+        for path in (ROOT / "src/haspassed").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        for name in (
+            [each.name for each in node.names]
+            if isinstance(node, ast.Import)
+            else [node.module]
+            if isinstance(node, ast.ImportFrom) and not node.level
+            else []
+        )
+    }
+    declared = [PROJECT["dependencies"], *PROJECT["optional-dependencies"].values()]
+    names = {canonicalize_name(Requirement(text).name) for texts in declared for text in texts}
+    providers = metadata.packages_distributions()
+    others = imported - sys.stdlib_module_names - {"haspassed", "annotationlib"}  # the last is Python 3.14's
+    assert [each for each in others if not names & set(map(canonicalize_name, providers[each]))] == []

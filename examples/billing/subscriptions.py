@@ -45,14 +45,18 @@ class Declined(Exception):
 
 
 class Cards:
-    """Stands in for a payment provider, which takes an idempotency key."""
+    """Stands in for a payment provider. Asked again with an idempotency key, it repeats its first answer."""
 
     def __init__(self) -> None:
         self.expired: set[str] = set()
         self.charged: dict[str, Decimal] = {}
+        self.declined: set[str] = set()
 
     def charge(self, customer: str, amount: Decimal, idempotency_key: str) -> None:
-        if customer in self.expired:
+        if idempotency_key in self.charged:
+            return
+        if idempotency_key in self.declined or customer in self.expired:
+            self.declined.add(idempotency_key)
             raise Declined("the card has expired")
         self.charged[idempotency_key] = amount
 
@@ -105,7 +109,7 @@ DUNNING = Retry(after=["1d", "3d", "7d"], on=Declined, then=close_unpaid)
 @billing.countdown("charge", payload_type=Plan, retry=DUNNING, concurrency=10)
 def charge(due: Due, db: Session) -> None:
     plan = due.payload
-    cards.charge(plan.customer, plan.price, idempotency_key=due.id)
+    cards.charge(plan.customer, plan.price, idempotency_key=due.idempotency_key)
     tell(db, plan.customer, f"we have charged {plan.price}")
 
 
@@ -134,6 +138,11 @@ def pause_plan(db: Session, customer: str) -> None:
 
 def resume_plan(db: Session, customer: str) -> None:
     renew.resume_sync(customer, db=db)
+
+
+def cancel_plan(db: Session, customer: str) -> None:
+    """It waits for a handler that is running, and then cancels what that has started too."""
+    billing.cancel_sync(group=customer, db=db)
 
 
 def retry_card(db: Session, customer: str) -> None:

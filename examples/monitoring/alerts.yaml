@@ -51,6 +51,26 @@ groups:
         annotations:
           summary: "{{ $labels.subscriber }}/{{ $labels.handler }} has given up {{ $value }} keys. Fire or skip them."
 
+      - alert: HaspassedFiringWasDropped
+        expr: sum by (subscriber, handler) (increase(haspassed_given_up_firings_total[1h])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.subscriber }}/{{ $labels.handler }} gave a firing up, and its key has gone on."
+
+      - alert: HaspassedHookFailed
+        expr: sum by (subscriber, handler) (increase(haspassed_failed_hooks_total[1h])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "A hook of {{ $labels.subscriber }}/{{ $labels.handler }} failed, and does not run again."
+
+      # A receiver that is deployed a little after its publisher is no trouble, so this one waits.
+      - alert: HaspassedEventsHaveNoReceiver
+        expr: max by (subscriber, type) (haspassed_events_with_no_receiver) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Nobody receives {{ $labels.subscriber }}'s events of type {{ $labels.type }}."
+
       - alert: HaspassedWorkIsLocked
         expr: max by (subscriber, handler) (haspassed_locked_work) > 0
         for: 5m

@@ -138,3 +138,34 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, subscriber: policies }
             exp_annotations: { summary: policies cannot read its store. }
+
+  - name: a firing is dropped, and a hook fails
+    interval: 10m
+    input_series:
+      - { series: 'haspassed_given_up_firings_total{subscriber="billing", handler="report"}', values: "0 0 1x9" }
+      - { series: 'haspassed_failed_hooks_total{subscriber="billing", handler="charge"}', values: "0 0 1x9" }
+    alert_rule_test:
+      - { alertname: HaspassedFiringWasDropped, eval_time: 10m }
+      - { alertname: HaspassedHookFailed, eval_time: 10m }
+      - alertname: HaspassedFiringWasDropped
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: critical, subscriber: billing, handler: report }
+            exp_annotations: { summary: "billing/report gave a firing up, and its key has gone on." }
+      - alertname: HaspassedHookFailed
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: critical, subscriber: billing, handler: charge }
+            exp_annotations: { summary: "A hook of billing/charge failed, and does not run again." }
+
+  - name: events have no receiver
+    interval: 1m
+    input_series:
+      - { series: 'haspassed_events_with_no_receiver{subscriber="shop", type="sold"}', values: "3x70" }
+    alert_rule_test:
+      - { alertname: HaspassedEventsHaveNoReceiver, eval_time: 50m }
+      - alertname: HaspassedEventsHaveNoReceiver
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: { severity: warning, subscriber: shop, type: sold }
+            exp_annotations: { summary: "Nobody receives shop's events of type sold." }

@@ -11,10 +11,14 @@ class LeapGuard:
 
     The wall clock less the time since boot is the instant of the boot, which moves only when the wall
     clock is set. Call `observe` every second or so: the wait begins when a leap is first seen.
+
+    A process that starts after a leap cannot see it. So what is believed is stored, as `note`, and the next
+    process on the same boot of the host is told it by `recall`.
     """
 
-    def __init__(self, accept_after: float) -> None:
+    def __init__(self, accept_after: float, boot_id: str = "") -> None:
         self._accept_after = accept_after
+        self._boot_id = boot_id
         self._believed: float | None = None
         self._before: float | None = None  # what was believed until the last leap forward
         self._latest = 0.0
@@ -41,3 +45,15 @@ class LeapGuard:
                 self._before = self._believed
             self._believed = booted
         return max(0.0, booted - self._believed)
+
+    @property
+    def note(self) -> str:
+        """The boot's id, and the instant of the boot that is believed, to the minute."""
+        return (
+            f"{self._boot_id} {round(self._believed / 60) * 60}" if self._boot_id and self._believed else ""
+        )
+
+    def recall(self, note: str) -> None:
+        boot_id, _, booted = note.partition(" ")
+        if note and boot_id == self._boot_id and (self._believed is None or int(booted) < self._believed):
+            self._believed = int(booted)

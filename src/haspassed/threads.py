@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine
@@ -10,6 +9,8 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from haspassed import forks
 
 _Result = TypeVar("_Result")
 _Job = tuple[Future[Any], Callable[[], Any]]
@@ -25,7 +26,7 @@ class Threads(ThreadPoolExecutor):
         self._name = name
         self._limit = limit
         self._forget_threads()
-        os.register_at_fork(after_in_child=self._forget_threads)
+        forks.after_a_fork(self._forget_threads)
 
     def run(self, call: Callable[[], _Result]) -> asyncio.Future[_Result]:
         """Call a function in a thread, with this task's context variables."""
@@ -33,6 +34,7 @@ class Threads(ThreadPoolExecutor):
 
     def submit(self, call: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> Future[_Result]:
         job: _Job = Future(), partial(call, *args, **kwargs)
+        forks.notice()
         with self._lock:
             if self._idle:
                 self._idle.pop().put(job)

@@ -17,10 +17,12 @@ from uuid import uuid4
 from sqlalchemy import text
 
 from haspassed import Due, Event, SecondHasPassed, Subscriber, host
+from haspassed.stores.sql.subscribers import Subscribers
 from tests.chaos.expected import DEADLY_STATUS, EDITIONS
 
 if error_file := os.environ.get("CHAOS_HOST_ERROR"):  # libfaketime breaks `time.sleep`
     host.now = lambda: time.time() + int(Path(error_file).read_text())
+    Subscribers.server_time = lambda _: int(host.now())  # the database's host is as wrong
 
 ledger = Subscriber("ledger", zone="UTC", store=os.environ["CHAOS_STORE"])
 audit = Subscriber("audit", zone="UTC", store=os.environ["CHAOS_STORE"])

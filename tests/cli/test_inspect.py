@@ -5,6 +5,7 @@ import pytest
 
 from haspassed import DayHasPassed
 from haspassed.testing import FakeClock, HandlerFailed
+from tests.cli.test_manage_store import write
 
 APP = """
 from haspassed import DayHasPassed, Subscriber
@@ -65,6 +66,18 @@ def test_retry_and_skip(inspect):
     assert inspect("--retry", "expiry").returncode == 0
     assert inspect("--skip", "expiry", "--key", "bad").stdout == "skipped: 1\n"
     assert json.loads(inspect("--json").stdout)["countdowns"][0]["live"] == 1
+
+
+def test_all_failed_keys_are_retried_and_skipping_several_needs_a_yes(inspect, sqlite_url):
+    def multiply(tx):
+        [bad] = tx.find([("expiry", "bad")]).values()
+        tx.put(bad._replace(key=f"k{number}", subject=f"key:k{number}") for number in range(10_499))
+
+    write(sqlite_url, multiply)
+    assert inspect("--retry", "expiry").stdout == "retrying: expiry (10,500)\n"
+    refused = inspect("--skip", "expiry")
+    assert (refused.returncode, "skips 10,500 failed firings" in refused.stderr) == (2, True)
+    assert inspect("--skip", "expiry", "--yes").stdout == "skipped: 10500\n"
 
 
 @pytest.mark.parametrize(

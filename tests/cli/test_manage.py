@@ -129,6 +129,7 @@ def test_a_time_with_no_offset_is_in_the_handlers_zone(ask, manage):
 
 def test_pause_and_resume(app, manage, command_line):
     assert manage("pause", "close").stdout == "'close' is paused since 2027-03-30T16:00:00+01:00\n"
+    assert "already" in manage("pause", "close").stdout
     assert app.advance(days=2) == ["policy-1", "policy-2"]
     assert "paused since 2027-03-30T16:00:00+01:00" in command_line("inspect", "app:billing").stdout
     assert manage("resume", "close").stdout == "'close' is resumed\n"

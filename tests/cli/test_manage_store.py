@@ -1,6 +1,8 @@
 """sql, migrate and copy."""
 
+import asyncio
 import json
+import re
 import runpy
 import subprocess
 import tracemalloc
@@ -180,7 +182,8 @@ def test_every_row_is_copied_there_and_back_but_no_claim_or_worker(
 
     done, keys = source.manage("copy", postgresql_url), len(expected["haspassed_work"])
     assert done.stdout.startswith(f"copied and checked {keys - 2} keys, 1 position, ")
-    assert f"\n{keys} of {keys} keys copied\nhaspassed: warning: the source is in use" in done.stderr
+    assert f"\n{keys} of {keys} keys copied\n" in done.stderr
+    assert "warning: the source is in use" in done.stderr
     assert rows(postgresql_url) == expected
     back = on(postgresql_url).manage("copy", sqlite_url, "--json")
     assert (json.loads(back.stdout)["source_in_use"], rows(sqlite_url)) == (False, expected)
@@ -195,6 +198,25 @@ def test_every_row_is_copied_there_and_back_but_no_claim_or_worker(
         outcomes.append(sorted(app.seen))
     assert outcomes[0] == outcomes[1]
     assert {"2027-03-25", "2027-03-26", "broken", "declined", "note unsent", "note unheard"} <= {*outcomes[0]}
+
+
+async def test_nothing_starts_on_the_old_store_after_a_move(on, sqlite_url, postgresql_url, tmp_path):
+    def manage(*words):
+        return asyncio.to_thread(on(sqlite_url).manage, *words)
+
+    await on(sqlite_url).expire.start("p1", days=1)
+    assert "nothing changed" in (await manage("copy", "--undo")).stdout
+    url = sa.make_url(postgresql_url)
+    await manage("copy", url.set(password=url.password or "s3cret").render_as_string(hide_password=False))
+    app, refusal = on(sqlite_url), r"has moved to postgresql://\w+:\*\*\*@.*copy --undo"
+    with pytest.raises(ValueError, match=refusal):
+        await app.policies.run("local://")
+    with pytest.raises(ValueError, match=refusal):
+        await app.expire.start("p2", days=1)
+    assert re.search(refusal, (await manage("copy", f"sqlite:///{tmp_path}/third.db")).stderr)
+    await manage("copy", "--undo")
+    async with app.policies.lifespan("local://"):
+        await app.expire.start("p2", days=1)
 
 
 def test_a_target_in_use_is_refused_untouched(source, sqlite_url):

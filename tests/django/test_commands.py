@@ -114,6 +114,7 @@ def test_djangos_commands_and_its_own(library_on):
         assert expected in printed
     shown = library.manage("haspassed", "inspect", "--json", "--settings", "settings")
     assert json.loads(shown)["countdowns"][0]["live"] == 1
+    assert "could not be" not in library.manage("shell", "--command", "StoredWork")
 
 
 def test_a_simulated_project_is_so_in_its_web_processes_too(library_on):

@@ -3,8 +3,10 @@
 import asyncio
 import threading
 
+import httpx
 import pytest
 from django.db import connections, transaction
+from prometheus_client import CollectorRegistry, make_asgi_app, start_http_server
 
 from haspassed import Subscriber
 from haspassed.stores.django import transactions
@@ -125,3 +127,36 @@ async def test_a_key_that_a_view_holds_waits_alone_behind_a_pooler(
     await viewing
     await running.wait(0)
     assert (await books(alias), await policies.pending()) == (["b"], [])
+
+
+async def test_statements_that_are_bound_and_prepared_on_the_server(
+    postgresql_url, database, subscriber_on, replica
+):
+    options = {"server_side_binding": True, "prepare_threshold": 0, "assume_role": "postgres"}
+    alias = await asyncio.to_thread(database, postgresql_url, OPTIONS=options)
+    policies = subscriber_on(f"django://{alias}")
+    await policies.countdown("expiry")(lambda due: write(alias, due.key)).start_many(["a", "b"], days=1)
+    await policies.publish("sold")
+    await (running := await replica(policies, persistent=False)).hear(MIDNIGHT)
+    await running.worker.link.end_transactions()
+    assert (await books(alias), len(running.sent.bodies)) == (["a", "b"], 1)
+
+
+async def test_metrics_are_served_from_a_loop_or_a_thread_and_leave_nothing_open(
+    postgresql_url, database, subscriber_on
+):
+    alias, registry = await asyncio.to_thread(database, postgresql_url), CollectorRegistry()
+    registry.register(subscriber_on(f"django://{alias}").metrics())
+    server, _ = start_http_server(0, "127.0.0.1", registry)
+    for transport in httpx.ASGITransport(make_asgi_app(registry)), None:
+        async with httpx.AsyncClient(transport=transport, trust_env=False) as client:
+            for _ in range(3):
+                answer = await client.get(f"http://127.0.0.1:{server.server_port}/")
+                assert 'haspassed_store_up{subscriber="policies"} 1.0' in answer.text
+    server.shutdown()
+    server.server_close()
+
+    async def all_are_closed():
+        return not await ask(alias, OPEN)
+
+    await until(all_are_closed, 5)

@@ -1,6 +1,7 @@
 """Calls and handlers in Django's transactions, with a real worker."""
 
 import asyncio
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,6 +13,7 @@ from django.db import IntegrityError, connections, transaction
 
 from haspassed import DayHasPassed
 from tests.django.rig import MIDNIGHT, books, with_no_pool, write
+from tests.subscriber.rig import metric
 from tests.support.processes import until
 
 
@@ -37,7 +39,7 @@ def test_every_call_joins_the_current_atomic_and_its_savepoints(alias, policies,
         call(policies, "publish", "sold")
 
     def state():
-        events = async_to_sync(policies._access.store.read)("policies", lambda tx: tx.outbox(0, 9))
+        events = async_to_sync(policies._access.store.read)("policies", lambda tx: tx.outbox(9))
         keys = {each.key: each.at.day for each in call(policies, "pending")}
         return keys, call(age, "count", "k", DayHasPassed), len(events)
 
@@ -81,8 +83,20 @@ async def test_a_handlers_writes_calls_and_hooks_go_with_its_progress(alias, pol
     await running.wait(1)
     assert hooks == [(2, False, ["2"])]
     assert [each.key for each in await policies.pending()] == ["attempt 2", "k"]
-    assert [run["status"] for run in await running.runs()] == ["failed", "successful"]
+    assert [run["status"] for run in await running.runs()] == ["failed", "successful", "hook failed"]
     assert "an on_commit hook failed" in caplog.text
+    assert metric(policies, "failed_hooks_total", handler="expiry") == 1
+
+
+@with_no_pool
+@pytest.mark.parametrize(("status", "outcome"), [(0, "successful"), (None, "successful"), (1, "failed")])
+async def test_a_management_command_that_exits(alias, policies, replica, status, outcome):
+    await policies.countdown("expiry")(lambda due: (write(alias, "done"), sys.exit(status))).start(
+        "k", days=1
+    )
+    await (running := await replica(policies)).hear(MIDNIGHT)
+    assert [run["status"] for run in await running.runs()] == [outcome]
+    assert await books(alias) == (["done"] if outcome == "successful" else [])
 
 
 async def test_a_transaction_that_django_would_drop_in_silence_is_a_failure(alias, policies, replica):

@@ -168,7 +168,7 @@ async def test_its_rows_are_nobodys_keys_and_are_pruned(policies, billing, store
         await clock.advance(days=30, seconds=-1)
         assert (await Operator(billing).overview())["undeclared"] == []
         key = [decode_event(encode_event(clock.published[0], simulated=True, cause=None).body).key]
-        assert await read(policies, lambda tx: tx.count_events(9)) == (0, 0, 0)
+        assert await read(policies, lambda tx: (tx.outbox(9), tx.count_set_aside(9))) == ([], 0)
         assert await read(billing, lambda tx: (tx.names(), tx.received(key))) == ([], {*key})
         await clock.advance(minutes=1)
         assert await read(billing, lambda tx: tx.received(key)) == set()

@@ -1,6 +1,7 @@
 """`local://`: no broker, and the host's time."""
 
 import asyncio
+import sys
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +11,8 @@ from sqlalchemy.orm import Session
 from haspassed import DayHasPassed, SecondHasPassed, Subscriber, host
 from haspassed.subscriber.worker import worker
 from haspassed.testing import FakeClock
-from tests.support.clocks import running_clock
+from tests.subscriber.rig import metric
+from tests.support.clocks import SetTime, running_clock
 from tests.support.processes import HASPASSED, haspassed, until
 
 DAY = 86400
@@ -88,6 +90,42 @@ async def test_a_leap_is_believed_only_once_it_has_stood(shift):
     await asyncio.wait([running])
 
 
+async def test_a_restart_on_a_host_that_has_leapt_holds(sqlite_url, shift, monkeypatch, caplog):
+    days = []
+    monkeypatch.setattr(host, "boot_id", lambda: "one-boot")
+    async with daily(sqlite_url, days).lifespan("local://"):
+        pass
+    shift(20 * DAY, leaps=True)
+    for _ in range(2):
+        caplog.clear()
+        async with (policies := daily(sqlite_url, days)).lifespan("local://"):
+            assert "leapt 20d ahead" in caplog.text
+            assert metric(policies, "heard_lag_seconds") >= 20 * DAY
+    async with daily(sqlite_url, days).lifespan("local://?accept-leap-after=0s"):
+        await until(lambda: len(days) == 20)
+
+
+@pytest.mark.parametrize("has_a_broker", [False, True])
+async def test_a_host_that_is_ahead_of_postgresql_holds(
+    postgresql_url, haspassed_exchange, shift, has_a_broker, caplog
+):
+    own, policies = haspassed_exchange, Subscriber("policies", zone="UTC", store=postgresql_url)
+    seconds = []
+    policies.on(SecondHasPassed, name="second", missed="latest")(seconds.append)
+    now = SetTime(datetime.now(UTC).isoformat())
+    async with running_clock(own, now, units=["second"]):
+        async with policies.lifespan(own.url if has_a_broker else "local://", exchange=own.exchange):
+            pass
+        shift(600)  # as if it had booted with that time
+        now.seconds += 3
+        async with policies.lifespan(own.url if has_a_broker else "local://", exchange=own.exchange):
+            await until(lambda: "this host's time is 10m ahead of the database's" in caplog.text)
+            assert (metric(policies, "heard_lag_seconds") or 600) > 590
+            before = len(seconds)
+            shift(4)
+            await until(lambda: len(seconds) > before)
+
+
 async def test_a_commit_wakes_the_worker_and_events_reach_this_process(engine, monkeypatch, caplog):
     shop, till = (Subscriber(name, zone="UTC", store=engine) for name in ("local-shop", "local-till"))
     heard = []
@@ -104,7 +142,7 @@ async def test_a_commit_wakes_the_worker_and_events_reach_this_process(engine, m
     async with shop.lifespan("local://"):
         await shop.publish("rung-up", 1)  # it is kept for the one that has yet to start
         await shop.publish("unheard-of")
-        await until(lambda: "events of type 'unheard-of' are dropped" in caplog.text)
+        await until(lambda: "keeps its events of type 'unheard-of'" in caplog.text)
         async with till.lifespan("local://"):
             await until(lambda: heard)
             await asyncio.sleep(0.4)
@@ -146,6 +184,37 @@ async def test_two_processes_on_one_store_do_each_thing_once(spawn, tmp_path):
     first = printed("tick")[0]
     for numbers in printed("tick"), printed("event"):
         assert numbers == list(range(first, first + len(numbers)))
+
+
+TWO_SERVICES = """
+import asyncio, sys
+from haspassed import Subscriber
+
+shop = Subscriber("shop", zone="UTC", store="sqlite:///shop.db")
+services = [shop]
+if "both" in sys.argv:
+    services.append(till := Subscriber("till", zone="UTC", store="sqlite:///till.db"))
+    till.on_event("sold", name="book")(lambda event: print(event.data, flush=True))
+
+async def main():
+    await asyncio.gather(*(each.run("local://") for each in services))
+
+asyncio.run(main())
+"""
+
+
+async def test_a_process_that_lacks_the_receiver_leaves_its_events_for_one_that_has_it(spawn, tmp_path):
+    (tmp_path / "app.py").write_text(TWO_SERVICES)
+    shop = Subscriber("shop", zone="UTC", store=f"sqlite:///{tmp_path}/shop.db")
+    for number in range(20):
+        await shop.publish("sold", number)
+    alone = spawn(sys.executable, "app.py", cwd=tmp_path)
+    await until(lambda: "keeps its events of type 'sold'" in alone.log, 60)
+    both = spawn(sys.executable, "app.py", "both", cwd=tmp_path)
+    for number in range(20, 40):
+        await shop.publish("sold", number)
+    await until(lambda: len(both.output.split()) == 40, 60)
+    assert both.output.split() == list(map(str, range(40)))
 
 
 @pytest.mark.parametrize(

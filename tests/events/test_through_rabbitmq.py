@@ -16,6 +16,7 @@ from haspassed.operations import Operator
 from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.event_queue import EventQueue
 from haspassed.testing import FakeClock, HandlerFailed
+from tests.subscriber.rig import metric
 from tests.support.clocks import running_clock
 from tests.support.processes import HASPASSED, until
 
@@ -58,9 +59,10 @@ def clock_on(own, *names):
     return FakeClock(broker=own.url, exchange=own.exchange, wait_for=names, start=START)
 
 
-def count_events(subscriber):
-    """How many are unsent, refused, and set aside."""
-    return subscriber._access.store.read(subscriber.name, lambda tx: tx.count_events(1000))
+async def count_events(subscriber):
+    """How many wait for a receiver, by type, and how many are set aside."""
+    overview = await Operator(subscriber).overview()
+    return overview["events_with_no_receiver"], overview["events_set_aside"]
 
 
 def chain(log, store=lambda name: "memory://"):
@@ -166,7 +168,7 @@ async def test_repeats_count_once_and_bad_messages_are_set_aside(running, send, 
         "oversized event": 1,
         "simulated event": 1,
     }
-    assert await count_events(billing) == (0, 0, len(bad))
+    assert await count_events(billing) == ({}, len(bad))
 
 
 async def test_a_replica_with_no_handler_keeps_the_event_for_one_that_has(
@@ -253,6 +255,29 @@ async def test_a_full_queue_holds_back_only_its_own_events(haspassed_exchange, r
     assert [event.data for event in heard] == [1, 2, 3, 4]
 
 
+async def test_events_wait_for_a_receiver_that_has_never_run(haspassed_exchange, running, store_url, caplog):
+    shop = Subscriber("shop", zone="UTC", store=store_url, simulated=True)
+    bank, heard = Subscriber("bank", zone="UTC", store="memory://", simulated=True), []
+    for kind in "sold", "paid":
+        bank.on_event(kind, name=kind)(lambda event: heard.append(event.data))
+    await running(shop)
+    async with clock_on(haspassed_exchange, "shop") as clock:
+        await shop.publish("sold", "too old")
+        await clock.advance(days=3)  # they are not in flight, so time moves on
+        for number, kind in enumerate(("sold", "paid", "sold", "sold", "paid")):
+            await shop.publish(kind, number)
+        await clock.advance(days=4, seconds=1)
+        await until(lambda: "shop dropped 1 events of type 'sold'" in caplog.text)
+        assert "shop keeps its events of type 'paid' for 7 days, as no receiver" in caplog.text
+        assert metric(shop, "events_with_no_receiver", type="sold") == 3
+        assert metric(shop, "expired_events_total") == 1
+        await running(bank)
+        await shop.publish("paid", 5)
+        await clock.advance(seconds=1)
+        await until(lambda: len(heard) == 6)
+    assert (heard, await count_events(shop)) == ([0, 1, 2, 3, 4, 5], ({}, 0))
+
+
 async def test_nothing_is_declared_until_events_are_used(haspassed_exchange, running, channel):
     shop = Subscriber("shop", zone="UTC", store="memory://", simulated=True)
     await running(shop)
@@ -266,7 +291,7 @@ async def test_nothing_is_declared_until_events_are_used(haspassed_exchange, run
             await channel.get_exchange(f"{haspassed_exchange.exchange}:events")
             queue = f"{haspassed_exchange.exchange}.shop:events"
             assert await topology.count_consumers(connection, queue) is None
-    assert await count_events(shop) == (0, 0, 0)
+    assert await count_events(shop) == ({"nobody-has-bound-this": 1}, 0)
 
 
 SERVICES = """

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from haspassed import Subscriber
+from haspassed.clock.service import announce
 from haspassed.events.series import Series, Timeline, choose_series
 from haspassed.recurrence import Recurrence, RecurrenceError, ambiguity_of, has_fixed_times
 from tests.recurrence.helpers import at, dates, parse_or_reject, seeded
@@ -139,12 +141,30 @@ def test_an_expression_with_another_tools_marks_warns_until_a_dialect_is_chosen(
 @pytest.mark.parametrize(
     "text",
     [
-        *("0 8 1-7 * 1", "0 0 8 * * 2-6", "0 0 8 ? * MON#2", "0 0 8 ? * 0-4", "0 0 8 ? * 1-7", "0 0 8 5 * ?"),
+        *("0 8 */2 * 1", "0 0 8 * * 2-6", "0 0 8 ? * MON#2", "0 0 8 ? * 0-4", "0 0 8 ? * 1-7", "0 0 8 5 * ?"),
         *("0 0 8 */2 * 1", "0 0 8 30 2 1", "0 0 8 ? * 2 *", "cron(0 8 ? * 2 *)", "@every_second", "day"),
     ],
 )
 def test_no_warning_where_no_other_tool_would_differ(text):
     assert ambiguity_of(Recurrence.parse(text)) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "other", "runs"),
+    [
+        ("0 3 1-7 * sun", "0 3 * * sun#1", 12),
+        ("0 3 15-21 1 2", "0 3 * 1 tue#3", 1),
+        ("0 3 13 * 5", "CRON_DIALECT=spring 0 0 3 13 * 5", 1),
+    ],
+)
+def test_five_fields_with_both_days_warn_and_name_the_other_reading(text, other, runs, caplog):
+    assert other in ambiguity_of(Recurrence.parse(text))
+    assert Recurrence.parse(other).count_between(at("2027-01-01T00:00Z"), at("2028-01-01T00:00Z")) == runs
+    assert ambiguity_of(Recurrence.parse(f"CRON_DIALECT=debian {text}")) is None
+    shop = Subscriber("shop", zone="UTC", store="memory://")
+    shop.countdown("report")(repr).start_sync("k", schedule=text)
+    announce(choose_series([], ["UTC"], [("report", text)]), 0)
+    assert caplog.text.count(other) == 2
 
 
 def test_never_has_no_instants():

@@ -23,7 +23,7 @@ from haspassed.staging.messages import Order
 from haspassed.testing import FakeClock
 from haspassed.testing.node import free_port
 from tests.support.clocks import get, running_clock, scrape
-from tests.support.listener import open_channel
+from tests.support.listener import Listener, open_channel
 from tests.support.processes import HASPASSED, until
 
 DAY = 86400
@@ -261,6 +261,39 @@ async def test_reset_clears_stores_queues_and_time(staging):
             await staging.run("advance", "2d")
             assert shop.nights == nights(START - 50 * DAY, 2)
             assert (await shop.pending(), shop.heard) == ([], [])
+
+
+async def test_the_real_clock_refuses_a_staging_exchange(staging):
+    await staging.run("advance", "1d", "--start", format_instant(START))
+    with pytest.raises(ValueError, match="belongs to a staging clock"):
+        async with running_clock(staging.own, time.time):
+            pass
+    assert not await staging.run("advance", "1d")
+
+
+async def test_with_no_start_time_begins_where_the_first_subscribers_store_is(staging, caplog):
+    caplog.set_level("INFO", "haspassed")
+    shop, start = staging.service(), int(time.time()) - 90 * DAY
+    async with FakeClock(shop, store=shop._access.setting, start=format_instant(start)):
+        pass
+    clock = asyncio.create_task(StagingClock(staging.broker, Settings()).run())
+    try:
+        await until(lambda: "time begins when the first subscriber starts" in caplog.text)
+        async with shop.running():
+            assert ((await staging.until(lambda seen: seen.now)).now, shop.nights) == (start, [])
+    finally:
+        await stop_task(clock)
+
+
+async def test_later_moves_keep_the_zones_and_units_that_were_asked_for(staging):
+    async with Listener(staging.own.url, staging.own.exchange) as listener:
+        start = "--start", format_instant(START)
+        await staging.run("advance", "1d", *start, "--zone", "Europe/London", "--units", "day,hour")
+        await staging.run("advance", "2d")
+        await staging.run("advance", "8d", "--units", "day")
+        await listener.flush()
+    units = [each.split("/")[-4] for each in listener.ids if "Europe/London" in each]
+    assert (units.count("day"), units.count("hour")) == (11, 72)
 
 
 async def test_a_real_exchange_and_a_real_store_are_refused(staging):

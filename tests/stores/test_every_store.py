@@ -199,21 +199,38 @@ def test_the_history_is_capped_and_pruned_but_keeps_what_is_still_asked_for(rows
     assert [each._replace(id=0) for each in rows.runs_due("n", 2, 60, 9)] == [run("n", 2, "live")]
 
 
-def test_the_outbox_keeps_its_order_and_received_ids_are_forgotten_by_age(rows):
-    for name in "cab":
+def test_the_outbox_keeps_its_order_and_shows_the_first_kept_event_of_each_type(rows):
+    def shown(limit=9):
+        return "".join(each.event_id for each in rows.outbox(limit))
+
+    for name in "cabdef":
         rows.post(OutboxRow(name, "{}", 5))
-    first, second, _ = rows.outbox(0, 9)
-    rows.settle([first.id], [second._replace(attempts=1, retry_at_ms=900, error="full")])
-    assert [[each.event_id for each in rows.outbox(by, 9)] for by in (899, 900)] == [["b"], ["a", "b"]]
-    rows.post(OutboxRow("gone", "{}", 5))
-    gone = rows.outbox(0, 9)[-1].id
+    sent, *kept, _ = rows.outbox(9)
+    lines = zip(kept, ("sold", "paid", "sold", "sold"), (1, 1, 2, 3), strict=True)
+    rows.settle(
+        [sent.id], [row._replace(kept_as=each, kept_since=at, error="full") for row, each, at in lines]
+    )
+    assert (shown(), shown(0), rows.count_outbox("sold", 9), rows.count_outbox("sold", 2)) == (
+        "abf",
+        "ab",
+        3,
+        2,
+    )
+    assert (rows.drop_kept("sold", 2, 9), shown()) == (1, "bdf")
+    rows.send_again("sold", 9)
+    assert (shown(), shown(1), rows.outbox(9)[1].kept_since) == ("bdef", "bd", 2)
+    last = rows.outbox(9)[-1].id
     for _ in range(2):  # as after a lost answer
-        rows.settle([gone], [])
-        rows.post(OutboxRow("later", "{}", 5))
+        rows.settle([last], [])
+        rows.post(OutboxRow("z", "{}", 5))
+    assert shown() == "bdezz"
+
+
+def test_received_ids_are_forgotten_by_age(rows):
     rows.remember({"old": None, "again": None}, 10)
     rows.remember({"again": None, "bad": "why"}, 20)
     assert (rows.forget(20, 9), rows.received(["old", "again", "new"])) == (1, {"again"})
-    assert rows.count_events(9) == (4, 1, 1)
+    assert rows.count_set_aside(9) == 1
 
 
 def test_users_text_stays_text(rows):

@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
+from haspassed import Retry, Subscriber
 from haspassed.stores import make_store
 from haspassed.stores.store import blocking
+from haspassed.testing import FakeClock
 from tests.cli.test_manage_store import apply, engine_of, rows
 from tests.stores.test_schema import shape
 from tests.support.django import django_database
@@ -96,7 +98,7 @@ def test_every_kind_of_row_goes_on_as_it_would_have(old, version):
         states = "waiting", "delayed", "deferred", "paused", "given_up"
         assert {("key", state) for state in states} | {("tick", "deferred"), ("extra", "deferred")} <= work
         assert {("event", "waiting"), ("event", "deferred"), ("counter", "idle")} <= work
-        assert blocking(store.read)("shop", lambda tx: tx.count_events(9)) == (1, 0, 1)
+        assert blocking(store.read)("shop", lambda tx: (len(tx.outbox(9)), tx.count_set_aside(9))) == (1, 1)
         assert any("/deadly/" in each and "#2" in each for each in old._expected)
     blocking(make_store(old.engine, "new_").migrate)()
     assert shape(old.engine, "haspassed_") == shape(old.engine, "new_")
@@ -105,6 +107,8 @@ def test_every_kind_of_row_goes_on_as_it_would_have(old, version):
 
 @from_0_2
 def test_djangos_migrate_does_the_same(old):
+    if old.engine.name == "postgresql":  # as Debezium makes it
+        apply(old.url, "CREATE PUBLICATION everything FOR ALL TABLES")
     with django_database(old.url):
         pass
     old.assert_it_goes_on()
@@ -165,3 +169,26 @@ async def test_an_old_process_gets_an_error_afterwards_and_writes_nothing(
     assert ("haspassed_" in running.log, "schema version 3" in late.log) == (True, True)
     assert (rows(old.url), shape(old.engine, "haspassed_")) == before
     assert "before" in {row[2] for row in before[0]["haspassed_work"]}
+
+
+GIVEN_UP = """
+import os
+from haspassed import Retry, Subscriber
+from haspassed.testing import FakeClock
+
+shop = Subscriber("shop", zone="UTC")
+report = shop.countdown("report", retry=Retry(after=[], on=KeyError))(lambda due: {}[due.key])
+with FakeClock(shop, start="2027-03-01T12:00:00Z", store=os.environ["STORE"]) as clock:
+    report.start_sync("k", days=1, repeat=1)
+    clock.advance_sync(days=20)
+"""
+
+
+def test_a_repeating_key_that_0_2_had_given_up_makes_up_no_repeats(releases, sql_url):
+    environment = clean_environment(STORE=sql_url, PYTHONPATH=releases["0.2"])
+    subprocess.run([sys.executable, "-c", GIVEN_UP], env=environment, check=True, capture_output=True)
+    shop, days = Subscriber("shop", zone="UTC"), []
+    shop.countdown("report", retry=Retry(after=[], on=KeyError))(lambda due: days.append(due.at.day))
+    with FakeClock(shop, store=sql_url) as clock:
+        clock.advance_sync(days=2)
+    assert days == [22, 23]

@@ -1,8 +1,8 @@
 import pytest
 from sqlalchemy import create_engine, text
 
-from haspassed import Subscriber, host
-from tests.subscriber.rig import HostTime, Replica
+from haspassed import DayHasPassed, Retry, Subscriber, host
+from tests.subscriber.rig import HostTime, Replica, write
 from tests.support.stores import with_django_on
 
 store_url = with_django_on("postgresql")
@@ -62,3 +62,30 @@ def books(engine):
             return connection.scalars(text("SELECT line FROM books")).all()
 
     return read
+
+
+@pytest.fixture
+def does_it_all(subscriber_on, replica, books):
+    """Takes a store through each kind of call and handler."""
+
+    async def check(store):
+        policies = subscriber_on(store)
+        policies.on(DayHasPassed, name="close", missed="latest")(lambda tick, db: write(db, tick.date))
+
+        @policies.countdown("expiry", concurrency=3, batch=2, retry=Retry(["1h"], on=KeyError))
+        async def expire(dues, db):
+            for due in dues:
+                await write(db, {2: due.key}[due.attempt] if due.key == "é'%s" else due.key)
+
+        await expire.start_many(["a", "b", "é'%s"], days=1, payload={"é": 1})
+        expire.start_sync("cancelled", days=1, group="g")
+        await expire.cancel(group="g")
+        await (running := await replica(policies)).hear("2027-03-26T00:00:00Z")
+        await running.outlive()
+        await running.worker.link.once(lambda tx: tx.end_transactions(2**61))
+        assert (await running.overview())["countdowns"][0]["failing"] == 1
+        await running.hear("2027-03-26T01:00:00Z")
+        assert sorted(books()) == ["2027-03-25", "a", "b", "é'%s"]
+        await running.stop()
+
+    return check

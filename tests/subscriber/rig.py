@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from itertools import count, islice
 from uuid import uuid4
 
+from prometheus_client import CollectorRegistry
 from sqlalchemy import text
 
 from haspassed.operations import Operator
@@ -21,6 +22,12 @@ def seconds(instant):
 
 def write(db, line):
     return db.execute(text("INSERT INTO books VALUES (:line)"), {"line": str(line)})
+
+
+def metric(subscriber, name, **labels):
+    registry = CollectorRegistry()
+    registry.register(subscriber.metrics())
+    return registry.get_sample_value(f"haspassed_{name}", {"subscriber": subscriber.name, **labels})
 
 
 def age_heartbeats(engine, by=15):

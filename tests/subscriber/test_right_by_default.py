@@ -5,6 +5,8 @@ import itertools
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
+from cloudevents.core.formats.json import JSONFormat
+from cloudevents.core.v1.event import CloudEvent
 from prometheus_client import CollectorRegistry
 from pydantic import BaseModel
 
@@ -296,3 +298,16 @@ async def test_endless_input_is_refused_at_its_limit(faked, monkeypatch):
         assert await faked.pending() == []
     with pytest.raises(ValueError, match="more than 100,000 delays, the limit"):
         faked.countdown("charge", retry=Retry(after=itertools.repeat(timedelta(1)), on=Declined))(print)
+
+
+@pytest.mark.parametrize(("data", "heard"), [(b'{"sum": 5}', [{"sum": 5}]), (b"\x89PNG", [])])
+async def test_an_event_whose_data_are_bytes(billing, replica, data, heard):
+    got = []
+    billing.on_event("sold", name="book")(got.append)
+    attributes = {"type": "sold", "source": "/shop/1", "id": "7", "time": day(25)}
+    body = JSONFormat().write(CloudEvent(attributes, data))
+    assert b"data_base64" in body
+    await (running := await replica(billing)).receive(body)
+    await running.wait(0)
+    assert [(each.data, each.idempotency_key) for each in got] == [(each, "%2Fshop%2F1/7") for each in heard]
+    assert (await running.overview())["events_set_aside"] == 1 - len(heard)

@@ -50,10 +50,10 @@ class Postgres:
             self._run("pg_ctl", "stop", "-m", "immediate")
 
     @contextmanager
-    def database(self):
+    def database(self, options=""):
         """The URL of a new database."""
         name = f"test_{uuid4().hex}"
-        self._administer(f"CREATE DATABASE {name}")
+        self._administer(f"CREATE DATABASE {name} {options}")
         yield self._url(name)
         self._administer(f"DROP DATABASE {name} WITH (FORCE)")
 

@@ -17,6 +17,7 @@ from haspassed.rabbitmq.connection import Broker
 from haspassed.rabbitmq.subscription import Subscription
 from haspassed.rabbitmq.topology import count_consumers, replicas_queue
 from tests.chaos.proxy import Proxy
+from tests.subscriber.rig import metric
 from tests.support.clocks import SetTime, running_clock, sample
 from tests.support.listener import open_channel, seconds
 from tests.support.pgbouncer import through
@@ -143,9 +144,33 @@ async def test_events_outlast_a_delivery_limit_while_their_receivers_store_is_do
     assert heard == [0, 1, 2]
 
 
+async def set_the_manuals_policies(control, own):
+    lines = re.findall(r"^rabbitmqctl (set_policy .*)", PAGE.read_text("utf-8"), re.MULTILINE)
+    await asyncio.gather(*(control(*shlex.split(line.replace("haspassed", own.exchange))) for line in lines))
+
+
+async def test_a_length_limit_loses_no_event_under_the_manuals_policies(control, own):
+    limit = "set_operator_policy", own.exchange, f"^{own.exchange}[.]", '{"max-length": 10}'
+    await asyncio.gather(set_the_manuals_policies(control, own), control(*limit))
+    own.subscribers.update(["shop", "billing"])
+    shop, billing = (Subscriber(name, zone="UTC", store="memory://") for name in ("shop", "billing"))
+    heard = []
+    billing.on_event("sold", name="bill")(lambda event: heard.append(event.data))
+    async with billing.lifespan(own.url, exchange=own.exchange):
+        pass
+    async with shop.lifespan(own.url, exchange=own.exchange):
+        for number in range(30):
+            await shop.publish("sold", number)
+            if number == 24:  # a queue takes a burst past its limit, and refuses what comes later
+                await until(lambda: metric(shop, "failing_work", handler="haspassed:outbox") != 0)
+        await until(lambda: metric(shop, "failing_work", handler="haspassed:outbox"))
+        async with billing.lifespan(own.url, exchange=own.exchange):
+            await until(lambda: len(heard) == 30)
+    assert sorted(heard) == list(range(30))
+
+
 async def test_the_manuals_policy_lets_a_full_queue_drop_its_oldest_again(control, set_policy, own):
-    line = re.search(r"^rabbitmqctl (set_policy .*drop-head.*)", PAGE.read_text("utf-8"), re.MULTILINE)[1]
-    await asyncio.gather(set_policy(STRICT), control(*shlex.split(line.replace("haspassed", own.exchange))))
+    await asyncio.gather(set_policy(STRICT), set_the_manuals_policies(control, own))
     async with running_clock(own, time.time), open_channel(own.url) as channel:
         for _ in range(5):
             confirm = await channel.default_exchange.publish(aio_pika.Message(b""), f"{own.exchange}:status")

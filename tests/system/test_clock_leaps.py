@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from haspassed import host
 from tests.chaos.replica import Host, find_faketime
 from tests.support.clocks import SetTime, command, get, running_clock, sample
 from tests.support.needs import need
@@ -45,6 +46,25 @@ async def test_a_leap_is_published_only_once_it_has_stood(replica, up, listener)
     assert len(listener.ids) == 76
 
 
+@pytest.mark.parametrize("is_rebooted", [False, True])
+async def test_a_restart_on_the_same_boot_still_sees_a_leap(replica, listener, monkeypatch, is_rebooted):
+    now = SetTime("2027-01-01T00:00:59Z")
+    monkeypatch.setattr(host, "boot_id", lambda: "first")
+    async with replica(now):
+        now.seconds += 1
+        await listener.hear_through(now.seconds)
+    now.set(LEAPT)
+    monkeypatch.setattr(host, "boot_id", lambda: "second" if is_rebooted else "first")
+    async with replica(now) as clock:
+        if is_rebooted:
+            await listener.hear_through(now.seconds - 60)
+        else:
+            assert "leapt 1h ahead" in await until(clock.not_ready)
+            await now.acted_on()
+        await listener.flush()
+    assert len(listener.ids) == (60 if is_rebooted else 1)
+
+
 @pytest.mark.parametrize("wrong", [LEAPT, "2026-12-31T00:00:00Z", "2029-01-01T00:00:00Z"])
 async def test_a_holding_leader_hands_over_to_a_standby_with_the_right_time(replica, listener, wrong):
     wrong_host, right_host = SetTime(START), SetTime(START)
@@ -80,7 +100,7 @@ async def test_the_command_holds_by_default_and_publishes_nothing_early(own, sta
     host.set_error(20 * 86400)
     await until(lambda: "holding" in clock.log)
     code, reason = await get(clock.port, "/readyz")
-    assert (code, "--accept-leap-after (15m)" in reason) == (503, True)
+    assert (code, "wait for 15m" in reason) == (503, True)
     status = await command("status", own)
     assert (status.returncode, "leapt 20d ahead" in status.stdout) == (1, True)
     host.set_error(0)

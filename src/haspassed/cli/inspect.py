@@ -119,6 +119,8 @@ def _show_overview(report: Row, declared: Declared) -> None:
     print_line(f"reached: {reached}{f' ({lag} ago)' if lag else ''}")
     if report["events_set_aside"]:
         print_line(f"events set aside: {report['events_set_aside']}")
+    for event_type, count in report["events_with_no_receiver"].items():
+        print_line(f"events of type {event_type!r} that wait for a receiver: {count}")
     print_table([of_ticks(row) for row in report["handlers"]], "handlers")
     print_table([line(row, counts(row)) for row in report["countdowns"]], "countdowns")
     print_table(report["counters"], "counters")

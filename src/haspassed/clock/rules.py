@@ -20,8 +20,8 @@ def renewal_period(max_catch_up: timedelta) -> float:
 def describe_leap(seconds: float, accept_after: timedelta) -> str:
     return (
         f"this host's time leapt {format_duration(round(seconds / 60) * 60)} ahead: if that is wrong, "
-        f"correct it; if it is right, restart this replica or wait for --accept-leap-after "
-        f"({format_duration(int(accept_after.total_seconds()))})"
+        f"correct it; if it is right, wait for {format_duration(int(accept_after.total_seconds()))} "
+        "or restart this replica with --accept-leap-after 0s"
     )
 
 

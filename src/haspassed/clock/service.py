@@ -31,8 +31,8 @@ from haspassed.rabbitmq.connection import Broker
 from haspassed.rabbitmq.cursor_copy import glance_at_copy, read_copy
 from haspassed.rabbitmq.lease import BLOCKED, Lease
 from haspassed.rabbitmq.publishing import BATCH, CONFIRMED
-from haspassed.rabbitmq.topology import count_consumers, replicas_queue
-from haspassed.recurrence import format_instant
+from haspassed.rabbitmq.topology import count_consumers, refuse_staging_exchange, replicas_queue
+from haspassed.recurrence import ambiguity_of, format_instant
 from haspassed.signals import stop_task
 
 log = logging.getLogger("haspassed.clock")
@@ -63,7 +63,7 @@ class Clock:
         self._now = now
         self._since_boot = since_boot
         self._accept_leap_after = accept_leap_after
-        self._guard = LeapGuard(accept_leap_after.total_seconds())
+        self._guard = LeapGuard(accept_leap_after.total_seconds(), host.boot_id())
         self._leap: str | None = None
         self._handed_over = -math.inf
         self._lease: Lease | None = None
@@ -119,6 +119,7 @@ class Clock:
 
     async def _serve(self, connection: AbstractConnection) -> None:
         exchange = self._broker.exchange
+        await refuse_staging_exchange(connection, exchange)
         if copy := await glance_at_copy(connection, exchange):
             declare(copy, self._series)  # a standby learns of a bad setting now, not at a failover
             if changes := difference(copy, self._series):
@@ -156,6 +157,7 @@ class Clock:
         finally:  # or a replica that keeps being refused would use up the checkpoint's delivery limit
             ours = await lease.save(start)
         self._leading = True
+        self._guard.recall(ours.boot)
         log.info("leading; published through %s", format_instant(ours.cursor))
         timeline = Timeline(self._series, ours.cursor)
         catching_up = False
@@ -173,12 +175,12 @@ class Clock:
             if due or self._holding != ours.holding or time.monotonic() - renewed >= period:
                 renewed = time.monotonic()
                 async with self._publishing:
+                    changes: dict[str, object] = {"holding": self._holding}
                     if not self._holding:
                         ticks, cursor = next_batch(timeline, max(cursor, int(now)), BATCH)
+                        changes |= {"cursor": cursor, "boot": self._guard.note}
                         await self._publish(lease, ticks)
-                    ours = await lease.save(
-                        ours.model_copy(update={"cursor": cursor, "holding": self._holding})
-                    )
+                    ours = await lease.save(ours.model_copy(update=changes))
             elif self._holding and await self._may_hand_over(connection):
                 return None
             else:
@@ -228,6 +230,8 @@ def announce(series: list[Series], now: float) -> None:
         period = next(each.periods(int(now)), None)
         upcoming = "it has ended" if period is None else f"next at {format_instant(period[0])}"
         log.info("series %s in %s: %s", each.name, each.zone.name, upcoming)
+        if warning := ambiguity_of(each.recurrence):
+            log.warning("series %s: %s", each.name, warning)
 
 
 def _nap(timeline: Timeline, now: float) -> float:

@@ -1,6 +1,7 @@
 """From the keywords of `start` to a key's first deadline."""
 
 import datetime as dt
+import logging
 import math
 import re
 from dataclasses import KW_ONLY, dataclass
@@ -12,6 +13,7 @@ from haspassed.recurrence import (
     LAST_INSTANT,
     Recurrence,
     Zone,
+    ambiguity_of,
     find_zone,
     format_instant,
     parse_instant,
@@ -172,7 +174,7 @@ def _scheduled(start: Start, schedule: str | Recurrence, now: float, zone: Zone)
     text = schedule.canonical if isinstance(schedule, Recurrence) else schedule
     if not isinstance(text, str):
         raise TypeError(f"schedule={text!r:.80} must be a Recurrence, or text such as '0 9 * * mon'")
-    series = schedule_series(_canonical(text, zone.name, bool(start.zone)))
+    series = schedule_series(_canonical(text, zone.name, bool(start.zone), text is schedule))
     since = None if start.since is None else math.floor(_since(start.since, series.zone))
     after = math.floor(now if since is None else max(now, since))
     due = series.instants.after(after)
@@ -187,8 +189,11 @@ def _scheduled(start: Start, schedule: str | Recurrence, now: float, zone: Zone)
 
 
 @lru_cache(maxsize=4096)
-def _canonical(text: str, zone: str, zone_was_given: bool) -> str:
-    return (Recurrence.parse(text, zone=zone) if zone_was_given else parse_with_default(text, zone)).canonical
+def _canonical(text: str, zone: str, zone_was_given: bool, is_as_written: bool) -> str:
+    recurrence = Recurrence.parse(text, zone=zone) if zone_was_given else parse_with_default(text, zone)
+    if is_as_written and (warning := ambiguity_of(recurrence)):
+        logging.getLogger("haspassed.subscriber").warning("a key's schedule %s", warning)
+    return recurrence.canonical
 
 
 def _since(since: dt.datetime | dt.date | str, zone: Zone) -> float:

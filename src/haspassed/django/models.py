@@ -32,6 +32,7 @@ def _model_of(table: sa.Table) -> type[models.Model]:
 
 
 STORED = [_model_of(table) for table in TABLES.of_subscribers.values()]
+globals().update({model.__name__: model for model in STORED})  # `manage.py shell` imports each by its name
 
 
 class _Nothing(models.Manager[Any]):

@@ -16,6 +16,7 @@ from haspassed.names import NAME_PATTERN, check_name
 from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT
 
 LONGEST_ID = 200
+NO_RECEIVER = "no receiver has asked for them"  # why events are not sent yet
 _Text = Annotated[str, Field(min_length=1, max_length=LONGEST_ID, pattern=r"^[^\x00-\x1f]+$")]
 # Some publishers send a number here. An event is not refused for its subject.
 _Subject = Annotated[

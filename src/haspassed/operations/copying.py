@@ -10,7 +10,7 @@ from haspassed import host
 from haspassed.operations.rows import Row, instant
 from haspassed.stores.records import Progress, WorkRow
 from haspassed.stores.sql import SqlTransaction
-from haspassed.stores.store import Store, Transaction, blocking
+from haspassed.stores.store import Store, Transaction, blocking, refuse_moved
 from haspassed.subscriber.worker.link import describe_trouble
 
 TABLES = "work", "handlers", "history", "outbox", "received"
@@ -26,7 +26,9 @@ def copy(subscriber: str, source: Store, target: Store, *, simulated: bool, repo
 
     def read(old: Transaction) -> tuple[tuple[dict[str, int], list[WorkRow]], Progress, bool]:
         contents, progress = _contents(old), old.progress() or Progress(False)
-        if simulated and not progress.simulated:
+        if not simulated:
+            refuse_moved(subscriber, progress)
+        elif not progress.simulated:
             reached = int(host.now()) if progress.reached is None else progress.reached
             progress = progress._replace(simulated=True, reached=reached)
 
@@ -56,6 +58,19 @@ def copy(subscriber: str, source: Store, target: Store, *, simulated: bool, repo
         "reached": instant(progress.reached),
         "source_in_use": had_replicas or blocking(source.read)(subscriber, _contents) != contents,
     }
+
+
+def mark(subscriber: str, source: Store, moved_to: str) -> str:
+    """Say where the subscriber is now, or with "" that it is here again. Returns what the store had said."""
+    before = blocking(source.read)(subscriber, lambda tx: tx.progress() or Progress(False)).moved_to
+
+    def change(tx: Transaction) -> None:
+        tx.follow(False)
+        tx.set_progress("moved_to", moved_to)
+
+    if moved_to != before:
+        blocking(source.write)(subscriber, change)
+    return before
 
 
 def _contents(tx: Transaction) -> tuple[dict[str, int], list[WorkRow]]:

@@ -40,7 +40,7 @@ class Operator:
     async def has_begun(self) -> bool:
         return bool(
             await self.read(
-                lambda view: view.simulated is not None or view.names_with_keys or view.tx.count_events(1)[0]
+                lambda view: view.simulated is not None or view.names_with_keys or view.tx.outbox(1)
             )
         )
 

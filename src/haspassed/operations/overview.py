@@ -5,6 +5,7 @@ from itertools import islice
 from haspassed.operations.changes import FAILED_STATES
 from haspassed.operations.rows import Row, failure_row, instant, key_row, shown_subject, unsent_row
 from haspassed.stores.records import NEVER, Range
+from haspassed.subscriber.events.sender import has_no_receiver
 from haspassed.subscriber.handlers import OUTBOX, TickHandler
 from haspassed.subscriber.ticks.rows import extra_of
 from haspassed.subscriber.view import Standing, View
@@ -56,7 +57,7 @@ def overview(view: View, most: int = NEVER) -> Row:
     failed = tx.scan(
         [Range(name, state) for name in with_failures for state in FAILED_STATES], "due", FAILED_KEYS_SHOWN
     )
-    unsent = tx.outbox(1000 * NEVER, FAILED_KEYS_SHOWN) if OUTBOX in events else []
+    refused = [row for row in tx.outbox(0) if not has_no_receiver(row)]
     blocked = [each for each in tx.blocked(view.ranks, "", BLOCKED_SHOWN + 1) if each.by_name is not None]
     return {
         "subscriber": declared.subscriber,
@@ -70,10 +71,11 @@ def overview(view: View, most: int = NEVER) -> Row:
         ],
         "counters": [counts(name, "live") for name in declared.counters],
         "events": [counts(name, "live", "failing") | timing(name) for name in events],
-        "events_set_aside": tx.count_events(most)[2],
+        "events_set_aside": tx.count_set_aside(most),
+        "events_with_no_receiver": view.with_no_receiver(most),
         "failed_keys": [
             *(key_row(row) for rows in failed for row in rows),
-            *(unsent_row(row) for row in unsent if row.attempts),
+            *map(unsent_row, refused[:FAILED_KEYS_SHOWN]),
         ],
         "blocked": [
             {

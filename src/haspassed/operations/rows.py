@@ -65,7 +65,7 @@ def key_row(row: WorkRow) -> Row:
 def unsent_row(event: OutboxRow) -> Row:
     at = event.published_at
     row = WorkRow(OUTBOX, event.event_id, "event", "", 0, 0, at, at, at, "deferred", payload=event.body)
-    return key_row(row._replace(attempts=event.attempts, retry_at_ms=event.retry_at_ms, error=event.error))
+    return key_row(row._replace(attempts=event.attempts, error=event.error))
 
 
 def failure_row(row: WorkRow) -> Row | None:

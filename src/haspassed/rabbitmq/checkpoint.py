@@ -23,6 +23,7 @@ class Checkpoint(BaseModel):
     rewinds: int = 0
     serial: int = 0
     holding: str | None = None  # why the leader publishes nothing
+    boot: str = ""  # what the leader believed of its host's time: see LeapGuard
     series: list[str] = []  # "name/zone" of those being published
     declarations: dict[str, str] = {}  # canonical forms of those, and of every named series before them
 

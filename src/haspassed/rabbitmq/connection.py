@@ -190,7 +190,7 @@ def _parse_url(text: str) -> URL:
         )
     try:
         url = URL(text.strip())
-    except ValueError:
+    except (ValueError, IndexError):  # yarl raises the second for some brackets
         raise ValueError(f"the broker URL cannot be read: {advice}") from None
     if url.scheme not in ("amqp", "amqps") or not url.host or "@" in url.raw_path_qs + url.raw_fragment:
         raise ValueError(f"the broker URL cannot be read: {advice}")

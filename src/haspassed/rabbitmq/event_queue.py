@@ -9,10 +9,11 @@ from typing import Self
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage, AbstractQueue
 from aiormq.exceptions import ChannelAccessRefused
 
+from haspassed.events.domain import NO_RECEIVER
 from haspassed.events.encoding import Encoded
 from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.inbox import Inbox
-from haspassed.rabbitmq.publishing import CONFIRMED, NACKED, publish_all
+from haspassed.rabbitmq.publishing import CONFIRMED, NACKED, RETURNED, publish_all
 
 _MARKER = "haspassed:marker:"  # no event's type has a colon
 
@@ -20,7 +21,7 @@ _MARKER = "haspassed:marker:"  # no event's type has a colon
 async def open_channel(connection: AbstractConnection, exchange: str) -> AbstractChannel:
     with suppress(ChannelAccessRefused):  # an operator may have made it
         await topology.declare_exchange(connection, topology.events_exchange(exchange))
-    return await connection.channel()
+    return await connection.channel(on_return_raises=True)
 
 
 async def send_events(channel: AbstractChannel, exchange: str, events: Sequence[Encoded]) -> list[str | None]:
@@ -30,8 +31,8 @@ async def send_events(channel: AbstractChannel, exchange: str, events: Sequence[
     async def probe() -> None:
         await underlay.basic_qos(prefetch_count=0)
 
-    reasons = {CONFIRMED: None, NACKED: "a receiver's queue refused it"}
-    outcomes = await publish_all(underlay, topology.events_exchange(exchange), events, probe)
+    reasons = {CONFIRMED: None, NACKED: "a receiver's queue refused it", RETURNED: NO_RECEIVER}
+    outcomes = await publish_all(underlay, topology.events_exchange(exchange), events, probe, mandatory=True)
     return [reasons.get(outcome, "a receiver's queue did not confirm it") for outcome in outcomes]
 
 

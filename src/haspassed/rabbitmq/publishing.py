@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from aiormq import spec
 from aiormq.abc import AbstractChannel
-from aiormq.exceptions import DeliveryError
+from aiormq.exceptions import DeliveryError, PublishError
 
 from haspassed.events.encoding import CONTENT_TYPE, Encoded
 
 BATCH = 500
 PATIENCE = 2.0
 
-CONFIRMED, NACKED, UNCONFIRMED = "confirmed", "nacked", "unconfirmed"
+CONFIRMED, NACKED, UNCONFIRMED, RETURNED = "confirmed", "nacked", "unconfirmed", "returned"
 
 
 async def publish(
@@ -22,8 +22,12 @@ async def publish(
     *,
     reply_to: str | None = None,
     correlation_id: str | None = None,
+    mandatory: bool = False,
 ) -> str:
-    """CONFIRMED, or NACKED when some queue refused it: the others have it, so it is not sent again."""
+    """CONFIRMED, or NACKED when some queue refused it, though the others have it.
+
+    A `mandatory` message that no queue is bound for is RETURNED. Its channel needs `on_return_raises`.
+    """
     properties = spec.Basic.Properties(
         content_type=CONTENT_TYPE,
         delivery_mode=2,
@@ -38,8 +42,11 @@ async def publish(
             exchange=exchange,
             routing_key=message.routing_key,
             properties=properties,
+            mandatory=mandatory,
             wait=False,
         )
+    except PublishError:
+        return RETURNED
     except DeliveryError:
         return NACKED
     return CONFIRMED
@@ -50,6 +57,8 @@ async def publish_all(
     exchange: str,
     messages: Iterable[Encoded],
     probe: Callable[[], Awaitable[None]],
+    *,
+    mandatory: bool = False,
 ) -> list[str]:
     """Publish in order, and give each message's outcome.
 
@@ -57,7 +66,10 @@ async def publish_all(
     has lost its majority never confirms, and must not stop time for the rest. `probe` tells them
     apart: it returns once the broker has confirmed a later message on the same channel.
     """
-    tasks = [asyncio.ensure_future(publish(channel, exchange, message)) for message in messages]
+    tasks = [
+        asyncio.ensure_future(publish(channel, exchange, message, mandatory=mandatory))
+        for message in messages
+    ]
     try:
         pending, probed = set(tasks), False
         while pending:

@@ -114,6 +114,18 @@ async def refuse_real_exchange(connection: AbstractConnection, exchange: str) ->
             )
 
 
+async def refuse_staging_exchange(connection: AbstractConnection, exchange: str) -> None:
+    """Where a real clock has run too, it is the staging clock that gives way."""
+    if await count_simulators(connection, exchange) is None:
+        return
+    if await count_consumers(connection, lease_queue(exchange)) is None:
+        raise BrokerRefused(
+            f"exchange {exchange!r} belongs to a staging clock, whose queues are there: give the real clock "
+            "an exchange of its own. If that clock ran there by mistake, delete the queues "
+            f"{', '.join(simulation_queues(exchange))}"
+        )
+
+
 async def count_simulators(connection: AbstractConnection, exchange: str) -> int | None:
     """None when no staging clock has run there. A user with no rights to one is told the same."""
     with suppress(ChannelAccessRefused):

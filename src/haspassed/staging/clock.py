@@ -28,6 +28,7 @@ SHORTEST_STEP, LONGEST_STEP = 0.1, 1.0
 MOST_MADE_UP = 2.0
 AFTER_A_FAILURE = 5.0
 WAIT_FOR_ANYONE = 5.0
+NOT_BEGUN = "time begins when the first subscriber starts, as no --start is given"
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,9 @@ class _Leader:
 
     async def lead(self) -> None:
         desk, flag = self.desk, self._settings.speed
-        series = choose_series(self._settings.units, self._settings.zones)
-        declarations = {each.key: each.recurrence.canonical for each in series}
-        desk.change(paced=self._paced, jumping=False, holding=None, declarations=declarations)
+        desk.change(paced=self._paced, jumping=False, holding=None)
+        if self._paced and desk.state.units_flag != (units := list(self._settings.units)):
+            desk.change(units=units, units_flag=units)
         if self._paced and desk.state.speed_flag != flag:
             desk.change(speed=flag, speed_flag=flag)
         while True:
@@ -147,6 +148,12 @@ class _Leader:
         await self._call_the_roll(0)
         if start is not None and not desk.state.begun:
             desk.change(cursor=start, begun=True)
+        if not (desk.state.begun or desk.awaited):  # the first may bring a time of its own
+            log.info("%s", NOT_BEGUN)
+        while not (desk.state.begun or desk.awaited):
+            await desk.attend(LONGEST_STEP)
+            if desk.orders:
+                raise Interrupted
         now = where_to_resume(desk.state.now, await self._link.where())
         desk.change(cursor=int(host.now()) if now is None else now, begun=True)
         self._is_in_step = True
@@ -189,8 +196,9 @@ class _Leader:
         if jump is None or jump.id != order.id:
             if self._paced and now is not None:
                 reached["the staging clock"] = now
-            if now is None and (self._paced or order.wait_for or desk.state.subscribers):
-                now = int(host.now()) if self._settings.start is None else self._settings.start
+            now = self._settings.start if now is None else now
+            if now is None and (order.wait_for or desk.awaited):
+                now = int(host.now())
             jump = plan_jump(order, now, reached)
             now = jump.start
         assert now is not None
@@ -200,14 +208,20 @@ class _Leader:
         await self._walk(max(now, jump.end), order.units, order.zones)
 
     async def _walk(self, target: int, units: Sequence[str] = (), zones: Sequence[str] = ()) -> None:
-        series = choose_series([*self._settings.units, *units], [*self._settings.zones, *zones])
+        """A consumer that counts the ticks of a unit or a zone must get them in the later moves too."""
+        state, settings = self.desk.state, self._settings
+        units = sorted({*settings.units, *(units or state.units)})
+        zones = sorted({*settings.zones, *state.zones, *zones})
+        series = choose_series(units, zones)
+        declarations = {each.key: each.recurrence.canonical for each in series}
+        self.desk.change(units=units, zones=zones, declarations=declarations)
         await Stepper(self._link, self.desk.state.cursor, series, None, None, ask_again=True).advance(target)
 
     async def _reset(self, names: list[str]) -> None:
         """Time cannot go back under a subscriber that is not reset."""
         await self.desk.forget(names, for_good=False)
         if not self.desk.state.subscribers:
-            self.desk.change(cursor=0, begun=False, jump=None)
+            self.desk.change(cursor=0, begun=False, jump=None, units=[], zones=[])
             self._has_called_the_roll = self._is_in_step = False
         log.info("reset %s", ", ".join(names))
 

@@ -32,6 +32,9 @@ class State(Checkpoint):
     paced: bool = False  # the last to lead was `simulate`, and not `advance`
     speed: float = 0
     speed_flag: float | None = None  # while `simulate` restarts with this, a speed that was ordered stays
+    units: list[str] = Field(default_factory=list)  # they stay until an order or `simulate` names others
+    units_flag: list[str] = Field(default_factory=list)  # those of `simulate`
+    zones: list[str] = Field(default_factory=list)  # all that were asked for since time began
     subscribers: list[str] = Field(default_factory=list)
     jump: Jump | None = None  # the latest, so that the next leader takes its order to the same end
     jumping: bool = False

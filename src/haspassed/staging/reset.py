@@ -45,7 +45,7 @@ async def _visit(subscriber: Subscriber, *, erase: bool) -> None:
     def has_begun(tx: Transaction) -> bool:
         progress = tx.progress()
         # Keys can be started before a worker has marked the store, but only on the real clock.
-        is_real = not progress.simulated if progress else bool(tx.names() or tx.count_events(1)[0])
+        is_real = not progress.simulated if progress else bool(tx.names() or tx.outbox(1))
         if is_real:
             raise ValueError(f"the store of {name!r} follows the real clock, and is never reset")
         return progress is not None

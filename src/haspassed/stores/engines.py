@@ -1,9 +1,9 @@
 """The engines of a store, from a URL or from the one that the application gave."""
 
-import os
-import re
-import sqlite3
+import asyncio
 from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 from weakref import WeakSet
 
@@ -11,16 +11,21 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from sqlalchemy.util import greenlet_spawn
 
+from haspassed import forks
 from haspassed.stores import StoreSetting
+from haspassed.stores.store import Result
 from haspassed.stores.transactions import limit_pings
+from haspassed.stores.urls import parse, place_of
+from haspassed.threads import WORKERS
 
 # Handlers have pools of their own, so that they cannot take the connection that a heartbeat needs.
 Use = Literal["calls", "plain handlers", "async handlers"]
 
 _DRIVERS = {"sqlite": ("pysqlite", "aiosqlite"), "postgresql": ("psycopg", "psycopg")}
-CONNECT_OPTIONS: dict[str, dict[str, int | None]] = {
+CONNECT_OPTIONS: dict[str, dict[str, object]] = {
     "sqlite": {"timeout": 30},
     "postgresql": {
+        "client_encoding": "utf8",
         "connect_timeout": 10,
         "keepalives_idle": 10,
         "keepalives_interval": 5,
@@ -30,7 +35,8 @@ CONNECT_OPTIONS: dict[str, dict[str, int | None]] = {
 }
 # Of a pool that was given: for the heartbeat, for claims, and for the ordered handler.
 RESERVED = 3
-_OLDEST_SQLITE = (3, 30)  # the first with FILTER on an aggregate
+_CAN_BE_CUT_OFF = "psycopg", "psycopg2", "asyncpg"
+SURROUNDINGS = "CAST(current_database() AS text), current_setting('search_path'), CAST(current_user AS text)"
 
 
 class Surplus:
@@ -49,21 +55,45 @@ class Surplus:
 class Engines:
     def __init__(self, setting: StoreSetting, *, durable: bool = True) -> None:
         self.given = setting if isinstance(setting, sa.Engine | AsyncEngine) else None
-        self._url = url = _parse(setting.url if isinstance(setting, sa.Engine | AsyncEngine) else setting)
+        self._url = url = parse(setting.url if isinstance(setting, sa.Engine | AsyncEngine) else setting)
         self._durable = durable
         self._made: dict[Use, Any] = {}
         self._surplus: defaultdict[Use, Surplus] = defaultdict(Surplus)
         self.dialect = url.get_backend_name()
         self.place = place_of(url)
         self.schemas = self.given and self.given.get_execution_options().get("schema_translate_map")
+        self.surroundings: Sequence[str] = ()  # of the given engine's connections, once one was asked
         if self.given and self.dialect == "postgresql":
+            if self.given.driver not in _CAN_BE_CUT_OFF:
+                raise ValueError(
+                    f"a store cannot use the driver {self.given.driver}, whose statements cannot be cut off: "
+                    "give it a URL, or an engine of psycopg, psycopg2 or asyncpg"
+                )
             limit_pings(self.given.dialect)
+        if self.given:
+            engine: Any = getattr(self.given, "sync_engine", self.given)
+            engine.raw_connection = partial(_connect_in_this_process, engine)
         _ALL.add(self)
 
     def get(self, use: Use) -> Any:
+        forks.notice()
         if self._is_given(use):
             return self.given
         return self._made.get(use) or self._made.setdefault(use, self._create(use == "async handlers"))
+
+    def block_on_the_given(self, action: Callable[[sa.Connection], Result]) -> Result:
+        """For an async engine, whose own connections belong to the application's loop. It is slow."""
+        assert isinstance(self.given, AsyncEngine)
+        engine = self.given.sync_engine
+
+        def act(pool: sa.Pool) -> Result:
+            try:
+                with sa.Connection(engine, pool.connect()) as connection:
+                    return action(connection)
+            finally:
+                pool.dispose()
+
+        return WORKERS.submit(lambda: asyncio.run(greenlet_spawn(act, engine.pool.recreate()))).result()
 
     def room(self, use: Use) -> int | None:
         """How many concurrent handlers can have a connection at once."""
@@ -83,6 +113,7 @@ class Engines:
 
     async def close(self) -> None:
         """Close the pools made here. One that was given is its owner's to close."""
+        forks.notice()
         for engine in list(self._made.values()):
             await engine.dispose() if isinstance(engine, AsyncEngine) else engine.dispose()
 
@@ -115,7 +146,24 @@ class Engines:
             ) from None
         if not self._durable:
             sa.event.listen(getattr(engine, "sync_engine", engine), "connect", _skip_syncing)
+        if self.given and self.dialect == "postgresql":
+            sa.event.listen(getattr(engine, "sync_engine", engine), "connect", self._match_the_given)
         return engine
+
+    def _match_the_given(self, connection: Any, _: object) -> None:
+        """A URL does not show an engine's `connect_args`, nor what its listeners set."""
+        (database, *settings), cursor = self.surroundings, connection.cursor()
+        cursor.execute(f"SELECT {SURROUNDINGS}")
+        reached, *found = cursor.fetchone()
+        if reached != database:
+            raise ValueError(
+                f"the store's engine is on the database {database!r}, and its URL alone leads to "
+                f"{reached!r}: put the host and the database in the URL, which a second engine is made from"
+            )
+        for name, wanted, own in zip(("search_path", "role"), settings, found, strict=True):
+            if wanted != own:
+                cursor.execute("SELECT set_config(%s, %s, false)", [name, wanted])
+        connection.commit()
 
 
 _ALL: WeakSet[Engines] = WeakSet()
@@ -126,45 +174,14 @@ def _after_fork() -> None:
         engines.leave_to_parent()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+forks.after_a_fork(_after_fork)
+
+
+def _connect_in_this_process(engine: sa.Engine) -> Any:
+    """The application's own first use in a child must not get a connection that a call left in the parent."""
+    forks.notice()
+    return type(engine).raw_connection(engine)
 
 
 def _skip_syncing(connection: Any, _: object) -> None:
     connection.cursor().execute("PRAGMA synchronous = OFF")
-
-
-def place_of(url: sa.URL) -> tuple[object, ...]:
-    if url.get_backend_name() == "sqlite":
-        return ("sqlite", os.path.realpath(url.database or ""))
-    return (url.username, url.host, url.port, url.database, *url.query.items())
-
-
-def _with_hosts_in_query(text: str) -> str | sa.URL:
-    """libpq takes several hosts with commas between them, and SQLAlchemy takes them as `host=`."""
-    found = re.fullmatch(r"([^/]+//(?:[^/]*@)?)([^/@?]+,[^/@?]+)(.*)", text)
-    if not found:
-        return text
-    return sa.make_url(found[1] + found[3]).update_query_dict({"host": found[2].split(",")})
-
-
-def _parse(setting: str | sa.URL) -> sa.URL:
-    choices = 'use "sqlite:///file.db", "postgresql://user:password@host/database" or "memory://"'
-    try:
-        url = sa.make_url(_with_hosts_in_query(setting.strip()) if isinstance(setting, str) else setting)
-    except (sa.exc.ArgumentError, ValueError):
-        raise ValueError(f"the store is not a URL or an engine: {choices}") from None
-    if "@" in (url.host or ""):
-        raise ValueError("the store's URL cannot be read: write an @ in its password as %40")
-    backend = url.get_backend_name().lower()
-    url = url.set(drivername="postgresql" if backend == "postgres" else backend)
-    if url.drivername not in _DRIVERS:
-        raise ValueError(f"a store cannot be kept in {backend}: {choices}")
-    if backend == "sqlite" and (url.database in (None, "", ":memory:") or url.query.get("mode") == "memory"):
-        raise ValueError(f"SQLite in memory is another database on each connection: {choices}")
-    if backend == "sqlite" and sqlite3.sqlite_version_info < _OLDEST_SQLITE:
-        needed, found = (".".join(map(str, each)) for each in (_OLDEST_SQLITE, sqlite3.sqlite_version_info))
-        raise ValueError(
-            f"a store needs SQLite {needed} or later, and this Python has {found}: "
-            "upgrade it, or use PostgreSQL"
-        )
-    return url

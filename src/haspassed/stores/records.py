@@ -81,6 +81,8 @@ class Progress(NamedTuple):
     arrivals: int = 0  # the number of the last event that arrived
     sendings: int = 0  # how often events were sent, under a fake clock
     marker: int = 0  # the last one that came through the event queue
+    boot: str = ""  # what local:// believed of its host's time: see LeapGuard
+    moved_to: str = ""  # the store that `copy` has moved the subscriber to, without its password
 
 
 class HandlerRow(NamedTuple):
@@ -106,7 +108,8 @@ class Look(NamedTuple):
     is_busy: bool  # some worker is running anything that is not stuck
     has_blocked: bool
     next_retry_ms: int | None
-    next_send_ms: int | None  # of the outbox
+    has_unsent: bool  # the outbox has events that are not kept
+    has_kept: bool
     rows: list[tuple[WorkRow, bool]]  # in order, each with whether its subject has earlier work
 
 
@@ -170,12 +173,15 @@ class HistoryRow(NamedTuple):
 
 
 class OutboxRow(NamedTuple):
+    """An event that was not taken is kept, in a line with the other kept events of its type."""
+
     event_id: str
     body: str
     published_at: int
+    kept_as: str = ""  # its type, while it is kept
+    kept_since: int | None = None
     attempts: int = 0
-    retry_at_ms: int = 0
-    error: str | None = None
+    error: str | None = None  # why it was not taken
     id: int = 0  # the store numbers the rows
 
 

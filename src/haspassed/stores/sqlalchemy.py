@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from haspassed.stores import StoreSetting, migrations
 from haspassed.stores.callers import on_outcome, with_connection
-from haspassed.stores.engines import Engines, place_of
+from haspassed.stores.engines import SURROUNDINGS, Engines
 from haspassed.stores.memory import MemoryTransaction
 from haspassed.stores.migrations import LONGEST_MIGRATION, VERSION
 from haspassed.stores.sessions import SqlSession
@@ -20,6 +20,7 @@ from haspassed.stores.transactions import (
     NO_TABLE,
     NOT_SERIALIZABLE,
     Purpose,
+    all_or_nothing,
     begin,
     check_staleness,
     hold_still,
@@ -29,6 +30,7 @@ from haspassed.stores.transactions import (
     take_write_lock,
     worker_errors,
 )
+from haspassed.stores.urls import place_of
 from haspassed.stores.watchdog import WATCHDOG
 from haspassed.threads import WORKERS, Threads
 
@@ -47,22 +49,31 @@ class SqlStore:
     def __init__(self, setting: StoreSetting, prefix: str, *, scratch: bool = False) -> None:
         self._engines = Engines(setting, durable=not scratch)
         self._dialect = self._engines.dialect
-        self._tables = Tables(prefix, (self._engines.schemas or {}).get(None))
+        self._tables = self._as_named = Tables(prefix, (self._engines.schemas or {}).get(None))
+        self.has_one_writer = self._is_located = self._dialect == "sqlite"
         self._scratch = scratch
         self._is_ready = False  # the tables are there, and of this version
-        self.place: Hashable = (self._engines.place, self._tables.schema, prefix)
+
+    @property
+    def place(self) -> Hashable:
+        return self._engines.place, self._tables.schema, self._tables.prefix
+
+    async def locate(self) -> None:
+        if not self._is_located:
+            await self._version()
 
     def room(self, *, asynchronous: bool) -> int | None:
         return self._engines.room("async handlers" if asynchronous else "plain handlers")
 
-    async def migrate(self) -> None:
-        if await self._version() != VERSION:
+    async def migrate(self) -> bool:
+        if is_behind := await self._version() != VERSION:
             self._upgrade() if BLOCKING.get() else await WORKERS.run(self._upgrade)
         self._is_ready = True
+        return is_behind
 
     def script(self) -> list[str]:
         """The statements that do what `migrate` does. It opens nothing."""
-        statements = migrations.script(self._tables, self._dialect)
+        statements = migrations.script(self._as_named, self._dialect)
         return ["BEGIN IMMEDIATE", *statements, "COMMIT"] if self._dialect == "sqlite" else statements
 
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
@@ -74,6 +85,9 @@ class SqlStore:
         joins = db is not None and not await self._is_elsewhere(db)
         await self._open(db if joins else None, create=False)
         return await (self._join(db, ask) if db is not None and joins else self._transact("read", ask))
+
+    def glance(self, subscriber: str, query: Action[Result]) -> Result:
+        return blocking(self.read)(subscriber, query)
 
     async def snapshot(self, subscriber: str, query: Action[Result]) -> Result:
         def ask(connection: sa.Connection) -> Result:
@@ -96,7 +110,7 @@ class SqlStore:
         if db is None:
             return await self._write_alone(apply)
         if joins:
-            return await self._join(db, apply)
+            return await self._join(db, partial(all_or_nothing, apply))
         return await on_outcome(db, committed=lambda: blocking(self._transact)("write", apply))
 
     async def work(
@@ -156,11 +170,26 @@ class SqlStore:
 
     async def _version(self) -> int | None:
         def look(connection: sa.Connection) -> int | None:
-            return migrations.version_of(
-                self._tables, self._dialect, partial(_execute, LONGEST_LOOK, connection)
-            )
+            execute = partial(_execute, LONGEST_LOOK, connection)
+            if self._dialect == "postgresql" and not self._is_ready:
+                self._find_the_tables(execute)
+            return migrations.version_of(self._tables, self._dialect, execute)
 
         return await self._transact("read", look)
+
+    def _find_the_tables(self, execute: Execute) -> None:
+        """From now on statements name the schema, so that every connection means the same tables."""
+        prefix, schema = self._as_named.prefix, self._as_named.schema
+        [[found, *self._engines.surroundings]] = execute(
+            f"""SELECT CAST(COALESCE((
+                SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+                WHERE pg_class.oid = to_regclass('{prefix}version')
+            ), current_schema()) AS text), {SURROUNDINGS}""",
+            {},
+        ).rows
+        if (schema := schema or found) != self._tables.schema:
+            self._tables = Tables(prefix, schema)
+        self._is_located = True
 
     def _upgrade(self) -> None:
         def transact(action: Callable[[Execute], Result]) -> Result:
@@ -238,10 +267,14 @@ class SqlStore:
                 return transact(connection)
 
         async def attempt() -> Result:
+            given = self._engines.given
             if BLOCKING.get():
+                # Only the given engine knows where the tables are, or are to be made.
+                if isinstance(given, AsyncEngine) and self._dialect == "postgresql" and not self._is_ready:
+                    return self._engines.block_on_the_given(transact)
                 return in_this_thread()
-            if isinstance(self._engines.given, AsyncEngine):
-                async with self._engines.given.connect() as connection:
+            if isinstance(given, AsyncEngine):
+                async with given.connect() as connection:
                     return await connection.run_sync(transact)
             return await _THREADS.get(purpose, WORKERS).run(in_this_thread)
 

@@ -66,7 +66,10 @@ class Transaction(Protocol):
     def reach(self, instant: int) -> None:
         """Raise the latest instant heard."""
 
-    def set_progress(self, field: str, value: int, *, add: bool = False) -> None: ...
+    def set_progress(self, field: str, value: int | str, *, add: bool = False) -> None: ...
+
+    def server_time(self) -> int | None:
+        """By the clock of the database's host, where that may be another than this."""
 
     def handlers(self) -> dict[str, HandlerRow]: ...
 
@@ -198,14 +201,20 @@ class Transaction(Protocol):
 
     def post(self, row: OutboxRow) -> None: ...
 
-    def outbox(self, due_by: int, limit: int) -> list[OutboxRow]:
-        """In the order in which they were posted."""
+    def outbox(self, limit: int) -> list[OutboxRow]:
+        """The first kept event of each type, and the first `limit` that are not kept, as they were posted."""
 
-    def settle(self, sent: Sequence[int], refused: Sequence[OutboxRow]) -> None:
-        """Delete the events that were sent, and store the failures of the others."""
+    def settle(self, sent: Sequence[int], kept: Sequence[OutboxRow]) -> None:
+        """Delete the events that were sent, and store the others as they are given."""
 
-    def hurry_outbox(self, after: int) -> None:
-        """Make the events due whose retry is after a time."""
+    def send_again(self, kept_as: str, limit: int) -> None:
+        """Put a type's first kept events back among those that are not kept."""
+
+    def drop_kept(self, kept_as: str, before: int, limit: int) -> int:
+        """Of a type's first kept events, delete those kept since before an instant. Returns how many."""
+
+    def count_outbox(self, kept_as: str, most: int) -> int:
+        """With no type, it counts the events that are not kept."""
 
     def received(self, keys: Sequence[str]) -> set[str]: ...
 
@@ -221,8 +230,7 @@ class Transaction(Protocol):
         Events that have failed or are blocked count only if they are of that subject.
         """
 
-    def count_events(self, most: int) -> tuple[int, int, int]:
-        """How many are in the outbox, how many of those wait for a retry, and how many are set aside."""
+    def count_set_aside(self, most: int) -> int: ...
 
 
 Action = Callable[[Transaction], Result]
@@ -264,21 +272,29 @@ class Store(Protocol):
 
     is_ambient: bool
     """Whether transactions belong to threads, as Django's do. Every handler then runs in a session."""
+    has_one_writer: bool
+    """Whether a handler's transaction holds back all of the application's writes, as on SQLite."""
     errors: tuple[type[Exception], ...]
     """What the database's troubles are raised as."""
 
     @property
     def place(self) -> Hashable:
-        """Equal for stores on the same tables."""
+        """Equal for stores on the same tables, once both are located."""
+
+    async def locate(self) -> None:
+        """Find out which tables are meant, if only the database can say and has not yet."""
 
     def room(self, *, asynchronous: bool) -> int | None:
         """How many concurrent handlers can have a session at once."""
 
-    async def migrate(self) -> None:
-        """Make the tables, or bring those of an earlier release up to date."""
+    async def migrate(self) -> bool:
+        """Make the tables, or bring those of an earlier release up to date. False if they were so."""
 
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
         """Run a query. If there are no tables, none are made."""
+
+    def glance(self, subscriber: str, query: Action[Result]) -> Result:
+        """A blocking `read` for a thread of any kind, such as a metrics server's. It leaves nothing open."""
 
     async def snapshot(self, subscriber: str, query: Action[Result]) -> Result:
         """Like `read`, but all that it asks is as of one moment. On SQLite, writers wait for it."""
@@ -298,6 +314,15 @@ class Store(Protocol):
 
     async def close(self) -> None:
         """Let go of connections. The store can be used again."""
+
+
+def refuse_moved(subscriber: str, progress: Progress | None) -> None:
+    if progress and progress.moved_to:
+        raise ValueError(
+            f"{subscriber!r} has moved to {progress.moved_to}, and would do all its work again on this "
+            "store: give it the new one. If nothing has run there, `haspassed manage APP copy --undo` on "
+            "this store takes the move back"
+        )
 
 
 def blocking(call: Callable[_Arguments, Coroutine[Any, Any, Result]]) -> Callable[_Arguments, Result]:

@@ -62,7 +62,7 @@ class Tables:
             key=("key, name, id", "key IS NOT NULL"),
             ended=("ended, id", None),
         )
-        self._add("outbox", None, fields_of(OutboxRow), order=("id", None), retries=("retry_at_ms", None))
+        self._add("outbox", None, fields_of(OutboxRow), order=("kept_as, id", None))
         # The ids of the events that have come, and with `set_aside` the messages that could not be read.
         self._add(
             "received",

@@ -30,6 +30,8 @@ OPENINGS = {
 
 def begin(connection: sa.Connection, purpose: Purpose, worker: int = 0) -> None:
     if connection.dialect.name == "sqlite":
+        if _ignores_commit(connection.connection.driver_connection):
+            _heed_commit_while_lent(connection)
         if purpose != "read":
             take_write_lock(connection, fresh=True)
         return
@@ -49,6 +51,43 @@ def take_write_lock(connection: sa.Connection, *, fresh: bool) -> None:
         connection.exec_driver_sql("ROLLBACK")
     if not driver.in_transaction:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def _ignores_commit(driver: Any) -> bool:
+    """sqlite3 does with `autocommit=True`, from Python 3.12. aiosqlite has its connection in `_conn`."""
+    return getattr(getattr(driver, "_conn", driver), "autocommit", None) is True
+
+
+def _heed_commit_while_lent(connection: sa.Connection) -> None:
+    lent: Any = connection.connection
+    inner = getattr(lent.driver_connection, "_conn", lent.driver_connection)
+    inner.autocommit = -1  # sqlite3.LEGACY_TRANSACTION_CONTROL
+    lent._connection_record.finalize_callback.append(lambda _: setattr(inner, "autocommit", True))
+
+
+def all_or_nothing(change: Callable[[sa.Connection], None], connection: sa.Connection) -> None:
+    """On a caller's connection. One that commits each statement by itself gets a transaction for this."""
+    if not connection.in_transaction():
+        connection.begin()
+    if not _is_in_autocommit(connection):
+        return change(connection)
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.dialect.name == "sqlite" else "BEGIN")
+    try:
+        change(connection)
+        connection.exec_driver_sql("COMMIT")
+    except BaseException:
+        with suppress(sa.exc.SQLAlchemyError):
+            connection.exec_driver_sql("ROLLBACK")
+        raise
+
+
+def _is_in_autocommit(connection: sa.Connection) -> bool:
+    driver: Any = connection.connection.driver_connection
+    if connection.dialect.name == "sqlite":
+        return not driver.in_transaction and (driver.isolation_level is None or _ignores_commit(driver))
+    if not getattr(connection.connection.dbapi_connection, "autocommit", False):
+        return False
+    return not (driver.info.transaction_status if hasattr(driver, "info") else driver.is_in_transaction())
 
 
 def hold_still(connection: sa.Connection) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from haspassed import forks
 from haspassed.stores.store import Result
 
 
@@ -20,7 +21,7 @@ class Watchdog:
 
     def __init__(self) -> None:
         self._forget()
-        os.register_at_fork(after_in_child=self._forget)
+        forks.after_a_fork(self._forget)
 
     def within(
         self, seconds: float, connection: sa.Connection, call: Callable[..., Result], *args: Any
@@ -36,9 +37,10 @@ class Watchdog:
             raise no_answer(seconds) from error
 
     def until(self, deadline: float, driver: Any, call: Callable[..., Result], *args: Any) -> Result:
+        forks.notice()
         with self._lock:
             self._deadlines[driver] = deadline
-            if not self._started:
+            if not self._started and forks.lets_threads_wake():
                 self._started = True
                 threading.Thread(target=self._watch, name="haspassed watchdog", daemon=True).start()
         try:

@@ -15,7 +15,7 @@ from haspassed.recurrence import to_datetime
 from haspassed.stores import MEMORY, StoreSetting, check_prefix, make_store
 from haspassed.stores.memory import MemoryStore, MemoryTransaction
 from haspassed.stores.records import NEVER, SUCCESSFUL, Claim, Named, WorkRow
-from haspassed.stores.store import BLOCKING, Db, Result, Store, Transaction
+from haspassed.stores.store import BLOCKING, Db, Result, Store, Transaction, refuse_moved
 from haspassed.subscriber.handlers import Handlers
 from haspassed.subscriber.keys.firings import subject_of
 from haspassed.subscriber.run import IN_TRANSACTION, AnyCall, Call, Run, copy_of, current_run
@@ -77,6 +77,7 @@ class StoreAccess:
             return to_datetime(run.work.now)
         if self.lent or not self._own_is_real:
             progress = await self.store.read(self.subscriber, lambda tx: tx.progress(), db)
+            refuse_moved(self.subscriber, progress)
             if progress.simulated if progress else self.simulated:
                 if progress is None or progress.reached is None:
                     raise RuntimeError(
@@ -89,6 +90,7 @@ class StoreAccess:
 
     async def write(self, call: AnyCall, db: "Db | None") -> None:
         """In a handler the call is part of its run, unless `db` is some other transaction."""
+        await self.store.locate()
         run = self.run(db)
         if run and (db is None or (run.session and run.session.is_under(db))):
             run.add(call)
@@ -123,6 +125,7 @@ class StoreAccess:
 
     async def read(self, query: Callable[[Run | None, Transaction], Result], db: "Db | None") -> Result:
         """The query is given the caller's run, if that has made calls which its transaction does not show."""
+        await self.store.locate()
         run = self.run(db)
         if run and run.session and (db is None or run.session.is_under(db)) and await self._join(run, db):
             db, run = db or run.session.connection, None

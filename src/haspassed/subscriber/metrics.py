@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from haspassed.stores.records import FAILED, TERMINATED
-from haspassed.stores.store import Transaction, blocking
+from haspassed.stores.store import Transaction
 from haspassed.subscriber.handlers import OUTBOX
 from haspassed.subscriber.runtime import DURATIONS, Runtime, Totals
 from haspassed.subscriber.view import Standing, View
@@ -45,9 +45,7 @@ class SubscriberMetrics(Collector):
     def _families(self) -> Iterator[Metric]:
         yield from self._of_this_process()
         try:
-            yield from blocking(self._runtime.access.store.read)(
-                self._declared.subscriber, self._of_the_store
-            )
+            yield from self._runtime.access.store.glance(self._declared.subscriber, self._of_the_store)
             reachable = True
         except Exception as error:
             log.warning("the store's metrics cannot be read, as %s", describe_trouble(error))
@@ -84,7 +82,11 @@ class SubscriberMetrics(Collector):
         )
         for reason, count in list(self._runtime.checks.dropped.items()):
             dropped.add_metric([name, reason], count)
-        yield from (failures, durations, given_up, hooks, dropped)
+        unreceived = CounterMetricFamily(
+            "haspassed_expired_events", "Events dropped, as no receiver came for them.", labels=["subscriber"]
+        )
+        unreceived.add_metric([name], sum(worker.sender.dropped for worker in list(self._runtime.workers)))
+        yield from (failures, durations, given_up, hooks, dropped, unreceived)
         locked: Counter[str] = Counter()
         ages: dict[str, float] = {}
         for worker in list(self._runtime.workers):
@@ -130,6 +132,12 @@ class SubscriberMetrics(Collector):
                         "last_success",
                     ),
                 )
+            ),
+            self._gauge(
+                "events_with_no_receiver",
+                "Events that wait in the outbox until a receiver comes.",
+                ["type"],
+                [([event_type], count) for event_type, count in view.with_no_receiver(MOST_COUNTED).items()],
             ),
             gauge("paused", "1 while an operator has the handler paused.", paused),
             gauge("position_ahead_seconds", "How far into the future it has run.", ahead),

@@ -9,7 +9,7 @@ from haspassed.names import check_name, is_local
 from haspassed.stores.records import SUCCESSFUL
 from haspassed.subscriber.access import StoreAccess, check_handlers
 from haspassed.subscriber.events.inbox import EventInbox
-from haspassed.subscriber.events.outbox import Carrier
+from haspassed.subscriber.events.sender import Carrier
 from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.service import Service
 from haspassed.subscriber.ticks.checks import TickChecks

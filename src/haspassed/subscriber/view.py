@@ -7,6 +7,7 @@ from typing import NamedTuple, get_args
 from haspassed import host
 from haspassed.stores.records import NEVER, Range, Ranks, State, WorkRow, rank_key
 from haspassed.stores.store import Transaction
+from haspassed.subscriber.events.sender import has_no_receiver
 from haspassed.subscriber.handlers import OUTBOX, Declared, TickHandler
 from haspassed.subscriber.ticks.controls import NO_CONTROL, Control, Controls, read_controls
 from haspassed.subscriber.ticks.rows import position_of
@@ -123,15 +124,21 @@ class View:
             due = next((row.due for row in rows if row.kind == "tick" and row.state != "idle"), None)
             failing = any(row.attempts for row in rows)
             standings[handler.name] = standings[handler.name]._replace(failing=int(failing), next_due=due)
-        unsent, refused, _ = self.tx.count_events(most)
-        for first in self.tx.outbox(1000 * NEVER, 1) if unsent else ():
-            standings[OUTBOX] = Standing(unsent, 0, refused, next_due=first.published_at)
+        if late_events := [row for row in self.tx.outbox(1) if not has_no_receiver(row)]:
+            sizes = {row.kept_as: self.tx.count_outbox(row.kept_as, most) for row in late_events}
+            refused, first_due = sum(sizes.values()) - sizes.get("", 0), late_events[0].published_at
+            standings[OUTBOX] = Standing(sum(sizes.values()), 0, refused, next_due=first_due)
         successes = self.tx.latest_runs(list(self.declared.handlers.by_name), 1, failures=False)
         ended = {run.name: (run.began_us + (run.duration_us or 0)) // 10**6 for run in successes}
         return {
             name: each._replace(lag_seconds=self._lag(name, each.next_due), last_success=ended.get(name))
             for name, each in standings.items()
         }
+
+    def with_no_receiver(self, most: int = NEVER) -> dict[str, int]:
+        """By type, how many events wait in the outbox for a receiver to come. They are not late."""
+        firsts = filter(has_no_receiver, self.tx.outbox(0))
+        return {row.kept_as: self.tx.count_outbox(row.kept_as, most) for row in firsts}
 
     def _lag(self, name: str, due: int | None) -> int:
         return 0 if due is None or self.control(name).paused is not None else max(0, self.now - due)

@@ -1,6 +1,5 @@
 """Django's connections: those that a worker keeps for itself, and all of them across a fork."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -11,8 +10,10 @@ from weakref import WeakSet
 
 from asgiref.sync import SyncToAsync
 from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import request_started
 from django.db import Error, close_old_connections, connections, reset_queries
 
+from haspassed import forks
 from haspassed.names import suggest
 from haspassed.stores.django.executing import VENDORS, Connection, within
 from haspassed.stores.engines import CONNECT_OPTIONS, Surplus
@@ -63,6 +64,7 @@ class Pool:
     @contextmanager
     def lend(self) -> Iterator[Connection]:
         """Inside, it is this thread's connection of the alias."""
+        forks.notice()
         with self._lock:
             connection = self._idle.pop() if self._idle else self._make()
             closings = self._closings
@@ -127,4 +129,8 @@ def _after_fork() -> None:
     SyncToAsync.single_thread_executor = ThreadPoolExecutor(max_workers=1)
 
 
-os.register_at_fork(after_in_child=_after_fork)
+forks.after_a_fork(_after_fork)
+# Before Django's own receiver, which would close the parent's connection.
+if request_started.disconnect(close_old_connections):
+    request_started.connect(forks.notice)
+    request_started.connect(close_old_connections)

@@ -1,5 +1,6 @@
 """The store on one alias of Django's DATABASES."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Hashable
 from functools import cache, partial
@@ -8,6 +9,7 @@ from weakref import WeakSet
 
 from django.db import Error, connections
 
+from haspassed import forks
 from haspassed.stores import DEFAULT_PREFIX
 from haspassed.stores.django.connections import USED, Pool, pool_of, vendor_of
 from haspassed.stores.django.executing import Connection, Executor, within
@@ -47,6 +49,7 @@ class DjangoStore:
         self.place: Hashable = ("django", alias)
         self._alias = alias
         self._vendor = vendor_of(alias)
+        self.has_one_writer = self._vendor == "sqlite"
         self._tables = Tables(prefix)
         self._is_checked = False
         self._opened: WeakSet[Connection] = WeakSet()
@@ -60,7 +63,10 @@ class DjangoStore:
         pool = pool_of(connections[self._alias])
         return max(1, pool.max_size - RESERVED) if pool else None
 
-    async def migrate(self) -> None:
+    async def locate(self) -> None:
+        pass
+
+    async def migrate(self) -> bool:
         """Django's migrate makes the tables. This only sees that it has."""
 
         def check(pool: Pool) -> None:
@@ -74,10 +80,24 @@ class DjangoStore:
             await WORKERS.run(partial(check, self._for_work))  # a thread that cannot hold up an exit
         else:
             await self.read("", lambda tx: None)
+        return False
 
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
         _refuse(db)
         return await as_the_orm_would(partial(self._call, subscriber, None, query))
+
+    def glance(self, subscriber: str, query: Action[Result]) -> Result:
+        def read() -> Result:
+            connection = self._connection()
+            was_closed = connection.connection is None
+            try:
+                return self._call(subscriber, None, query)
+            finally:
+                if was_closed:  # this thread may be in no request, at whose end Django would close it
+                    connection.close()
+
+        # Django refuses a query on a thread that has a running loop.
+        return WORKERS.submit(read).result() if asyncio._get_running_loop() else read()
 
     async def snapshot(self, subscriber: str, query: Action[Result]) -> Result:
         return await as_the_orm_would(partial(self._call, subscriber, "read", query))
@@ -172,6 +192,7 @@ class DjangoStore:
                     connection.close()
 
     def _connection(self) -> Connection:
+        forks.notice()
         connection: Connection = connections[self._alias]
         if self._tests not in (None, connection) and self._tests.in_atomic_block:
             raise RuntimeError(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from asgiref.sync import sync_to_async
 
+from haspassed import forks
 from haspassed.stores.store import BLOCKING, Result
 from haspassed.threads import CALLER
 
@@ -14,5 +15,6 @@ async def as_the_orm_would(call: Callable[[], Result]) -> Result:
 
 
 def on_the_callers_thread(call: Callable[[], Result]) -> asyncio.Future[Result]:
+    forks.notice()
     caller = CALLER.get()
     return caller.run(call) if caller else asyncio.ensure_future(sync_to_async(call)())

@@ -91,7 +91,8 @@ class Block:
             level = "REPEATABLE READ" if self._purpose == "read" else "READ COMMITTED"
             opening = OPENINGS[self._purpose].text.replace(":worker", str(self._worker))
             with connection.cursor() as cursor:
-                cursor.execute(f"SET TRANSACTION ISOLATION LEVEL {level}; {opening}")
+                cursor.execute(f"SET TRANSACTION ISOLATION LEVEL {level}")
+                cursor.execute(opening)  # a prepared statement cannot hold both
 
 
 def check_staleness(connection: Connection, driver: Any, error: Error) -> None:

@@ -11,7 +11,7 @@ __all__ = ["MemoryStore", "MemoryTransaction"]
 
 
 class MemoryStore:
-    is_ambient = False
+    is_ambient = has_one_writer = False
     errors: tuple[type[Exception], ...] = ()
 
     def __init__(self) -> None:
@@ -22,10 +22,16 @@ class MemoryStore:
     def room(self, *, asynchronous: bool) -> None:
         return None
 
-    async def migrate(self) -> None:
+    async def locate(self) -> None:
         pass
 
+    async def migrate(self) -> bool:
+        return False
+
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
+        return self._apply(subscriber, query)
+
+    def glance(self, subscriber: str, query: Action[Result]) -> Result:
         return self._apply(subscriber, query)
 
     async def snapshot(self, subscriber: str, query: Action[Result]) -> Result:

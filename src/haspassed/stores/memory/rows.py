@@ -45,7 +45,7 @@ class MemoryTransaction(Work):
         self._beats: dict[int, int] = {}
         self._history: defaultdict[str, list[HistoryRow]] = defaultdict(list)  # by name, the oldest first
         self._early: Counter[tuple[str, str | None, int]] = Counter()  # by name, key and due instant
-        self._outbox: dict[int, OutboxRow] = {}
+        self._outbox: dict[str, dict[int, OutboxRow]] = {}  # by `kept_as`, each in order and never empty
         self._received: dict[str, tuple[int, str | None]] = {}
         self._ids = count(1)
 
@@ -59,10 +59,13 @@ class MemoryTransaction(Work):
         if (progress := self._progress) and (progress.reached is None or instant > progress.reached):
             self._progress = Progress(progress.simulated, instant, *progress[2:])
 
-    def set_progress(self, field: str, value: int, *, add: bool = False) -> None:
+    def set_progress(self, field: str, value: int | str, *, add: bool = False) -> None:
         if progress := self._progress:
             changed: dict[str, Any] = {field: getattr(progress, field) + value if add else value}
             self._progress = progress._replace(**changed)
+
+    def server_time(self) -> int | None:
+        return None
 
     def handlers(self) -> dict[str, HandlerRow]:
         return self._handlers.copy()
@@ -94,7 +97,8 @@ class MemoryTransaction(Work):
             bool(claims) and not all(each.stuck for each in claims),
             bool(self._blocked),
             min(retries) if retries else None,
-            min(row.retry_at_ms for row in self._outbox.values()) if self._outbox else None,
+            "" in self._outbox,
+            any(self._outbox),
             [(row, bool(self._earlier(row, ranks))) for *_, row in found[:most]],
         )
 
@@ -185,20 +189,32 @@ class MemoryTransaction(Work):
 
     def post(self, row: OutboxRow) -> None:
         number = next(self._ids)
-        self._outbox[number] = row._replace(id=number)
+        self._outbox.setdefault("", {})[number] = row._replace(id=number)
 
-    def outbox(self, due_by: int, limit: int) -> list[OutboxRow]:
-        return list(islice((row for row in self._outbox.values() if row.retry_at_ms <= due_by), limit))
+    def outbox(self, limit: int) -> list[OutboxRow]:
+        firsts = (self._of_a_type(kept_as, 1 if kept_as else limit) for kept_as in self._outbox)
+        return sorted(chain.from_iterable(firsts), key=_ID)
 
-    def settle(self, sent: Sequence[int], refused: Sequence[OutboxRow]) -> None:
-        for number in sent:
-            self._outbox.pop(number, None)
-        self._outbox.update({row.id: row for row in refused if row.id in self._outbox})
+    def settle(self, sent: Sequence[int], kept: Sequence[OutboxRow]) -> None:
+        for line in self._outbox.values():
+            for number in *sent, *map(_ID, kept):
+                line.pop(number, None)
+        for row in kept:
+            self._outbox.setdefault(row.kept_as, {})[row.id] = row
+        for kept_as in {row.kept_as for row in kept}:
+            self._outbox[kept_as] = dict(sorted(self._outbox[kept_as].items()))
+        self._outbox = {kept_as: line for kept_as, line in self._outbox.items() if line}
 
-    def hurry_outbox(self, after: int) -> None:
-        self.settle(
-            [], [row._replace(retry_at_ms=1) for row in self._outbox.values() if row.retry_at_ms > after]
-        )
+    def send_again(self, kept_as: str, limit: int) -> None:
+        self.settle([], [row._replace(kept_as="") for row in self._of_a_type(kept_as, limit)])
+
+    def drop_kept(self, kept_as: str, before: int, limit: int) -> int:
+        old = [row.id for row in self._of_a_type(kept_as, limit) if (row.kept_since or 0) < before]
+        self.settle(old, [])
+        return len(old)
+
+    def count_outbox(self, kept_as: str, most: int) -> int:
+        return min(most, len(self._outbox.get(kept_as, ())))
 
     def received(self, keys: Sequence[str]) -> set[str]:
         return {key for key in keys if key in self._received}
@@ -212,10 +228,11 @@ class MemoryTransaction(Work):
             del self._received[key]
         return len(old)
 
-    def count_events(self, most: int) -> tuple[int, int, int]:
-        failing = sum(row.retry_at_ms > 0 for row in self._outbox.values())
-        set_aside = sum(text is not None for _, text in self._received.values())
-        return min(most, len(self._outbox)), min(most, failing), min(most, set_aside)
+    def count_set_aside(self, most: int) -> int:
+        return min(most, sum(text is not None for _, text in self._received.values()))
+
+    def _of_a_type(self, kept_as: str, limit: int) -> list[OutboxRow]:
+        return list(islice(self._outbox.get(kept_as, {}).values(), limit))
 
     def _keeps(self, run: HistoryRow) -> bool:
         """Whether an old run is one that `claim` must still count. If not, it counts no more."""

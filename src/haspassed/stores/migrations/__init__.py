@@ -31,6 +31,8 @@ _LONGEST_LOCK_WAIT = "20s"
 
 def version_of(tables: Tables, dialect: str, execute: Execute) -> int | None:
     """The version of the tables, or None if there are none. A version from a later release is refused."""
+    if dialect == "postgresql":
+        _check_encodings(execute)
     if not _exists(tables, "version", dialect, execute):
         return None
     [[version]] = execute(f"SELECT max(version) FROM {tables.name('version')}", {}).rows
@@ -130,6 +132,23 @@ FOREACH table_ IN ARRAY ARRAY[{names}] LOOP
                 ELSE CAST(CAST(right_.grantee AS regrole) AS text) END;
     END LOOP;
 END LOOP"""
+
+
+def _check_encodings(execute: Execute) -> None:
+    """One key or one error that the database could not store would stall all work."""
+    [[server, client]] = execute(
+        "SELECT current_setting('server_encoding'), current_setting('client_encoding')", {}
+    ).rows
+    if server != "UTF8":
+        raise ValueError(
+            f"the store's database has the encoding {server}, which cannot hold every key and error: "
+            "use one that is made with ENCODING 'UTF8'. pg_dump and pg_restore move tables to it"
+        )
+    if client not in ("UTF8", "UNICODE"):
+        raise ValueError(
+            f"the store's connections have the client_encoding {client}, which cannot carry every key and "
+            "error: set it to utf8"
+        )
 
 
 def _exists(tables: Tables, table: str, dialect: str, execute: Execute) -> bool:

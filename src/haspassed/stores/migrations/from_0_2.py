@@ -46,11 +46,12 @@ _KEEP_CLAIMS = """CREATE TABLE {old_claims} AS SELECT subscriber, name, key, wor
 FROM (SELECT subscriber, name, key, worker, attempt, 0 AS token, 0 AS deaths FROM {claims}) o"""
 
 _MOVE = [
-    f"""INSERT INTO {{progress}} (subscriber, simulated, reached, changes, arrivals, sendings, marker)
+    f"""INSERT INTO {{progress}}
+    (subscriber, simulated, reached, changes, arrivals, sendings, marker, boot, moved_to)
 SELECT subscriber, simulated, reached, 0, COALESCE((
     SELECT max(due) FROM {{keys}} k WHERE k.subscriber = s.subscriber AND terms = {_EVENT}
         AND name NOT IN {_OWN_NAMES}
-), 0), 0, 0 FROM {{subscribers}} s""",
+), 0), 0, 0, '', '' FROM {{subscribers}} s""",
     """INSERT INTO {handlers} (subscriber, name, paused_at, schedules, holders)
 SELECT subscriber, h.key, NUMBER(h.value, paused), TEXT(h.value, eras), '[]' FROM {turns},
     FIELDS(controls, handlers) h""",
@@ -109,9 +110,8 @@ FROM (
         WHERE terms = {_EVENT} AND name NOT IN {_OWN_NAMES}
     ) k
 ) k""",
-    """INSERT INTO {outbox} (subscriber, event_id, body, published_at, attempts, retry_at_ms, error)
-SELECT subscriber, key, payload, started, COALESCE(attempts, 0),
-    COALESCE(CAST(retry_at * 1000 AS bigint), 0), error
+    """INSERT INTO {outbox} (subscriber, event_id, body, published_at, kept_as, attempts, error)
+SELECT subscriber, key, payload, started, '', COALESCE(attempts, 0), error
 FROM {keys} WHERE name = 'haspassed:outbox' ORDER BY due, key""",
     """INSERT INTO {received} (subscriber, key, received_at, set_aside)
 SELECT subscriber, key, started, payload FROM {keys}

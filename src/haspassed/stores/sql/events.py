@@ -7,39 +7,57 @@ from haspassed.stores.sql.base import Sql, columns, listed, overwriting, rows_as
 from haspassed.stores.tables import HOLDS_ITS_SUBJECT, IN_ORDER
 
 _OUTBOX = columns(OutboxRow)
+_KEPT = columns(kept_as=str, kept_since=int, attempts=int, error=str)
 _RECEIVED = columns(key=str, set_aside=str, received_at=int)
 _OURS = "subscriber = :subscriber"
+_IN_LINE = "ORDER BY kept_as, id"
+_OF_A_TYPE = f"SELECT id FROM {{outbox}} WHERE {_OURS} AND kept_as = :kept_as {_IN_LINE} LIMIT :limit"
 
 
 class Events(Sql):
     def post(self, row: OutboxRow) -> None:
         self._run(self._inserting("outbox", _OUTBOX), **rows_as("rows", [row]))
 
-    def outbox(self, due_by: int, limit: int) -> list[OutboxRow]:
-        query = f"SELECT {listed(_OUTBOX)}, id FROM {{outbox}} WHERE {_OURS} AND retry_at_ms + 0 <= :due_by"
-        return list(
-            map(
-                OutboxRow._make, self._select(f"{query} ORDER BY id LIMIT :limit", due_by=due_by, limit=limit)
-            )
-        )
+    def outbox(self, limit: int) -> list[OutboxRow]:
+        def first(column: str, where: str, limit: str = "1") -> str:
+            return f"SELECT {column} FROM {{outbox}} WHERE {_OURS} AND {where} {_IN_LINE} LIMIT {limit}"
 
-    def settle(self, sent: Sequence[int], refused: Sequence[OutboxRow]) -> None:
+        ids = f"""SELECT ({first("id", "kept_as = found")}) AS id FROM types WHERE found <> ''
+            UNION ALL SELECT id FROM ({first("id", "kept_as = ''", ":limit")}) unsent"""
+        rows = self._select(
+            f"""WITH RECURSIVE types (found) AS (
+                SELECT ({first("kept_as", "true")}) UNION ALL
+                SELECT ({first("kept_as", "kept_as > found")}) FROM types WHERE found IS NOT NULL
+            ) SELECT {listed(_OUTBOX)}, id FROM {{outbox}} WHERE {self._among("id", ids)} ORDER BY id""",
+            limit=limit,
+        )
+        return list(map(OutboxRow._make, rows))
+
+    def settle(self, sent: Sequence[int], kept: Sequence[OutboxRow]) -> None:
         ids = self._among("id", f"SELECT id FROM {self._given(columns(id=int))} g")
-        self._run(f"DELETE FROM {{outbox}} WHERE {ids}", **rows_as("rows", [[each] for each in sent]))
-        for row in refused:
+        if sent:
+            self._run(f"DELETE FROM {{outbox}} WHERE {ids}", **rows_as("rows", [[each] for each in sent]))
+        if kept:
+            changes = ", ".join(f"{name} = g.{name}" for name, _ in _KEPT)
+            rows = [(*(getattr(row, name) for name, _ in _KEPT), row.id) for row in kept]
+            given = self._given(_KEPT + columns(id=int))
             self._run(
-                """UPDATE {outbox} SET attempts = :attempts, retry_at_ms = :retry_at_ms, error = :error
-                WHERE id = :id""",
-                attempts=row.attempts,
-                retry_at_ms=row.retry_at_ms,
-                error=row.error,
-                id=row.id,
+                f"""UPDATE {{outbox}} AS o SET {changes} FROM {given} g
+                WHERE o.id = g.id AND {self._among("o.id", f"SELECT id FROM {given} i")}""",
+                **rows_as("rows", rows),
             )
 
-    def hurry_outbox(self, after: int) -> None:
-        self._run(
-            f"UPDATE {{outbox}} SET retry_at_ms = 1 WHERE {_OURS} AND retry_at_ms > :after", after=after
-        )
+    def send_again(self, kept_as: str, limit: int) -> None:
+        statement = f"UPDATE {{outbox}} SET kept_as = '' WHERE {self._among('id', _OF_A_TYPE)}"
+        self._run(statement, kept_as=kept_as, limit=limit)
+
+    def drop_kept(self, kept_as: str, before: int, limit: int) -> int:
+        statement = f"DELETE FROM {{outbox}} WHERE {self._among('id', _OF_A_TYPE)} AND kept_since < :before"
+        return self._run(statement, kept_as=kept_as, before=before, limit=limit).changed
+
+    def count_outbox(self, kept_as: str, most: int) -> int:
+        query = f"SELECT count(*) FROM ({_OF_A_TYPE}) some_rows"
+        return int(self._select(query, kept_as=kept_as, limit=most)[0][0])
 
     def received(self, keys: Sequence[str]) -> set[str]:
         found = self._each("received", "w.key = g.key", read="w.key")
@@ -70,15 +88,6 @@ class Events(Sql):
         found = (((publisher, subject), {*instants} - {None}) for publisher, subject, *instants in rows)
         return {pair: max(instants) for pair, instants in found if instants}
 
-    def count_events(self, most: int) -> tuple[int, int, int]:
-        def count(table: str, where: str, order: str) -> str:
-            rows = f"SELECT 1 FROM {{{table}}} WHERE {_OURS} AND {where} ORDER BY {order} LIMIT :most"
-            return f"(SELECT count(*) FROM ({rows}) some_rows)"
-
-        [(unsent, failing, set_aside)] = self._select(
-            f"""SELECT {count("outbox", "true", "retry_at_ms")},
-                {count("outbox", "retry_at_ms > 0", "retry_at_ms")},
-            {count("received", "set_aside IS NOT NULL", "key")}""",
-            most=most,
-        )
-        return unsent, failing, set_aside
+    def count_set_aside(self, most: int) -> int:
+        rows = f"SELECT 1 FROM {{received}} WHERE {_OURS} AND set_aside IS NOT NULL ORDER BY key LIMIT :most"
+        return int(self._select(f"SELECT count(*) FROM ({rows}) some_rows", most=most)[0][0])

@@ -64,8 +64,8 @@ class Steps(Work):
                     SELECT w.retry_at_ms FROM {{work}} w WHERE w.subscriber = :subscriber AND {_DEFERRED}
                     ORDER BY w.retry_at_ms LIMIT 1
                 )) FROM g),
-                (SELECT retry_at_ms FROM {{outbox}} WHERE subscriber = :subscriber
-                    ORDER BY retry_at_ms LIMIT 1),
+                (SELECT min(kept_as) = '' FROM {{outbox}} WHERE subscriber = :subscriber),
+                (SELECT max(kept_as) <> '' FROM {{outbox}} WHERE subscriber = :subscriber),
                 {self._earlier("true")}, w.fields
             FROM {{progress}} p LEFT JOIN (SELECT * FROM ({first}) w ORDER BY {merged} LIMIT :most) w ON true
             WHERE p.subscriber = :subscriber ORDER BY {merged}""",
@@ -77,10 +77,17 @@ class Steps(Work):
         )
         if not rows:
             return None
-        reached, changes, is_taken, is_busy, has_blocked, next_retry, next_send = rows[0][:7]
-        found = [(WorkRow._make(json.loads(row[8])), bool(row[7])) for row in rows if row[8] is not None]
+        reached, changes, is_taken, is_busy, has_blocked, next_retry, has_unsent, has_kept = rows[0][:8]
         return Look(
-            reached, changes, bool(is_taken), bool(is_busy), bool(has_blocked), next_retry, next_send, found
+            reached,
+            changes,
+            bool(is_taken),
+            bool(is_busy),
+            bool(has_blocked),
+            next_retry,
+            bool(has_unsent),
+            bool(has_kept),
+            [(WorkRow._make(json.loads(row[9])), bool(row[8])) for row in rows if row[9] is not None],
         )
 
     def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> bool:

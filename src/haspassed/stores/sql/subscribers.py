@@ -28,9 +28,12 @@ class Subscribers(Sql):
             instant=instant,
         )
 
-    def set_progress(self, field: str, value: int, *, add: bool = False) -> None:
+    def set_progress(self, field: str, value: int | str, *, add: bool = False) -> None:
         new = f"{field} + :value" if add else ":value"
         self._run(f"UPDATE {{progress}} SET {field} = {new} WHERE subscriber = :subscriber", value=value)
+
+    def server_time(self) -> int | None:
+        return int(self._select(f"SELECT {self._now}")[0][0]) if self._on_postgresql else None
 
     def handlers(self) -> dict[str, HandlerRow]:
         rows = self._select(f"SELECT {listed(_HANDLER)} FROM {{handlers}} WHERE subscriber = :subscriber")
@@ -57,13 +60,20 @@ class Subscribers(Sql):
         return {row[0]: row[1] for row in rows}
 
     def end_transactions(self, worker: int) -> None:
-        if self._on_postgresql:  # each transaction of a worker holds the advisory lock of its number
+        """Each transaction of a worker holds the advisory lock of its number.
+
+        Only the role that logged in may end its own sessions, and not one that it has taken on since.
+        """
+        if self._on_postgresql:
             self._run(
-                """SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+                f"""DO $$ DECLARE taken_on text := current_setting('role'); BEGIN
+                PERFORM set_config('role', 'none', true);
+                PERFORM pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
                 WHERE locktype = 'advisory' AND objsubid = 1
-                    AND (classid::bigint << 32 | objid::bigint) = :worker
-                  AND usename = current_user AND pid <> pg_backend_pid()""",
-                worker=worker,
+                    AND (classid::bigint << 32 | objid::bigint) = {worker:d}
+                    AND usename = session_user AND pid <> pg_backend_pid();
+                PERFORM set_config('role', taken_on, true);
+                END $$"""
             )
 
     def remove_worker(self, worker: int) -> None:

@@ -41,7 +41,7 @@ class EventInbox:
         self.declared = declared
         self.link = link
         self._time = time
-        self._wake = wake
+        self.wake = wake
         self._dropped = dropped
         self._unhandled: set[str] = set()
 
@@ -53,7 +53,7 @@ class EventInbox:
         """Once this returns, the messages may be lost. It is safe to take one twice."""
         name, arrivals = self.declared.subscriber, [(body, self._decode(body)) for body in bodies]
         await self.link.once(partial(self._receive, arrivals))
-        self._wake()
+        self.wake()
         for _, each in arrivals:
             if isinstance(each, BadMessage):
                 self._dropped[reason := f"{each.reason} event"] += 1

@@ -25,7 +25,6 @@ AT_ONCE = 5000
 
 def repair(tx: Transaction, declared: Declared, now: int) -> bool:
     """Bring back what a host that was ahead has put in the future. True if there was any."""
-    tx.hurry_outbox(1000 * (now + LONGEST_BACKOFF + LEAP))
     handlers = declared.handlers
     return (
         _repair_handlers(tx, declared, now)

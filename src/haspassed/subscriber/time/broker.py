@@ -16,6 +16,7 @@ from haspassed.signals import stop_task
 from haspassed.stores.records import Progress
 from haspassed.subscriber.events.broker import BrokerEvents, EventsOutOfReach
 from haspassed.subscriber.ticks.checks import TickChecks
+from haspassed.subscriber.time.server import ahead_of_the_database
 from haspassed.subscriber.worker.link import describe_trouble
 from haspassed.subscriber.worker.worker import Worker
 
@@ -29,7 +30,7 @@ LONGEST_WAIT = 10.0
 
 
 class _Unstored(Exception):
-    """The store did not take an instant."""
+    """The store did not take an instant, or this replica cannot vouch for it."""
 
 
 class BrokerTime:
@@ -84,6 +85,11 @@ class BrokerTime:
                 log.error("%s; leaving the queue to any other replica meanwhile", self._trouble)
                 await subscription.close()
                 await self._worker.link.work(lambda tx: tx.set_progress("changes", 0, add=True))
+                while await self._worker.link.persist(self._doubt):
+                    await asyncio.sleep(LONGEST_NAP)
+
+    async def _doubt(self) -> str | None:
+        return None if self._worker.time.is_simulated else await ahead_of_the_database(self._worker.link)
 
     async def _follow(self, subscription: Subscription) -> None:
         real = not self._worker.time.is_simulated
@@ -126,12 +132,14 @@ class BrokerTime:
         """The events that came before a tick are stored before it, so that no timer overtakes them."""
         try:
             await self._events.flush()
-            if instant is not None:
+            if not (doubt := await self._doubt()) and instant is not None:
                 await self._worker.hear(instant)
         except EventsOutOfReach:
             raise
         except Exception as error:
             raise _Unstored(describe_trouble(error)) from error
+        if doubt:
+            raise _Unstored(f"time stands still for {self._name}, as {doubt}")
 
     async def _answer(self, subscription: Subscription, questions: list[Question]) -> None:
         worker, is_new = self._worker, questions[-1] != self._last_question

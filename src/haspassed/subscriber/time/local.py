@@ -3,18 +3,23 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from functools import partial
 from time import monotonic
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 from weakref import WeakKeyDictionary
 
 from haspassed import host
+from haspassed.events.domain import NO_RECEIVER
 from haspassed.events.encoding import Encoded
 from haspassed.leaps import LEAP, TOLERATED_SKEW, LeapGuard
 from haspassed.names import suggest
 from haspassed.recurrence import format_duration, format_instant, parse_duration
+from haspassed.stores.records import NEVER
+from haspassed.stores.store import Action, Result, Transaction
 from haspassed.subscriber.events.inbox import EventInbox
 from haspassed.subscriber.handlers import DECLARED
+from haspassed.subscriber.time.server import ahead_of_the_database
 from haspassed.subscriber.worker.link import describe_trouble
 from haspassed.subscriber.worker.worker import Worker
 
@@ -66,7 +71,8 @@ def reason_to_hold(reached: int | None, now: float, leap: float, guards: Guards)
     if leap and (reached is None or now - reached > LEAP):
         return (
             f"this host's time leapt {format_duration(round(leap / 60) * 60)} ahead: if that is wrong, "
-            f"correct it; if it is right, restart or wait for {format_duration(guards.accept_leap_after)}"
+            f"correct it; if it is right, wait for {format_duration(guards.accept_leap_after)} "
+            "or restart with local://?accept-leap-after=0s"
         )
     return None
 
@@ -81,7 +87,8 @@ class LocalTime:
         self._worker = worker
         self._exchange = exchange
         self._guards = guards
-        self._leaps = LeapGuard(guards.accept_leap_after)
+        self._leaps = LeapGuard(guards.accept_leap_after, host.boot_id())
+        self._noted: str | None = None
         self._agreed_at = host.since_boot()
         _STARTING[self] = monotonic()
 
@@ -101,24 +108,45 @@ class LocalTime:
 
     async def _wait_for_the_outboxes(self) -> None:
         """While this process was down, its outboxes were the event queue, which no timer may overtake."""
-        began, deadline = host.now(), monotonic() + LONGEST_START
+        began, deadline, types = host.now(), monotonic() + LONGEST_START, self._inbox.types
 
-        async def has_unsent(inbox: EventInbox, loop: asyncio.AbstractEventLoop) -> bool:
-            first = inbox.link.store.read(inbox.link.subscriber, lambda tx: tx.outbox(0, 1))
-            rows = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(first, loop))
-            return any(row.published_at < began for row in rows)
+        def send_again(tx: Transaction) -> None:
+            for event_type in types & {row.kept_as for row in tx.outbox(0)}:
+                tx.send_again(event_type, NEVER)
+
+        def has_unsent(tx: Transaction) -> bool:
+            return any(row.published_at < began for row in tx.outbox(1) if not row.kept_as)
 
         async def is_waiting() -> bool:
             if monotonic() > deadline:
                 log.warning("time moves on, though some events of this process are not sent yet")
                 return False
-            peers = [(inbox, loop) for exchange, inbox, loop in list(_RUNNING) if exchange == self._exchange]
-            return _is_one_starting() or any([await has_unsent(*each) for each in peers])
+            return _is_one_starting() or any(await self._in_each_store(has_unsent))
 
-        while bool(self._inbox.types) and await self._worker.link.persist(is_waiting):
+        if types:
+            await self._worker.link.persist(partial(self._in_each_store, send_again))
+        while bool(types) and await self._worker.link.persist(is_waiting):
             await asyncio.sleep(0.02)
 
+    async def _in_each_store(self, action: Action[Result]) -> list[Result]:
+        """Of the subscribers that are running in this process."""
+
+        async def act(inbox: EventInbox) -> Result:
+            inbox.wake()  # its events may have waited for this one to start
+            return await inbox.link.once(action, "each")
+
+        return [
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(act(inbox), loop))
+            for exchange, inbox, loop in list(_RUNNING)
+            if exchange == self._exchange
+        ]
+
     async def step(self) -> None:
+        link = self._worker.link
+        if self._noted is None:
+            progress = await link.once(lambda tx: tx.progress(), "each")
+            self._noted = progress.boot if progress else ""
+            self._leaps.recall(self._noted)
         now = host.now()
         leap = self._leaps.observe(now, host.since_boot())
         reached, guards = self._worker.time.reached, self._guards
@@ -127,12 +155,17 @@ class LocalTime:
         elif host.since_boot() - self._agreed_at >= guards.accept_leap_after:
             reached = None  # the host's time has stood, so the store ran ahead; hearing it brings that back
         trouble = reason_to_hold(reached, now, leap, guards)
+        if not trouble and guards.accept_leap_after:
+            trouble = await ahead_of_the_database(link)
         if trouble and trouble != self.trouble:
             log.error("time stands still for %s, as %s", self._worker.declared.subscriber, trouble)
         self.trouble = trouble
         if not trouble:
             await self._worker.hear(int(now))
             self._worker.wake()
+            if (note := self._leaps.note) != self._noted:
+                await link.once(lambda tx: tx.set_progress("boot", note), "each")
+                self._noted = note
 
 
 def _is_one_starting() -> bool:
@@ -142,14 +175,15 @@ def _is_one_starting() -> bool:
 class LocalCarrier:
     def __init__(self, exchange: str) -> None:
         self._exchange = exchange
-        self._unheard: set[str] = set()
 
     @property
     def trouble(self) -> str | None:
         return "a subscriber of this process is starting" if _is_one_starting() else None
 
     async def send(self, messages: Sequence[Encoded]) -> list[str | None]:
-        """An event is kept for any subscriber of this process that handles it and cannot take it yet."""
+        """An event that only some of this process's receivers can take counts as refused by the others."""
+        if trouble := self.trouble:
+            raise ConnectionError(trouble)
         running = {
             inbox.declared.subscriber: (inbox, loop)
             for exchange, inbox, loop in list(_RUNNING)
@@ -161,14 +195,8 @@ class LocalCarrier:
             if declared.subscriber not in running
             for handler in declared.handlers.events
         }
-        handled = set(refusals).union(*(inbox.types for inbox, _ in running.values()))
-        for event_type in {each.routing_key for each in messages} - handled - self._unheard:
-            self._unheard.add(event_type)
-            log.warning(
-                "events of type %r are dropped: under local:// they reach only this process, and no "
-                "subscriber in it handles them",
-                event_type,
-            )
+        handled = set[str]().union(*(inbox.types for inbox, _ in running.values()))
+        refusals |= {each.routing_key: NO_RECEIVER for each in messages if each.routing_key not in handled}
         for name, (inbox, loop) in running.items():
             types = inbox.types
             if bodies := [each.body for each in messages if each.routing_key in types]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from time import monotonic
 
@@ -156,8 +157,11 @@ class Attempt:
         if function.takes_db or link.store.is_ambient:
             self.run.session = link.store.session(link.subscriber, asynchronous=function.is_async)
         call = HandlerCall(self.run, argument, self._begin, self._end, in_a_test=in_a_test)
+        takes_turns = self.run.session and link.store.has_one_writer and not self._time.is_simulated
         try:
-            return await call.make()
+            async with link.turns.take() if takes_turns else nullcontext():
+                self.since = monotonic() if takes_turns else self.since
+                return await call.make()
         finally:
             self.unfinished = call.unfinished
 

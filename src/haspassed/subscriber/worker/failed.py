@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from haspassed.recurrence import format_instant
-from haspassed.stores.records import NEVER, Range, WorkRow
+from haspassed.stores.records import Range, WorkRow
 from haspassed.stores.store import Transaction
+from haspassed.subscriber.events.sender import has_no_receiver
 from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.keys.firings import instant_of
 from haspassed.subscriber.ticks.deploys import Deployed
@@ -19,8 +20,9 @@ def first_failure(deployed: Deployed, tx: Transaction) -> str | None:
         if (row.name, row.kind) in active:
             which = f" for key {row.key!r}" if row.kind in ("key", "event") else ""
             return f"{row.name!r} failed{which} at {format_instant(instant_of(row))}\n{row.error}"
-    for event in tx.outbox(1000 * NEVER, 1):
-        return f"event {event.event_id} is not sent: {event.error}"
+    for event in tx.outbox(0):
+        if not has_no_receiver(event):
+            return f"event {event.event_id} is not sent: {event.error}"
     return None
 
 
@@ -29,7 +31,6 @@ def retry_all(declared: Declared, tx: Transaction) -> None:
     while rows := _deferred(tx, declared.handlers.by_name, _AT_ONCE, after=1):
         if not tx.replace([(row, row.changed(retry_at_ms=0)) for row in rows]):
             break
-    tx.hurry_outbox(1)
 
 
 def _deferred(tx: Transaction, names: Iterable[str], limit: int, *, after: int) -> list[WorkRow]:

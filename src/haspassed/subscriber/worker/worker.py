@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from haspassed import host
 from haspassed.stores.records import HistoryRow, Look, Progress, Want
-from haspassed.stores.store import Transaction
+from haspassed.stores.store import Transaction, refuse_moved
 from haspassed.subscriber.events.inbox import adopt_unhandled
-from haspassed.subscriber.events.outbox import Carrier, Sender
+from haspassed.subscriber.events.sender import Carrier, Sender
 from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.ticks import deploys
 from haspassed.subscriber.time.time import Time
@@ -54,7 +54,7 @@ class Worker:
         self.heartbeat = heartbeat.Heartbeat(link, time, self._slots.cut_off)
         self._steps = Steps(declared, link.worker, time)
         self._chores = Chores(declared, link, time, self._slots, self.wake)
-        self._sender = Sender(link, time, carrier, self.wake)
+        self.sender = Sender(link, time, carrier, self.wake)
         self._deployed: deploys.Deployed | None = None
         self._last: Look | None = None
         self._check_claims_at = 0.0
@@ -83,6 +83,7 @@ class Worker:
         if progress is None:
             await self.link.once(lambda tx: tx.follow(simulated))
             return await self.open()  # another kind of replica may have come first
+        refuse_moved(declared.subscriber, progress)
         if progress.simulated != simulated:
             fix = "set simulated=True, or use" if progress.simulated else "leave simulated off, or use"
             kind = "a fake" if progress.simulated else "the real"
@@ -151,7 +152,7 @@ class Worker:
             if not (step := await self._step(began)) or not (deployed := self._deployed):
                 break
             look = step.look
-            is_sending = look.next_send_ms is not None and look.next_send_ms <= began
+            is_sending = self.sender.is_due(look)
             if (
                 step.claimed
                 or step.again
@@ -177,6 +178,7 @@ class Worker:
         return self._asked[-1]
 
     async def retry_now(self) -> None:
+        self.sender.try_kept_now()
         await self.link.work(partial(failed.retry_all, self.declared), "each")
 
     async def do_chores(self) -> None:
@@ -252,9 +254,9 @@ class Worker:
             )
             self._slots.attempts.add(attempt)
             await self._slots.start(self._make(attempt))
-        if look.next_send_ms is not None and look.next_send_ms <= retries_by and self._sender.reserve():
+        if self.sender.is_due(look) and self.sender.reserve():
             self._forget_timers()
-            await self._slots.start(self._sender.send(retries_by))
+            await self._slots.start(self.sender.send())
         if now >= self._chores.due_at:
             self._chores.due_at = math.inf  # until they are done
             await self._slots.start(self._chores.do(deployed, look.has_blocked))
@@ -263,7 +265,7 @@ class Worker:
     async def _claim(self, deployed: deploys.Deployed, retries_by: int) -> Step:
         """First it deletes this worker's claims that belong to no run, as after a lost answer."""
         check = monotonic() >= self._check_claims_at
-        room, own = Room(self._slots, deployed.handlers.concurrent), {self._sender.number}
+        room, own = Room(self._slots, deployed.handlers.concurrent), {self.sender.number}
         own.update(number for attempt in self._slots.attempts if check for number in attempt.numbers)
 
         def step(tx: Transaction) -> Step:
@@ -305,7 +307,7 @@ class Worker:
         if deployed.handlers.concurrent and not self._slots.is_inline:  # whose later rows a step does not see
             wants = [Want(each.name, kind, 0, 1, True) for each, kind in deployed.active]
             rows = (await self.link.work(lambda tx: tx.look(wants, deployed.ranks, 1), "each") or look).rows
-        if look.next_retry_ms is not None or look.next_send_ms is not None:
+        if look.next_retry_ms is not None or look.has_kept:
             failure = await self.link.work(partial(failed.first_failure, deployed), "each")
         return Drained(next((row.at for row, _ in rows if row.at > self.time.through), None), failure)
 
@@ -330,7 +332,5 @@ class Worker:
 def _time_to_nap(step: Step | None) -> float:
     if step is None or step.waits_for_a_lock:
         return POLL if step is None else QUICK_POLL
-    waits = [
-        at / 1000 - host.now() for at in (step.look.next_retry_ms, step.look.next_send_ms) if at is not None
-    ]
-    return min([POLL, *(wait + 0.001 for wait in waits if wait > -QUICK_POLL)])
+    wait = POLL if step.look.next_retry_ms is None else step.look.next_retry_ms / 1000 - host.now()
+    return min(POLL, wait + 0.001) if wait > -QUICK_POLL else POLL

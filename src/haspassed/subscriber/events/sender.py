@@ -1,0 +1,179 @@
+"""Sending the outbox, in order, by one worker at a time.
+
+An event that is not taken is kept. Each round tries only the first kept event of each type, so a round costs
+no more with a million kept. Once that one is taken, those behind it follow.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from time import monotonic
+from typing import Protocol
+
+from haspassed import host
+from haspassed.events.domain import NO_RECEIVER, decode_event
+from haspassed.events.encoding import BadMessage, Encoded
+from haspassed.stores.records import Claim, Look, OutboxRow, new_token
+from haspassed.stores.store import Transaction
+from haspassed.subscriber.handlers import OUTBOX
+from haspassed.subscriber.time.time import Time
+from haspassed.subscriber.worker.link import StoreLink
+
+log = logging.getLogger("haspassed.subscriber")
+
+SENT_AT_ONCE = 200
+DROPPED_AT_ONCE = 2000
+TRY_KEPT_EVERY = 2.0  # seconds
+KEPT_DAYS = 7  # for an event with no receiver. One that a receiver refuses is kept for as long as it takes.
+_UNREADABLE = "haspassed:unreadable"  # in place of a type
+
+
+class Carrier(Protocol):
+    """What takes events from an outbox to the subscribers that handle them."""
+
+    @property
+    def trouble(self) -> str | None:
+        """Why it can take nothing now. The events then stay where they are, for this replica or another."""
+
+    async def send(self, messages: Sequence[Encoded]) -> list[str | None]:
+        """Send in order, and return for each None, NO_RECEIVER, or why a receiver refused it.
+
+        After a ConnectionError, any of them may or may not have gone.
+        """
+
+
+def has_no_receiver(row: OutboxRow) -> bool:
+    return bool(row.kept_as) and row.error == NO_RECEIVER
+
+
+@dataclass
+class _Round:
+    sent: list[OutboxRow] = field(default_factory=list)
+    kept: list[OutboxRow] = field(default_factory=list)
+    with_no_receiver: set[str] = field(default_factory=set)  # types
+
+
+class Sender:
+    """It holds a claim on the outbox during a round, which keeps the events in order among replicas."""
+
+    def __init__(self, link: StoreLink, time: Time, carrier: Carrier, wake: Callable[[], object]) -> None:
+        self.number = 0  # of its claim, while it has one
+        self.dropped = 0  # events that no receiver came for
+        self._link = link
+        self._time = time
+        self._carrier = carrier
+        self._wake = wake
+        self._try_kept_at = 0.0
+        self._reported: dict[str, str | None] = {}  # by type, why its events are kept
+
+    def is_due(self, look: Look) -> bool:
+        return look.has_unsent or (look.has_kept and monotonic() >= self._try_kept_at)
+
+    def try_kept_now(self) -> None:
+        self._try_kept_at = 0
+
+    def reserve(self) -> bool:
+        """Whether `send` may be called now."""
+        if is_free := not self.number and self._carrier.trouble is None:
+            self.number = new_token()
+        return is_free
+
+    async def send(self) -> None:
+        claim = Claim(
+            OUTBOX, OUTBOX, "", 0, self._link.worker, self.number, False, False, 0, 0, int(host.now() * 1e6)
+        )
+        done = _Round()
+
+        def take(tx: Transaction) -> list[OutboxRow] | None:
+            return tx.outbox(SENT_AT_ONCE) if tx.hold([claim]) else None
+
+        def settle(tx: Transaction) -> dict[str, int]:
+            # A fake clock must learn of it, whichever replica has sent.
+            if self._time.is_simulated and done.sent:
+                tx.set_progress("sendings", 1, add=True)
+            dropped = self._settle(done, tx)
+            tx.release([claim])
+            return dropped
+
+        try:
+            if (rows := await self._link.work(take, "each")) is None:
+                return
+            is_complete = await self._carry(rows, done)
+            dropped = await self._link.work(settle, "each")
+        finally:
+            self.number = 0
+            self._try_kept_at = monotonic() + TRY_KEPT_EVERY
+        self._report(done, dropped)
+        if DROPPED_AT_ONCE in dropped.values() or any(row.kept_as for row in done.sent):
+            self.try_kept_now()
+        if is_complete:
+            self._wake()
+
+    async def _carry(self, rows: list[OutboxRow], done: _Round) -> bool:
+        """False if the carrier failed. The rest keep their places: a receiver knows any that it has had."""
+        if len(unsent := [row for row in rows if not row.kept_as]) == SENT_AT_ONCE:
+            rows = [row for row in rows if row.id <= unsent[-1].id]
+        try:
+            # The events between two kept ones go together, and a kept one goes alone.
+            for _, together in groupby(rows, lambda row: row.kept_as and row.id):
+                await self._carry_together(list(together), done)
+                if done.sent and done.sent[-1].kept_as:
+                    break  # those behind it may come before the rest
+        except ConnectionError:
+            return False
+        return True
+
+    async def _carry_together(self, rows: list[OutboxRow], done: _Round) -> None:
+        def keep(row: OutboxRow, event_type: str, why: str) -> None:
+            since = int(self._time.now()) if row.kept_since is None else row.kept_since
+            attempts = row.attempts + (why != NO_RECEIVER)
+            done.kept.append(row._replace(kept_as=event_type, kept_since=since, attempts=attempts, error=why))
+            if why == NO_RECEIVER:
+                done.with_no_receiver.add(event_type)
+
+        messages = {}
+        for row in rows:
+            try:
+                event_type = decode_event(body := row.body.encode()).type
+            except BadMessage as error:
+                keep(row, _UNREADABLE, f"its row cannot be read: {error}")
+                continue
+            # Behind a refused event it is sent all the same, as its other receivers must not wait.
+            if event_type in done.with_no_receiver:
+                keep(row, event_type, NO_RECEIVER)
+            else:
+                messages[row] = Encoded(row.event_id, event_type, body)
+        answers = await self._carrier.send(list(messages.values())) if messages else []
+        for (row, message), why in zip(messages.items(), answers, strict=True):
+            keep(row, message.routing_key, why) if why else done.sent.append(row)
+
+    def _settle(self, done: _Round, tx: Transaction) -> dict[str, int]:
+        """Returns how many events of each type it has dropped."""
+        tx.settle([row.id for row in done.sent], done.kept)
+        for row in done.sent:
+            # A queue that was full may have room for only some, so refused events go one by one.
+            if has_no_receiver(row):
+                tx.send_again(row.kept_as, SENT_AT_ONCE)
+        before = min(int(self._time.now()), self._time.through) - KEPT_DAYS * 86400
+        expired = {
+            row.kept_as for row in done.kept if has_no_receiver(row) and (row.kept_since or 0) < before
+        }
+        return {event_type: tx.drop_kept(event_type, before, DROPPED_AT_ONCE) for event_type in expired}
+
+    def _report(self, done: _Round, dropped: dict[str, int]) -> None:
+        name = self._link.subscriber
+        for event_type, why in {row.kept_as: row.error for row in done.kept}.items():
+            if self._reported.get(event_type) != why:
+                self._reported[event_type] = why
+                until = f"for {KEPT_DAYS} days" if why == NO_RECEIVER else "until they are taken"
+                log.warning("%s keeps its events of type %r %s, as %s", name, event_type, until, why)
+        for event_type, count in dropped.items():
+            self.dropped += count
+            log.error(
+                "%s dropped %d events of type %r, as no receiver came for them in %d days",
+                *(name, count, event_type, KEPT_DAYS),
+            )
+        for row in done.sent:
+            if row.kept_as:
+                self._reported.pop(row.kept_as, None)

@@ -1,0 +1,33 @@
+"""Letting the application write between handlers, on a database with one writer.
+
+SQLite has no queue for its lock. A writer that waits only tries again every 0.1 s, and so would seldom find
+the lock free during a backlog of handlers that each hold it.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from time import monotonic
+
+GAP = 0.105
+AFTER_HOLDING_FOR = 0.2
+BRIEF = 0.005  # between such handlers the lock is free often enough
+
+
+class Turns:
+    def __init__(self) -> None:
+        self._held = 0.0  # since the last gap
+        self._free_since = 0.0
+
+    @asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        if self._held >= AFTER_HOLDING_FOR:
+            await asyncio.sleep(self._free_since + GAP - monotonic())
+            self._held = 0
+        began = monotonic()
+        try:
+            yield
+        finally:
+            self._free_since = monotonic()
+            if (held := self._free_since - began) > BRIEF:
+                self._held += held
