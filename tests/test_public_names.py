@@ -90,7 +90,7 @@ FLAGS = {
     "status": "broker exchange json",
     "rewind": "broker exchange",
     "dashboard": "http broker exchange allow-host show-payloads",
-    "inspect": "key runs retry skip json",
+    "inspect": "key runs retry skip yes json",
     "manage upcoming": "within group limit json",
     "manage runs": "key since json",
     "manage pause": "json",
@@ -101,7 +101,7 @@ FLAGS = {
     "manage forget": "yes json",
     "manage sql": "",
     "manage migrate": "json",
-    "manage copy": "simulated json",
+    "manage copy": "simulated undo json",
 }
 
 
@@ -138,7 +138,7 @@ def test_members_and_their_arguments():
 
 def test_values():
     assert " ".join(haspassed.Tick.model_fields) == "series zone start end date sequence simulated"
-    assert arguments(haspassed.Due) == "id key at payload attempt error"
+    assert arguments(haspassed.Due) == "id key at payload attempt error idempotency_key"
     assert arguments(haspassed.Event) == "id type source time data subject"
     assert arguments(haspassed.Start) == f"key {START}"
     assert arguments(haspassed.Pending) == "countdown key at payload group attempts error state"

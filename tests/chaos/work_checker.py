@@ -56,11 +56,21 @@ def _calls_happen_at_least_once(record, visits, allowed, owed):
     for piece, calls in visits.items():
         if piece not in allowed and piece.handler not in (*RACED, *DEADLY, EVENTS):
             yield Violation("stray call", str(piece))
-        elif piece.handler in WITHOUT_DB:
+        elif piece.handler in WITHOUT_DB and not _was_started_again_for(record, piece, calls):
             for first, again in pairwise(calls):
                 harmed = _spells(record, first.source, first.began, again.began)
                 if not harmed and not _was_cut_off(record, again):
                     yield Violation("needless repeat", f"{piece}, though {first.source} came to no harm")
+
+
+def _was_started_again_for(record, piece, calls):
+    """A start that was held up can name an instant at which the key has repeated meanwhile."""
+    starts = [row for row in record.effects if (row.handler, row.key) == (piece.handler, piece.key)]
+    return (
+        len(calls) == 2
+        and [row.verb for row in starts] == ["repeat", "start"]
+        and (starts[1].instant == piece.instant <= starts[1].written)
+    )
 
 
 def _each_key_is_in_order(record, visits, allowed):
@@ -101,35 +111,48 @@ def _no_key_runs_twice_at_once(record):
 def _races_have_one_winner(record, visits):
     """Calls and runs with `db` lock the key before they write their row, so the rows are in true order."""
     pending, ended = {}, defaultdict(list)  # by countdown and key
+    kept = {}  # the repeats that were due when a key was started again, which still happen
     for row in record.effects:
         if row.handler not in RACED:
             continue
-        start = pending.pop((row.handler, row.key), None)
-        if start and row.verb != "run":
-            ended[row.handler, row.key].append((start, row.written))
+        start = pending.pop(named := (row.handler, row.key), None)
+        if row.verb != "run":
+            is_kept = start and (start.verb, row.verb) == ("repeat", "start")
+            kept[named] = set(range(start.instant, int(row.written) + 1)) if is_kept else set()
+            ended[named] += [(start, row.written)] if start else []
         if row.verb in ("start", "repeat"):
-            pending[row.handler, row.key] = row
-        elif row.verb == "run" and (start is None or start.instant != row.instant):
-            yield Violation("lost race", f"{piece_of(row)} ran, though it was cancelled, restarted or done")
+            pending[named] = row
+        elif row.verb == "run" and not (start and _is_its_next(start, row)):
+            if row.instant not in kept.get(named, ()):
+                yield Violation(
+                    "lost race", f"{piece_of(row)} ran, though it was cancelled, restarted or done"
+                )
+            kept.get(named, set()).discard(row.instant)
             if start:
-                pending[row.handler, row.key] = start
+                pending[named] = start
         elif row.verb == "run" and start.verb == "repeat":
-            pending[row.handler, row.key] = start._replace(instant=row.instant + 1)
-    for start in pending.values():
+            pending[named] = start._replace(instant=row.instant + 1)
+    for named, start in pending.items():
         is_owed = max(start.instant, start.written + LONGEST_TRANSACTION) <= record.through
-        if is_owed and not (
-            start.handler in WITHOUT_DB and any(v.finished for v in visits.get(piece_of(start), ()))
-        ):
+        calls = (each for each in record.visits if (each.handler, each.key) == named and each.finished)
+        if is_owed and not (start.handler in WITHOUT_DB and any(_is_its_next(start, each) for each in calls)):
             yield Violation("lost race", f"{piece_of(start)} was started and never ran")
     for visit in record.visits:
         if visit.handler in RACED & WITHOUT_DB:
             live = pending.get((visit.handler, visit.key))
             starts = [*ended[visit.handler, visit.key], *([(live, visit.began)] if live else [])]
-            if not any(
+            if visit.instant not in kept.get((visit.handler, visit.key), ()) and not any(
                 _is_firing(start, visit) and (visit.began <= until + MOMENT or _was_cut_off(record, visit))
                 for start, until in starts
             ):
                 yield Violation("lost race", f"{piece_of(visit)} was called after its cancel or restart")
+
+
+def _is_its_next(start, run):
+    """Of the repeats before a start, only the latest fires."""
+    return run.instant == start.instant or (
+        start.verb == "repeat" and start.instant < run.instant <= start.written
+    )
 
 
 def _is_firing(start, visit):

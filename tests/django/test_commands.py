@@ -13,6 +13,7 @@ from tests.support.processes import until
 LOANS, DAYS = 10, 6
 BACKLOG = f"""
 from datetime import timedelta
+from unittest import mock
 from django.contrib.auth.models import User
 from django.utils import timezone
 from lending.models import Book, Loan
@@ -20,7 +21,8 @@ from lending.timers import fine
 book, member = Book.objects.create(), User.objects.create()
 loans = [str(Loan.objects.create(book=book, member=member).pk) for _ in range({LOANS})]
 first = timezone.localtime() - timedelta(days={DAYS - 1}, minutes=1)
-fine.start_many_sync(loans, at=first, repeat=timedelta(days=1))
+with mock.patch("haspassed.host.now", lambda: first.timestamp() - 1):  # as if no worker had run since then
+    fine.start_many_sync(loans, at=first, repeat=timedelta(days=1))
 """
 
 POST = """

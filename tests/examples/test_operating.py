@@ -63,11 +63,20 @@ async def test_the_rules_name_metrics_and_labels_that_are_exported(haspassed_exc
     settings = {"DATABASE_URL": f"sqlite:///{tmp_path}/billing.db"}
     earlier = Subscriber("billing", zone="UTC", store=settings["DATABASE_URL"])
     await earlier.countdown("gone")(print).start("key", days=1)
+    await earlier.publish("unheard-of")
     await earlier._access.store.close()
-    (tmp_path / "app.py").write_text("from billing import billing\nbilling.countdown('dunning')(print)")
+    (tmp_path / "app.py").write_text(
+        "from billing import billing\nfrom haspassed import Retry\n"
+        "billing.countdown('dunning', retry=Retry(['1d'], on=KeyError))(print)"
+    )
     settings["PYTHONPATH"] = EXAMPLES / "insurance"
     spawn(*HASPASSED, "subscribe", "app:billing", *flags, subscriber, env=settings, cwd=tmp_path)
-    await until(lambda: "haspassed_heard_lag_seconds" in samples(subscriber), 90)
+    await until(
+        lambda: (
+            {"haspassed_heard_lag_seconds", "haspassed_events_with_no_receiver"} <= {*samples(subscriber)}
+        ),
+        90,
+    )
 
     exported = samples(clock) | samples(subscriber)
     for rule in RULES:

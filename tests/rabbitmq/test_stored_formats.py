@@ -19,7 +19,7 @@ VERSION_1 = (
 def test_a_version_1_checkpoint_opens_and_is_written_alike():
     checkpoint = Checkpoint.read(VERSION_1)
     assert (checkpoint.cursor, checkpoint.age, checkpoint.series) == (1798761600, (1, 9), ["day/UTC"])
-    assert checkpoint.model_dump_json().encode() == VERSION_1
+    assert json.loads(checkpoint.model_dump_json()) == json.loads(VERSION_1) | {"boot": ""}
 
 
 def test_a_newer_checkpoint_is_refused():

@@ -107,7 +107,7 @@ async def test_the_statements_of_an_event_and_of_idling(statements, sql_url, has
 
         def beats():
             seen.extend(statements())
-            return [index for index, each in enumerate(seen) if "INSERT INTO haspassed_heartbeats" in each]
+            return [index for index, each in enumerate(seen) if "haspassed_heartbeats AS h" in each]
 
         await until(lambda: len(beats()) >= 6)
     assert 2 <= (beats()[5] - beats()[2]) / 3 <= 8

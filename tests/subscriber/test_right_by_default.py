@@ -311,3 +311,17 @@ async def test_an_event_whose_data_are_bytes(billing, replica, data, heard):
     await running.wait(0)
     assert [(each.data, each.idempotency_key) for each in got] == [(each, "%2Fshop%2F1/7") for each in heard]
     assert (await running.overview())["events_set_aside"] == 1 - len(heard)
+
+
+async def test_a_key_with_no_working_time_left_whose_instant_passes_in_a_pause_fires_at_the_resume(faked):
+    office, fired = faked.calendar("office", hours="09:00-17:00"), []
+    breach = faked.countdown("breach")(lambda due: fired.append(due.at))
+    async with FakeClock(faked, start=NOW) as clock:
+        await breach.start("k", working_hours=1, calendar=office)
+        await breach.extend("k", hours=4)
+        await clock.advance(hours=3)
+        await breach.pause("k")
+        await clock.advance(hours=3)
+        await breach.resume("k")
+        await clock.advance()
+    assert fired == [day(1, hour=21)]

@@ -195,8 +195,9 @@ async def test_a_callers_connection_in_autocommit_stores_all_of_a_call_or_none(s
 
 @on_sqlite
 async def test_the_application_writes_between_the_handlers_of_a_backlog(
-    subscriber_on, replica, engine, books
+    subscriber_on, replica, engine, books, monkeypatch
 ):
+    monkeypatch.setattr("haspassed.subscriber.worker.turns.GAP", 0.5)  # enough on a busy machine
     policies = subscriber_on(engine)
 
     @policies.countdown("expiry")

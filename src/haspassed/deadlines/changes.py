@@ -4,7 +4,7 @@ from haspassed.recurrence import LAST_INSTANT, find_zone, has_fixed_times, same_
 
 from .calendars import Calendar, Calendars
 from .extending import check_extension, extended, extended_again
-from .scales import WorkingDays
+from .scales import Dates, WorkingDays
 from .terms import Deadline, read_terms, repeats
 from .timer import Timer, schedule_series, within_limit
 
@@ -106,6 +106,7 @@ def resume(deadline: Deadline, now: int, calendars: Calendars, *, tried: bool = 
         left = 1
     elif (
         not left
+        and isinstance(scale, Dates)
         and timer.due <= now
         and (scale.instant(origin) <= now or not scale.count(origin - 1, origin))
     ):

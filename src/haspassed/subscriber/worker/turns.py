@@ -11,23 +11,25 @@ from time import monotonic
 
 GAP = 0.105
 AFTER_HOLDING_FOR = 0.2
+IDLE = 0.5
 BRIEF = 0.005  # between such handlers the lock is free often enough
 
 
 class Turns:
     def __init__(self) -> None:
         self._held = 0.0  # since the last gap
-        self._free_since = 0.0
+        self._ended = 0.0
 
     @asynccontextmanager
     async def take(self) -> AsyncIterator[None]:
         if self._held >= AFTER_HOLDING_FOR:
-            await asyncio.sleep(self._free_since + GAP - monotonic())
+            if monotonic() - self._ended < IDLE:  # the worker's own steps have used the lock meanwhile
+                await asyncio.sleep(GAP)
             self._held = 0
         began = monotonic()
         try:
             yield
         finally:
-            self._free_since = monotonic()
-            if (held := self._free_since - began) > BRIEF:
+            self._ended = monotonic()
+            if (held := self._ended - began) > BRIEF:
                 self._held += held
