@@ -131,7 +131,7 @@ def _races_have_one_winner(record, visits):
             if start:
                 pending[named] = start
         elif row.verb == "run" and start.verb == "repeat":
-            pending[named] = start._replace(instant=row.instant + 1)
+            pending[named] = start._replace(instant=row.instant + 1, written=min(start.written, row.instant))
     for named, start in pending.items():
         is_owed = max(start.instant, start.written + LONGEST_TRANSACTION) <= record.through
         calls = (each for each in record.visits if (each.handler, each.key) == named and each.finished)
