@@ -87,8 +87,8 @@ def test_a_key_runs_twice_at_once_only_beside_a_frozen_replica(record, spell, ru
         ("start 5, start 8, run 8", True),
         ("repeat 5, run 5, run 6, cancel 0", True),
         ("repeat 5, run 9, run 10, cancel 0", True),  # each call is made at 10
-        ("repeat 5, run 5, start 12, run 6, run 12", True),
-        ("repeat 5, run 5, start 12, run 11, run 12", False),
+        ("repeat 5, run 5, start 9, run 6, run 9", True),
+        ("repeat 5, run 5, start 9, run 5, run 9", False),
         ("start 5", False),
         ("start 5, run 5, run 5", False),
         ("start 5, cancel 0, run 5", False),
