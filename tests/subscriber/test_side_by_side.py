@@ -65,8 +65,11 @@ async def test_each_replica_fills_its_slots_earliest_first(
         await charge.start(key, minutes=1 + number)
     working = asyncio.gather(*(each.hear(MIDNIGHT) for each in replicas))
     await until(lambda: len(gate.waiting) >= 6)
-    assert sorted(key for each in gate.waiting for key in each) == keys[: 6 * (batch or 1)]
-    assert [run["size"] for run in await replicas[0].runs()] == [batch or 1] * 6 * (batch or 1)
+    # Two replicas that go for one batch can each win a part of it.
+    sizes = sorted(len(each) for each in gate.waiting for _ in each)
+    assert (len(gate.waiting), sizes[-1]) == (6, batch or 1)
+    assert sorted(key for each in gate.waiting for key in each) == keys[: len(sizes)]
+    assert sorted(run["size"] for run in await replicas[0].runs()) == sizes
     gate.open()
     await working
     assert sorted(key for each in gate.waiting for key in each) == keys
