@@ -51,7 +51,7 @@ def lapse(due: Due, db: Session) -> None:
 
 @policies.countdown("reminder")
 def remind(due: Due, db: Session) -> None:
-    # An email would be sent at least once: give the mail service due.id as its idempotency key.
+    # An email would be sent at least once: give the mail service due.idempotency_key.
     db.get_one(Policy, due.key).record("reminded", due.at)
 
 

@@ -213,6 +213,9 @@ async def test_nothing_starts_on_the_old_store_after_a_move(on, sqlite_url, post
         await app.policies.run("local://")
     with pytest.raises(ValueError, match=refusal):
         await app.expire.start("p2", days=1)
+    with pytest.raises(ValueError, match=refusal):
+        await app.expire.cancel("p1")
+    assert re.search(refusal, (await manage("pause", "expiry")).stderr)
     assert re.search(refusal, (await manage("copy", f"sqlite:///{tmp_path}/third.db")).stderr)
     await manage("copy", "--undo")
     async with app.policies.lifespan("local://"):

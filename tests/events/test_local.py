@@ -279,6 +279,20 @@ async def test_after_a_restart_the_events_of_the_downtime_come_before_later_time
     assert fined == ["unpaid"]
 
 
+async def test_events_for_a_receiver_that_is_only_stopped_are_kept_for_good(sqlite_url, shift, caplog):
+    shop, till = (Subscriber(name, zone="UTC", store=sqlite_url) for name in ("patient-shop", "late-till"))
+    heard = []
+    till.on_event("put-by", name="book")(heard.append)
+    await shop.publish("put-by")
+    for days in 0, 8:
+        shift(days * DAY)
+        caplog.clear()
+        async with shop.lifespan("local://"):
+            await until(lambda: "until they are taken, as late-till handles it" in caplog.text)
+    async with shop.lifespan("local://"), till.lifespan("local://"):
+        await until(lambda: heard)
+
+
 async def test_a_store_that_ran_ahead_comes_back_once_the_hosts_time_has_stood(shift):
     shop = Subscriber("shop", zone="UTC", store="memory://")
     shift(20 * DAY, leaps=True)

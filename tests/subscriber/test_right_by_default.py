@@ -14,6 +14,7 @@ from haspassed import Due, HourHasPassed, Retry, Start
 from haspassed.operations import Operator
 from haspassed.subscriber.keys import keys
 from haspassed.testing import FakeClock
+from tests.subscriber.rig import rewriting
 from tests.support.processes import until
 from tests.support.stores import while_a_key_is_unlocked
 
@@ -325,3 +326,57 @@ async def test_a_key_with_no_working_time_left_whose_instant_passes_in_a_pause_f
         await breach.resume("k")
         await clock.advance()
     assert fired == [day(1, hour=21)]
+
+
+@pytest.mark.parametrize(("repeat", "later"), [(None, []), (timedelta(days=7), [day(2, 4, 9)])])
+async def test_an_instant_that_the_old_and_the_new_terms_both_have_fires_once(
+    billing, replica, host_time, repeat, later
+):
+    fired = []
+    renew = billing.countdown("renew")(lambda due: fired.append(due.at))
+    await renew.start("k", at=day(26, hour=9), repeat=timedelta(days=1))
+    host_time.set("2027-03-27T09:00:20Z")
+    await renew.start("k", at=day(26, hour=9), repeat=repeat)
+    await (await replica(billing)).hear("2027-04-03T00:00:00Z")
+    assert fired == [day(26, hour=9), day(27, hour=9), *later]
+
+
+async def test_new_terms_keep_the_untried_firings_behind_one_that_fails(billing, replica):
+    fired = []
+    report = billing.countdown("report")(lambda due: fired.append(due.at) if due.at.day > 26 else 1 / 0)
+    await report.start("k", schedule="0 9 * * *")
+    await (running := await replica(billing)).hear("2027-03-28T10:00:00Z")
+    await report.start("k", schedule="0 11 * * *")
+    await running.hear("2027-03-28T12:00:00Z")
+    assert fired == [day(27, hour=9), day(28, hour=9), day(28, hour=11)]
+
+
+async def test_a_paused_key_that_is_fired_and_declined_waits_for_its_resume(faked):
+    tried = []
+
+    @faked.countdown("charge", retry=Retry(after=["1d", "3d"], on=Declined))
+    async def charge(due):
+        tried.append(await faked.now(actual=True))
+        raise Declined
+
+    async with FakeClock(faked, start=NOW) as clock:
+        await charge.start("k", days=2, repeat=50)
+        await charge.pause("k")
+        await clock.advance(days=5)
+        await charge.fire("k")
+        await clock.advance(days=10)
+        assert (await charge.resume("k")).state == "failing"
+        await clock.advance(days=2)
+    assert tried == [day(6, hour=15), day(17, hour=15)]
+
+
+async def test_a_key_of_0_2_that_is_saved_again_does_not_fire_again(billing, replica):
+    fired, terms = [], {"at": day(20), "repeat": timedelta(days=30)}
+    renew = billing.countdown("renew")(fired.append)
+    await renew.start("k", **terms)
+    await (running := await replica(billing)).hear("2027-03-26T00:00:00Z")
+    old = '{"zone": "UTC", "repeat_seconds": 2592000, "version": 2}'
+    await running.store.write("policies", rewriting("k", lambda row: row._replace(terms=old), "renew"))
+    assert await renew.start("k", **terms) == day(19, 4)
+    await running.wait(0)
+    assert len(fired) == 1

@@ -232,8 +232,27 @@ def test_no_part_of_a_password_is_taken_for_another_part_of_a_url():
         for scheme, read in ("postgresql", urls.parse), ("amqp", lambda url: Broker(url, "x")):
             text = f"{scheme}://app:{password}@{hosts}/billing"
             try:
-                shown = f"{read(text)} {urls.shown(text)}".replace(str(port), "")
+                shown = f"{read(text)} {urls.shown(text) if read is urls.parse else ''}".replace(
+                    str(port), ""
+                )
             except ValueError as error:
                 shown = str(error)
             assert not re.search("Zq|77", shown, re.IGNORECASE), text
         assert urls.parse(f"postgresql://app:{quote(password, safe='')}@{hosts}/b").password == password
+
+
+def test_nor_is_one_in_the_query():
+    assert urls.shown("postgresql://app@db:5432/b?password=correct horse") == "postgresql://app@db:5432/b"
+    with pytest.raises(ValueError, match="%40"):
+        urls.parse("postgresql://app@db:5432/b?password=se@cret")
+
+
+@on_postgresql
+async def test_a_search_path_that_misses_the_tables_of_another_schema_is_named(subscriber_on, engine, caplog):
+    with engine.begin() as connection:
+        connection.execute(sa.text('CREATE SCHEMA "a%b"'))
+    await subscriber_on(engine).countdown("expiry")(print).start("k", days=1)
+    async with another(engine, "psycopg", connect_args={"options": "-c search_path=a%b"}) as given:
+        await subscriber_on(given).countdown("expiry")(print).start("k", days=1)
+    assert execute(engine, SCHEMAS) == ["a%b", "public"]
+    assert caplog.text.count("though the schema 'public' has some") == 1

@@ -5,37 +5,61 @@ one deadline into another. They all count on `scales`, of which there is one for
 """
 
 from .calendars import Calendar, Calendars, Hours, find_calendar
-from .changes import corrected, extend, following, latest_missed, pause, paused_since, resume
-from .explaining import describe, remaining
+from .changes import (
+    corrected,
+    ending_by,
+    extend,
+    following,
+    latest_missed,
+    pause,
+    paused_since,
+    recounted,
+    resume,
+)
+from .during import During
+from .explaining import describe, named_instant, remaining
 from .extending import check_extension
-from .rolling import Roll, check_it_runs, find_rolling, rolled, rolled_position
+from .rolling import check_it_runs, find_rolling, rolled, rolled_position
 from .start import Start, plan
-from .terms import Deadline, check_count, has_same_firings, repeats
+from .stored import listed_holidays, read_calendar, write_calendar
+from .terms import Deadline, Roll, calendars_of, check_count, has_same_firings, read_terms, repeats
+from .updating import updated, without_zone
 
 __all__ = [
     "Calendar",
     "Calendars",
     "Deadline",
+    "During",
     "Hours",
     "Roll",
     "Start",
+    "calendars_of",
     "check_count",
     "check_extension",
     "check_it_runs",
     "corrected",
     "describe",
+    "ending_by",
     "extend",
     "find_calendar",
     "find_rolling",
     "following",
     "has_same_firings",
     "latest_missed",
+    "listed_holidays",
+    "named_instant",
     "pause",
     "paused_since",
     "plan",
+    "read_calendar",
+    "read_terms",
+    "recounted",
     "remaining",
     "repeats",
     "resume",
     "rolled",
     "rolled_position",
+    "updated",
+    "without_zone",
+    "write_calendar",
 ]

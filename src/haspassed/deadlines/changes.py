@@ -1,12 +1,19 @@
 """What becomes of a deadline: it repeats, is corrected, or is extended, paused or resumed."""
 
-from haspassed.recurrence import LAST_INSTANT, find_zone, has_fixed_times, same_reading
+from haspassed.recurrence import (
+    FIRST_INSTANT,
+    LAST_INSTANT,
+    find_zone,
+    format_instant,
+    has_fixed_times,
+    same_reading,
+)
 
-from .calendars import Calendar, Calendars
-from .extending import check_extension, extended, extended_again
-from .scales import Dates, WorkingDays
-from .terms import Deadline, read_terms, repeats
-from .timer import Timer, schedule_series, within_limit
+from .calendars import Calendar, Calendars, find_calendar
+from .extending import check_extension, counted_again, extended
+from .scales import Dates, Rolled, WorkingDays
+from .terms import Deadline, read_terms, repeats, write_terms
+from .timer import Timer, begun, schedule_series, within_limit
 
 
 def following(deadline: Deadline, calendars: Calendars) -> Deadline | None:
@@ -16,16 +23,24 @@ def following(deadline: Deadline, calendars: Calendars) -> Deadline | None:
     timer = Timer.read(deadline, calendars)
     terms = timer.terms
     if terms.calendar or terms.extensions:  # it may have been skipped, or fired early
-        timer = _corrected(timer, calendars)
+        timer = up_to_date(timer, calendars)
     timer = timer.repeated(1 + (0 if terms.resumed is None else timer.repeats_by(terms.resumed)))
-    return timer.write() if timer.due <= LAST_INSTANT else None
+    timer = timer._replace(terms=timer.terms._replace(number=terms.number + 1))  # a pause uses up none
+    return None if timer.is_past_its_end else timer.write()
 
 
 def latest_missed(deadline: Deadline, now: int, calendars: Calendars) -> Deadline:
     """The last firing that is due by `now`, or this one if no later one is."""
     timer = Timer.read(deadline, calendars)
-    missed = timer.repeats_by(now) if timer.terms.paused is None else 0
-    return timer.repeated(missed).write() if missed else deadline
+    latest = timer.latest_by(now) if timer.terms.paused is None else timer
+    return deadline if latest is timer else latest.write()
+
+
+def ending_by(deadline: Deadline, instant: int) -> Deadline:
+    """The same firing, with no repeat after an instant."""
+    terms = read_terms(deadline.terms)
+    until = instant if terms.until is None else min(instant, terms.until)
+    return deadline._replace(terms=write_terms(terms._replace(until=until)))
 
 
 def corrected(deadline: Deadline, calendars: Calendars) -> Deadline | None:
@@ -33,8 +48,27 @@ def corrected(deadline: Deadline, calendars: Calendars) -> Deadline | None:
 
     New zone rules keep the reading of the wall clock. A changed calendar can only make it later.
     """
-    timer = _corrected(Timer.read(deadline, calendars), calendars)
+    timer = up_to_date(Timer.read(deadline, calendars), calendars)
     return None if timer.due == deadline.due or timer.terms.paused is not None else timer.write()
+
+
+def recounted(deadline: Deadline, now: int, calendars: Calendars) -> Deadline:
+    """By a calendar that has been edited: earlier, later or the same."""
+
+    def count(timer: Timer) -> Timer:
+        terms, scale = timer.terms, timer.scale
+        if not terms.calendar or terms.counted_from is None:
+            return timer
+        if not terms.schedule:
+            timer = timer.with_terms(calendars, zone=find_calendar(terms.calendar, calendars).zone)
+        if not terms.counted and (terms.ticks or terms.schedule):  # it was put where it is
+            return timer._replace(due=timer.scale.instant(timer.point)) if isinstance(scale, Dates) else timer
+        again = begun(timer.terms, calendars, terms.counted_from, terms.counted or 0)
+        if terms.schedule and again.point < timer.point and again.due <= now:  # the past is not made up
+            again = begun(timer.terms, calendars, min(timer.point - 1, scale.point_at(now)), 1)
+        return again if FIRST_INSTANT <= again.due <= LAST_INSTANT else timer
+
+    return counted_again(Timer.read(deadline, calendars), count, calendars).write()
 
 
 def extend(
@@ -49,6 +83,7 @@ def extend(
     years: int | None = None,
     business_days: int | None = None,
     working_hours: int | None = None,
+    working_minutes: int | None = None,
     calendar: Calendar | str | None = None,
 ) -> Deadline:
     """The deadline so much later. Dates keep its time of day, and repeats go on from there."""
@@ -62,9 +97,16 @@ def extend(
         years=years,
         business_days=business_days,
         working_hours=working_hours,
+        working_minutes=working_minutes,
     )
-    timer = _corrected(Timer.read(deadline, calendars), calendars)
-    return extended(timer, unit, steps, calendar, calendars).write()
+    timer = up_to_date(Timer.read(deadline, calendars), calendars)
+    timer = extended(timer, unit, steps, calendar, calendars)
+    if (until := timer.terms.until) is not None and timer.due > until:
+        raise ValueError(
+            f"extending would put the key at {format_instant(timer.due)}, after its until= of "
+            f"{format_instant(until)}: update that first, or skip the firing"
+        )
+    return timer.write()
 
 
 def paused_since(deadline: Deadline) -> int | None:
@@ -76,12 +118,12 @@ def pause(deadline: Deadline, now: int, calendars: Calendars, *, tried: bool = F
     timer = Timer.read(deadline, calendars)
     if timer.terms.paused is not None:
         return deadline
-    timer = timer if tried else _corrected(timer, calendars)
+    timer = timer if tried else up_to_date(timer, calendars)
     return timer._replace(terms=timer.terms._replace(paused=now)).write()
 
 
 def resume(deadline: Deadline, now: int, calendars: Calendars, *, tried: bool = False) -> Deadline | None:
-    """What was left, counted from `now`. None if a key's schedule ended during the pause.
+    """What was left, counted from `now`. None if that is after the end of its schedule or its `until`.
 
     A firing that has been `tried` never moves, even if it was fired ahead of its time.
     """
@@ -90,7 +132,7 @@ def resume(deadline: Deadline, now: int, calendars: Calendars, *, tried: bool = 
     if paused is None:
         return deadline
     timer = timer._replace(terms=timer.terms._replace(paused=None, left=None, resumed=now))
-    timer = timer if tried else _corrected(timer, calendars)
+    timer = timer if tried else up_to_date(timer, calendars)
     if tried or deadline.due <= paused:
         return timer.write()  # It was due already, and its id comes from its due instant.
     scale = timer.pause_scale
@@ -117,30 +159,29 @@ def resume(deadline: Deadline, now: int, calendars: Calendars, *, tried: bool = 
     if point > timer.point:
         timer = timer.moved(point, within_limit(scale.instant(point), "resuming"), origin, left)
         timer = timer.with_terms(calendars, extended_from=None, extensions=())
+        if timer.is_past_its_end:
+            return None
     return timer.write()
 
 
-def _corrected(timer: Timer, calendars: Calendars) -> Timer:
+def up_to_date(timer: Timer, calendars: Calendars) -> Timer:
+    """See `corrected`."""
     timer = _by_todays_rules(timer)
-    if not (terms := timer.terms).extended_from:
-        return timer
-    again = extended_again(
-        _by_todays_rules(Timer.read(terms.extended_from, calendars)), terms.extensions, calendars
-    )
-    if again.due <= timer.due:
-        return timer
-    kept = "paused", "left", "resumed", "extended_from", "extensions"
-    return again.with_terms(calendars, **{name: getattr(terms, name) for name in kept})
+    again = counted_again(timer, _by_todays_rules, calendars) if timer.terms.extended_from else timer
+    return again if again.due > timer.due else timer
 
 
 def _by_todays_rules(timer: Timer) -> Timer:
     terms, scale, point, due = timer
+    if isinstance(scale, Rolled) and not terms.counted:  # it was extended, and is at no occurrence
+        return timer
     zone = find_zone(terms.zone)
     rules_changed = zone.offset(due) != terms.offset
-    if terms.counted_from is not None and terms.counted:
-        point = max(point, scale.add(terms.counted_from, terms.counted))
     if terms.schedule and rules_changed and has_fixed_times(schedule_series(terms.schedule).recurrence):
-        point = same_reading(due, terms.offset, zone)
-    if (point == timer.point and not rules_changed) or scale.instant(point) > LAST_INSTANT:
+        point = same_reading(point, terms.offset, zone)
+    if terms.counted_from is not None and (terms.counted or not (terms.ticks or terms.schedule)):
+        point = max(point, scale.counted(terms.counted_from, terms.counted or 0))
+    is_rolled_later = isinstance(scale, Rolled) and scale.instant(point) > due
+    if not (point != timer.point or rules_changed or is_rolled_later) or scale.instant(point) > LAST_INSTANT:
         return timer
     return Timer(terms, scale, point, scale.instant(point))

@@ -3,10 +3,11 @@
 from datetime import date
 from functools import cache
 
-from haspassed.recurrence import LAST_INSTANT, Zone, same_reading
+from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT, Zone, same_reading
 
 DAY = 86_400
 EPOCH_DAY = date(1970, 1, 1).toordinal()
+FIRST_DAY = EPOCH_DAY + FIRST_INSTANT // DAY
 LAST_DAY = EPOCH_DAY + LAST_INSTANT // DAY + 1  # east of UTC it begins before the last instant
 
 

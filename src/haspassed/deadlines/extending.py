@@ -1,16 +1,35 @@
 """Moving a firing later by some amount, and counting that amount again when holidays have been added."""
 
+from collections.abc import Callable
 from datetime import date
 
 from haspassed.recurrence import find_zone
 
 from .calendars import Calendar, Calendars, find_calendar, is_working_day
 from .dates import day_at, time_at
-from .scales import CALENDAR_UNITS, DATE_UNITS, MONTH_UNITS, SECONDS, Dates, scale_of, steps_in
+from .scales import (
+    CALENDAR_UNITS,
+    DATE_UNITS,
+    MONTH_UNITS,
+    SECONDS,
+    UNITS,
+    WORKING_TIME,
+    Dates,
+    scale_of,
+    steps_in,
+)
 from .terms import Extension, check_count
 from .timer import Timer, within_limit
 
-_EXTENSIONS = "minutes=, hours=, days=, weeks=, months=, years=, business_days=, working_hours="
+_EXTENSIONS = ", ".join(f"{unit}s=" for unit in UNITS)
+_PLACE = (
+    "zone",
+    "time",
+    "time_asked",
+    "day_of_month",
+    "counted_from",
+    "counted",
+)  # the terms that a count sets
 
 
 def check_extension(calendar: Calendar | str | None = None, **amounts: int | None) -> tuple[str, int]:
@@ -47,14 +66,23 @@ def extended(
     )
 
 
-def extended_again(timer: Timer, extensions: tuple[Extension, ...], calendars: Calendars) -> Timer:
-    """By today's holidays. An extension that once ended on a working date ends on one again."""
-    for unit, steps, name in extensions:
+def counted_again(timer: Timer, count: Callable[[Timer], Timer], calendars: Calendars) -> Timer:
+    """`count` gives where the firing is without its extensions, which are then made by today's holidays.
+
+    An extension that once ended on a working date ends on one again.
+    """
+    if not (terms := timer.terms).extended_from:
+        return count(timer)
+    again = plain = count(Timer.read(terms.extended_from, calendars))
+    for unit, steps, name in terms.extensions:
         calendar = None if name is None else find_calendar(name, calendars)
-        timer = _later(timer, unit, steps, calendar, calendars)
-        if calendar and unit not in CALENDAR_UNITS and not is_working_day(calendar, _date_of(timer)):
-            timer = _later(timer, "business_day", 1, calendar, calendars)
-    return timer
+        again = _later(again, unit, steps, calendar, calendars)
+        if calendar and unit not in CALENDAR_UNITS and not is_working_day(calendar, _date_of(again)):
+            again = _later(again, "business_day", 1, calendar, calendars)
+    terms = terms._replace(
+        extended_from=plain.write(), **{name: getattr(again.terms, name) for name in _PLACE}
+    )
+    return again._replace(terms=terms).with_terms(calendars)
 
 
 def _later(timer: Timer, unit: str, steps: int, calendar: Calendar | None, calendars: Calendars) -> Timer:
@@ -71,7 +99,7 @@ def _later(timer: Timer, unit: str, steps: int, calendar: Calendar | None, calen
         if unit in MONTH_UNITS and terms.unit in MONTH_UNITS:
             timer = Timer(terms, own, day, due)  # The 31st stays the 31st.
         else:
-            timer = timer.moved(day if isinstance(own, Dates) else due, due)
+            timer = timer.moved(day if isinstance(own, Dates) else own.point_at(due), due)
     else:
         if unit in SECONDS:
             due = timer.due + steps * SECONDS[unit]
@@ -85,7 +113,8 @@ def _later(timer: Timer, unit: str, steps: int, calendar: Calendar | None, calen
 
 
 def _is_its_own_count(timer: Timer, unit: str, calendar: Calendar | None) -> bool:
-    return bool(calendar and (unit, calendar.name) == (timer.terms.unit, timer.terms.calendar))
+    is_alike = unit == timer.terms.unit or {unit, timer.terms.unit} <= {*WORKING_TIME}
+    return bool(calendar and is_alike and calendar.name == timer.terms.calendar)
 
 
 def _date_of(timer: Timer) -> int:

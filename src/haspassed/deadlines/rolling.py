@@ -1,16 +1,15 @@
-"""A handler's schedule on a calendar: what becomes of the occurrences on dates that are not worked."""
+"""A schedule on a calendar: what becomes of the occurrences on dates that are not worked."""
 
 from collections.abc import Iterator
 from itertools import accumulate, takewhile
-from typing import Literal, cast, get_args
+from typing import cast, get_args
 
 from haspassed.events.series import Series
 from haspassed.recurrence import LAST_INSTANT, Instants, find_zone
 
 from .calendars import Calendar, Calendars, find_calendar, is_weekend, is_working_day, working_days
 from .dates import LAST_DAY, day_at, instant_on, time_at
-
-Roll = Literal["previous", "next", "skip"]
+from .terms import Roll
 
 
 def find_rolling(

@@ -2,10 +2,11 @@
 
 import json
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 VERSION = 3
 TICK_UNITS = ("minute", "hour", "day")
+Roll = Literal["previous", "next", "skip"]
 
 
 class Deadline(NamedTuple):
@@ -49,10 +50,16 @@ class Terms(NamedTuple):
     time_asked: int | None = None  # the `time` of the start, once an extension has changed that
     extended_from: Deadline | None = None  # with `extensions`, lets a calendar count this firing again
     extensions: tuple[Extension, ...] = ()
+    number: int = 1  # of this firing
+    passed: int = 0  # the steps that its repeats have added so far
+    times: int | None = None  # the number of the last firing
+    until: int | None = None  # no later firing is made
+    roll: Roll | None = None  # of a schedule on a calendar
+    occurrence: int | None = None  # of such a schedule, which a roll may have moved to `due`
 
 
 _DEFAULTS = Terms("")
-_UNITS = (None, *TICK_UNITS, "week", "month", "year", "business_day", "working_hour")
+_UNITS = (None, *TICK_UNITS, "week", "month", "year", "business_day", "working_hour", "working_minute")
 
 
 def write_terms(terms: Terms) -> str:
@@ -83,23 +90,43 @@ def repeats(deadline: Deadline) -> bool:
     return bool(terms.repeat_ticks or terms.repeat_seconds or terms.schedule)
 
 
-def has_same_firings(one: Deadline, other: Deadline) -> bool:
+def calendars_of(terms: str | None) -> list[str]:
+    """The names of the calendars that have a say in a firing, its own first. Unreadable terms have none."""
+    if not terms or ('"calendar"' not in terms and '"extensions"' not in terms):
+        return []
+    try:
+        read = read_terms(terms)
+    except ValueError:
+        return []
+    return [name for name in (read.calendar, *(each.calendar for each in read.extensions)) if name]
+
+
+def has_same_firings(live: Deadline, new: Deadline) -> bool:
     """Whether two starts asked for the same repeats, on dates that do not depend on when they were made."""
 
-    def asked(deadline: Deadline) -> tuple[object, ...] | None:
-        terms = read_terms(deadline.terms)
-        if not repeats(deadline) or (terms.since is None and not terms.schedule):
-            return None
+    def asked(terms: Terms) -> tuple[object, ...]:
         count = terms.unit, terms.ticks, terms.whole, terms.repeat_ticks, terms.repeat_seconds
         time = terms.time or 0 if terms.time_asked is None else terms.time_asked
-        return terms.zone, count, time, terms.since, terms.schedule, terms.calendar
+        rules = terms.schedule, terms.calendar, terms.roll, terms.times, terms.until
+        return terms.zone, count, time, terms.since, rules
 
-    return asked(one) == asked(other) is not None
+    old, terms = read_terms(live.terms), read_terms(new.terms)
+    if not repeats(new) or (terms.since is None and not terms.schedule):
+        return False
+    if old.since is None and old.unit is None and terms.since and terms.repeat_seconds:
+        # Terms before version 3 lack their `at=`, so it is enough that their firings are among the new ones.
+        is_among = terms.since <= live.due and not (live.due - terms.since) % terms.repeat_seconds
+        old = old._replace(since=terms.since) if is_among else old
+    return asked(old) == asked(terms)
+
+
+def check_whole(what: str, value: int) -> int:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise TypeError(f"{what} must be a whole number, not {value!r}")
+    return value
 
 
 def check_count(what: str, value: int, largest: int | None = None) -> int:
-    if not isinstance(value, int) or isinstance(value, bool):
-        raise TypeError(f"{what} must be a whole number, not {value!r}")
-    if value < 1 or (largest and value > largest):
+    if check_whole(what, value) < 1 or (largest and value > largest):
         raise ValueError(f"{what} is {value}, and must be {f'1 to {largest}' if largest else '1 or more'}")
     return value

@@ -9,7 +9,7 @@ from haspassed.operations.overview import extra_runs, overview
 from haspassed.operations.rows import Row, instant
 from haspassed.recurrence import to_seconds
 from haspassed.stores.records import Conflict, WorkRow
-from haspassed.stores.store import Result
+from haspassed.stores.store import Result, refuse_moved
 from haspassed.subscriber.handlers import CountdownHandler, EventHandler, Handler, TickHandler
 from haspassed.subscriber.keys.countdowns import Countdown
 from haspassed.subscriber.subscriber import Subscriber, runtime_of
@@ -196,6 +196,7 @@ class Operator:
 
     async def _change(self, change: Callable[[View], Result]) -> Result:
         await self.check_store()
+        refuse_moved(self.declared.subscriber, await self.read(lambda view: view.tx.progress()))
         store, results = self._access.store, list[Result]()
         try:
             await store.write(

@@ -61,6 +61,7 @@ def overview(view: View, most: int = NEVER) -> Row:
     blocked = [each for each in tx.blocked(view.ranks, "", BLOCKED_SHOWN + 1) if each.by_name is not None]
     return {
         "subscriber": declared.subscriber,
+        "moved_to": view.moved_to or None,
         "simulated": view.simulated,
         "reached": instant(view.reached),
         "lag_seconds": None if view.reached is None else max(0, view.now - view.reached),

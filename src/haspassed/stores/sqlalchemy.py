@@ -1,5 +1,6 @@
 """The store on SQLite or PostgreSQL, through SQLAlchemy."""
 
+import logging
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache, partial
 
@@ -33,6 +34,8 @@ from haspassed.stores.transactions import (
 from haspassed.stores.urls import place_of
 from haspassed.stores.watchdog import WATCHDOG
 from haspassed.threads import WORKERS, Threads
+
+log = logging.getLogger("haspassed.subscriber")
 
 # The application's writes may all be waiting for a handler's lock, so its reads and its worker have others.
 _THREADS = {"write": Threads("haspassed write", limit=12), "read": Threads("haspassed read", limit=4)}
@@ -180,14 +183,20 @@ class SqlStore:
     def _find_the_tables(self, execute: Execute) -> None:
         """From now on statements name the schema, so that every connection means the same tables."""
         prefix, schema = self._as_named.prefix, self._as_named.schema
-        [[found, *self._engines.surroundings]] = execute(
-            f"""SELECT CAST(COALESCE((
-                SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
-                WHERE pg_class.oid = to_regclass('{prefix}version')
-            ), current_schema()) AS text), {SURROUNDINGS}""",
+        having = f"""SELECT CAST(nspname AS text) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE relname = '{prefix}version'"""
+        [[found, first, other, *self._engines.surroundings]] = execute(
+            f"""SELECT ({having} AND pg_table_is_visible(c.oid)), CAST(current_schema() AS text),
+                ({having} LIMIT 1), {SURROUNDINGS}""",
             {},
         ).rows
-        if (schema := schema or found) != self._tables.schema:
+        if other and not (schema or found or self._is_located):
+            log.warning(
+                "the search path %r has no tables %s*, so new ones are used, though the schema %r has some: "
+                "if those are meant, look for a SET search_path that has outlived its transaction",
+                *(self._engines.surroundings[1], prefix, other),
+            )
+        if (schema := schema or found or first) != self._tables.schema:
             self._tables = Tables(prefix, schema)
         self._is_located = True
 
@@ -204,7 +213,8 @@ class SqlStore:
                 raise
             raise PermissionError(
                 f"the tables {self._tables.prefix}* are missing or out of date, and this role may not change "
-                f"that ({str(error.orig).splitlines()[0]}): as a role that may, run "
+                f"that, or its search path has no schema ({str(error.orig).splitlines()[0]}): as a role that "
+                "may, run "
                 "`haspassed manage APP migrate`, or apply what `haspassed manage APP sql` prints"
             ) from None
 

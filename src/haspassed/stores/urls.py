@@ -6,14 +6,14 @@ import sqlite3
 
 import sqlalchemy as sa
 
-from haspassed.masking import without_passwords
+from haspassed.stores import django_alias
 
 _OLDEST_SQLITE = (3, 30)  # the first with FILTER on an aggregate
 
 
 def shown(text: str) -> str:
-    """A URL that `parse` takes, or one of another kind of store, without its password."""
-    return without_passwords(re.sub(r"(?s)(://[^:/]*:).*@", r"\1***@", text.strip(), count=1))
+    """Without the password, and without the query, which may hold one."""
+    return text.strip() if django_alias(text) else str(parse(text).set(query={}))
 
 
 def place_of(url: sa.URL) -> tuple[object, ...]:
@@ -32,8 +32,8 @@ def _with_hosts_in_query(text: str) -> str | sa.URL:
 
 def parse(setting: str | sa.URL) -> sa.URL:
     choices = 'use "sqlite:///file.db", "postgresql://user:password@host/database" or "memory://"'
-    stray_at = "the store's URL cannot be read: write an @ in its password as %40, and so any after it"
-    if isinstance(setting, str) and re.match(r"(?s)[^/]*//[^:/]*:[^@]*@.*@", setting):
+    stray_at = "the store's URL cannot be read: write an @ in its password as %40, and so one in its query"
+    if isinstance(setting, str) and re.match(r"(?s)[^/]*//(?!/)([^:/]*:[^@]*@|.*\?\w+=).*@", setting):
         raise ValueError(stray_at)
     try:
         url = sa.make_url(_with_hosts_in_query(setting.strip()) if isinstance(setting, str) else setting)

@@ -38,7 +38,7 @@ class StoreAccess:
         self.lent: Store | None = None  # a fake clock's store, in place of its own
         self.setting = setting
         self._own: Store | None = None
-        self._own_is_real = False
+        self._own_is_real = self._has_not_moved = False
 
     @property
     def store(self) -> Store:
@@ -78,6 +78,7 @@ class StoreAccess:
         if self.lent or not self._own_is_real:
             progress = await self.store.read(self.subscriber, lambda tx: tx.progress(), db)
             refuse_moved(self.subscriber, progress)
+            self._has_not_moved = not self.lent
             if progress.simulated if progress else self.simulated:
                 if progress is None or progress.reached is None:
                     raise RuntimeError(
@@ -100,6 +101,11 @@ class StoreAccess:
                 run.withdraw(call)
                 raise
             return
+        if not (run or self.lent or self._has_not_moved):
+            refuse_moved(
+                self.subscriber, await self.store.read(self.subscriber, lambda tx: tx.progress(), db)
+            )
+            self._has_not_moved = True
         if run or (db is None and BLOCKING.get()):
             self._refuse_deadlock(call, run)
         if db is not None and not run:

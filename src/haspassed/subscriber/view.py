@@ -40,6 +40,7 @@ class View:
         progress = tx.progress()
         self.simulated = progress.simulated if progress else None
         self.reached = progress.reached if progress else None
+        self.moved_to = progress.moved_to if progress else ""
         self.now = (self.reached or 0) if self.simulated else int(host.now())
 
     @cached_property

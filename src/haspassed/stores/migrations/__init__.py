@@ -72,7 +72,7 @@ def workers(tables: Tables, execute: Execute) -> list[object]:
 
 def script(tables: Tables, dialect: str, *, is_new: bool = False) -> list[str]:
     """The statements for the tables of any release, or for none. They belong in one transaction."""
-    compiler = (postgresql if dialect == "postgresql" else sqlite).dialect()
+    compiler = (postgresql if dialect == "postgresql" else sqlite).dialect(paramstyle="named")
     own = tables.of_subscribers.values()
 
     def sql(statement: Any) -> str:

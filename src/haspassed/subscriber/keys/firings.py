@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from haspassed.deadlines import Calendars, Deadline, following, paused_since
+from haspassed.deadlines import Calendars, Deadline, ending_by, following, paused_since
 from haspassed.stores.records import NEVER, Claim, State, WorkRow, new_token
 
 
@@ -78,6 +78,16 @@ def next_firings(row: WorkRow) -> list[NextFiring]:
 def with_next_firings(row: WorkRow, firings: Iterable[NextFiring]) -> WorkRow:
     """The same firing, with these after it. With none, it is the key's last."""
     return row.changed(next_firings=json.dumps([each._asdict() for each in firings]))
+
+
+def ending_after(row: WorkRow, firings: list[NextFiring], through: int | None) -> WorkRow:
+    """The same firing, and then these. The last terms have their repeats through an instant, and no more."""
+    if through is None:
+        return with_next_firings(row, firings)
+    if not firings:
+        return row.changed(terms=ending_by(deadline_of(row), through).terms, next_firings=None)
+    *earlier, last = firings
+    return with_next_firings(row, [*earlier, last._replace(terms=ending_by(last.deadline, through).terms)])
 
 
 def as_next_firing(row: WorkRow, after: int | None = None) -> NextFiring:

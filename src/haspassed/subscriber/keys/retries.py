@@ -64,9 +64,11 @@ class CheckedRetry:
     def after(self, row: WorkRow, error: BaseException, actual: float) -> WorkRow:
         """Where an expected error leaves a key."""
         row = row._replace(expected_errors=row.expected_errors + 1, retry_at_ms=None)
-        if (at := row.delay_ends) is not None:  # an extra attempt, so the delay or the pause goes on
+        # A key that was fired during a pause is paused again. Its delay stands still until the resume.
+        if row.kind == "key" and (since := paused_since(deadline_of(row))) is not None:
+            row, actual = row._replace(state="paused"), min(actual, since)
+        if (at := row.delay_ends) is not None:  # an extra attempt, so the delay goes on
             row = row._replace(extra_errors=row.extra_errors + 1, delay_ends=None)
-            row = row if paused_since(deadline_of(row)) is None else row._replace(state="paused")
         elif (used := row.expected_errors - row.extra_errors) <= len(self.delays):
             at = math.ceil(actual) + self.delays[used - 1]
         elif self._has_then:

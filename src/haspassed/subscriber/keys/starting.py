@@ -4,13 +4,25 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import takewhile
 
-from haspassed.deadlines import Calendars, Deadline, corrected, has_same_firings, paused_since, repeats
+from haspassed.deadlines import (
+    Calendars,
+    Deadline,
+    corrected,
+    following,
+    has_same_firings,
+    latest_missed,
+    paused_since,
+    repeats,
+)
 from haspassed.stores.records import WorkRow
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.keys.firings import (
+    NextFiring,
     as_next_firing,
     deadline_of,
+    ending_after,
     followed_by,
+    has_begun,
     is_running,
     next_firings,
     successor_of,
@@ -48,13 +60,29 @@ def restarted(live: WorkRow, new: WorkRow, calendars: Calendars) -> WorkRow:
         if live.next_firings is None and has_same_firings(deadline_of(live), deadline_of(new)):
             is_same = (live.payload, live.group_name) == (new.payload, new.group_name)
             return live if is_same else live.changed(payload=new.payload, group_name=new.group_name)
-        is_fired = live.fired_at is not None and live.state == "waiting" and repeats(deadline_of(live))
-        if not live.tried and (is_fired or is_due(deadline_of(live))):
+        if live.tried and live.attempts:  # a failing firing is replaced, but not the untried ones behind it
+            behind = successor_of(live, calendars) if repeats(deadline_of(live)) else None
+            return restarted(behind, new, calendars) if behind else new
+        is_fired = has_begun(live) and live.state != "paused" and repeats(deadline_of(live))
+        if is_fired or is_due(deadline_of(live)):
             kept = list(takewhile(lambda each: is_due(each.deadline), firings))
             after = next((each.after for each in firings[len(kept) :]), now)
-            last = as_next_firing(new, None if live.next_firings == "[]" else after)
-            return with_next_firings(live._replace(group_name=new.group_name), [*kept, last])
+            return _behind(live, kept, new, None if live.next_firings == "[]" else after, calendars)
     return new
+
+
+def _behind(
+    live: WorkRow, kept: list[NextFiring], new: WorkRow, after: int | None, calendars: Calendars
+) -> WorkRow:
+    """New terms, behind the firings that are due. An instant that both have fires once."""
+    last = kept[-1].deadline if kept else deadline_of(live)
+    first: Deadline | None = deadline_of(new)
+    if new.due <= max(last.due, after or last.due) and latest_missed(last, new.due, calendars).due == new.due:
+        first = following(deadline_of(new), calendars)
+    live = live._replace(group_name=new.group_name)
+    if first:
+        return with_next_firings(live, [*kept, as_next_firing(new, after)._replace(**first._asdict())])
+    return ending_after(live, kept, after)
 
 
 def _replace(new: list[WorkRow], calendars: Calendars, tx: Transaction) -> list[WorkRow]:

@@ -1,7 +1,6 @@
 """When a tick handler runs: by one declaration, and through all that it has had."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from haspassed.deadlines import Calendar, Roll, rolled, rolled_position
+from haspassed.deadlines import Calendar, Roll, rolled, rolled_position, without_zone
 from haspassed.events.series import Period, Series
 from haspassed.recurrence import Recurrence, RecurrenceError, has_fixed_times, same_reading
 
@@ -36,9 +35,7 @@ class Declaration:
     roll: Roll = "skip"
 
     def in_no_zone(self) -> "Declaration":
-        zone = re.escape(self.zone)
-        bare = re.sub(rf"CRON_TZ={zone} |;TZID={zone}| {zone}$|(?<=\d)Z\b", "", self.recurrence)
-        return replace(self, recurrence=bare, zone="")
+        return replace(self, recurrence=without_zone(self.recurrence, self.zone), zone="")
 
     def __str__(self) -> str:
         text = self.recurrence if self.every == 1 else f"every {self.every} of {self.recurrence}"

@@ -196,7 +196,9 @@ class LocalCarrier:
             for handler in declared.handlers.events
         }
         handled = set[str]().union(*(inbox.types for inbox, _ in running.values()))
-        refusals |= {each.routing_key: NO_RECEIVER for each in messages if each.routing_key not in handled}
+        refusals = {
+            each.routing_key: NO_RECEIVER for each in messages if each.routing_key not in handled
+        } | refusals
         for name, (inbox, loop) in running.items():
             types = inbox.types
             if bodies := [each.body for each in messages if each.routing_key in types]:
