@@ -7,7 +7,7 @@ BIN := .venv/bin
 LOWEST := .tools/lowest
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
 PYTEST = -m pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder $(ARGS)
-NPM_PROJECTS := $(if $(shell command -v npm),$(wildcard contracts/package.json examples/node/package.json))
+NPM_PROJECTS := $(if $(shell command -v npm),$(wildcard contracts/package.json examples/node/package.json tests/package.json))
 NODE_MODULES := $(NPM_PROJECTS:package.json=node_modules/.installed)
 
 # The tests start hundreds of processes, and each would compile every library anew.

@@ -18,6 +18,7 @@ from haspassed.subscriber.keys.countdowns import Countdown
 from haspassed.subscriber.keys.counters import Counter
 from haspassed.subscriber.keys.listing import Pending
 from haspassed.subscriber.keys.retries import Retry
+from haspassed.subscriber.later import Later
 from haspassed.subscriber.subscriber import Subscriber
 from haspassed.subscriber.worker.work import Due
 
@@ -29,6 +30,7 @@ __all__ = [
     "Due",
     "Event",
     "HourHasPassed",
+    "Later",
     "MinuteHasPassed",
     "MonthHasPassed",
     "Pending",

@@ -123,7 +123,7 @@ async def test_a_role_without_create_says_so_until_the_tables_are_there(on, post
     apply(postgresql_url, "REVOKE CREATE ON SCHEMA public FROM PUBLIC")
     apply(postgresql_url, f"CREATE ROLE {role} LOGIN; ALTER DEFAULT PRIVILEGES {rights} TO {role}")
     app = on(postgresql_url.replace("postgres@", f"{role}:s3cret@"))
-    advice = "may not change that .* `haspassed manage APP migrate`, or .* `haspassed manage APP sql`"
+    advice = "may not change that.* `haspassed manage APP migrate`, or .* `haspassed manage APP sql`"
     if released:
         load_version_1(engine_of(postgresql_url))
         apply(postgresql_url, "UPDATE haspassed_subscribers SET simulated = false, reached = NULL")

@@ -11,7 +11,7 @@ from asgiref.sync import async_to_sync, sync_to_async
 from django.core.exceptions import SynchronousOnlyOperation
 from django.db import IntegrityError, connections, transaction
 
-from haspassed import DayHasPassed
+from haspassed import DayHasPassed, Later, Retry
 from tests.django.rig import MIDNIGHT, books, with_no_pool, write
 from tests.subscriber.rig import metric
 from tests.support.processes import until
@@ -177,3 +177,27 @@ async def test_a_snapshot_sees_one_moment(alias, policies):
     await expire.start("a", days=1)
     assert await policies._access.store.snapshot("policies", look) == (["a"], ["a"])
     assert await expire.remaining("b") == 1
+
+
+@with_no_pool
+async def test_a_calendar_an_update_later_and_each_go_with_djangos_transactions(alias, policies, replica):
+    def charge(due):
+        write(alias, "charged")
+        raise Later(hours=1) if policies.now_sync(actual=True).hour == 0 else KeyError
+
+    retry = Retry(after=[], on=KeyError, each=lambda due: write(alias, f"declined {due.payload}"))
+    due = policies.countdown("charge", retry=retry)(charge)
+
+    def edit():
+        policies.set_calendar_sync("t7")
+        due.start_sync("k", business_days=1, calendar="t7", payload="kept")
+        with transaction.atomic(alias):
+            policies.set_calendar_sync("t7", holidays=["2027-03-26"])
+            assert due.update_sync("k", payload="undone").at.day == 28  # midnight in London's summer
+            transaction.set_rollback(True, alias)
+
+    await asyncio.to_thread(edit)
+    running = await replica(policies)
+    for instant in MIDNIGHT, "2027-03-26T01:00:00Z":
+        await running.hear(instant)
+    assert await books(alias) == ["declined kept"]

@@ -10,6 +10,7 @@ from datetime import date, datetime, time, timedelta
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 OPENS, CLOSES = time(9), time(17)
 HOLIDAYS = {date(year, month, 6) for year in range(2027, 2100) for month in range(1, 13)}
+DATES = "days", "weeks", "months", "years", "business_days"
 SCHEDULE = "30 9 * * mon,thu"
 
 
@@ -69,6 +70,8 @@ def later(moment, unit, count, day_of_month):
             return add_working_days(moment, count)
         case "working_hours":
             return add_open_time(moment, count * HOUR)
+        case "working_minutes":
+            return add_open_time(moment, count * MINUTE)
         case "schedule":
             return next_on_the_schedule(moment)
         case "at":
@@ -84,22 +87,38 @@ class Key:
     day_of_month: int
     is_extended: bool = False
     paused: datetime | None = None
+    number: int = 1
+    times: int | None = None
+    until: datetime | None = None
+    count: int = 0  # the amount that it was started with
 
     @classmethod
     def start(cls, now, unit, count, repeat, time_of_day):
-        origin = {
-            "minutes": now,
-            "hours": now.replace(minute=0),
-            "working_hours": now,
-            "at": now,
-            "schedule": now,
-        }
-        first = later(origin.get(unit) or datetime.combine(now.date(), time_of_day), unit, count, now.day)
-        return cls(unit, first, 1 if unit == "schedule" else repeat, now.day)
+        origin = {"hours": now.replace(minute=0)}.get(unit, now)
+        origin = datetime.combine(now.date(), time_of_day) if unit in DATES else origin
+        first = later(origin, unit, count, now.day)
+        return cls(unit, first, 1 if unit == "schedule" else repeat, now.day, count=count)
 
     def go_on(self):
         """After a firing, a `fire` or a `skip`."""
         self.due = later(self.due, self.unit, self.repeat, self.day_of_month) if self.repeat else None
+        self.number += 1
+        self.end_if_over()
+
+    def end_if_over(self):
+        if self.due and (self.number > (self.times or self.number) or self.due > (self.until or self.due)):
+            self.due = None
+
+    def update(self, time=None, amount=None, **fields):
+        """A new amount is tried only on a key that nothing but pauses have moved, and only a larger one."""
+        vars(self).update(fields)
+        if not self.repeat:
+            self.times = self.until = None
+        if time:
+            self.due = datetime.combine(self.due.date(), time)
+        if amount:
+            self.due, self.count = later(self.due, self.unit, amount - self.count, self.day_of_month), amount
+        self.end_if_over()
 
     def extend(self, unit, count):
         keeps_its_day = {unit, self.unit} <= {"months", "years"}
@@ -113,6 +132,7 @@ class Key:
     def resume(self, now):
         if self.paused and (due := self._resumed(self.paused, now)) > self.due:
             self.due, self.day_of_month = due, due.day
+            self.end_if_over()
         self.paused = None
 
     def _resumed(self, paused, now):
@@ -124,7 +144,7 @@ class Key:
                 return now.replace(minute=0) + (self.due - paused.replace(minute=0))
             case "minutes" | "hours" | "at":
                 return now + (self.due - paused)
-            case "working_hours":
+            case "working_hours" | "working_minutes":
                 return add_open_time(now, open_time_between(paused, self.due))
             case "business_days":
                 days = (paused.date() + n * DAY for n in range(1, (self.due.date() - paused.date()).days + 1))

@@ -24,6 +24,7 @@ CALLS = {
     "cancel": lambda due, key, db: due.cancel(key, db=db),
     "cancel group": lambda due, key, db: due.cancel(group=key, db=db),
     "extend": lambda due, key, db: due.extend(key, days=2, db=db),
+    "update": lambda due, key, db: due.update(key, payload="updated", time="09:00", db=db),
     "pause": lambda due, key, db: due.pause(key, db=db),
     "resume": lambda due, key, db: due.resume(key, db=db),
     "fire": lambda due, key, db: due.fire(key, db=db),

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from tests.subscriber.key_model import HOLIDAYS, MINUTE, SCHEDULE, Key
+from tests.subscriber.key_model import DATES, HOLIDAYS, MINUTE, SCHEDULE, Key
 
 ZONE = ZoneInfo("Asia/Kolkata")  # whose hours are not UTC's
 AMOUNTS = {
@@ -19,11 +19,21 @@ AMOUNTS = {
     "years": (1, 1),
     "business_days": (1, 9),
     "working_hours": (5, 40),
+    "working_minutes": (300, 2000),
     "at": (2000, 9000),
     "schedule": (1, 1),
 }
-DATES = "days", "weeks", "months", "years", "business_days"
-VERBS = {"start": 2, "cancel": 1, "extend": 4, "pause": 3, "resume": 4, "fire": 1, "skip": 1, "wait": 5}
+VERBS = {
+    "start": 2,
+    "cancel": 1,
+    "extend": 4,
+    "pause": 3,
+    "resume": 4,
+    "fire": 1,
+    "skip": 1,
+    "update": 4,
+    "wait": 5,
+}
 
 
 def local(instant):
@@ -33,9 +43,12 @@ def local(instant):
 class Trial:
     def __init__(self, billing, random):
         self.random, self.now = random, datetime(2027, 3, 25, 20, 30)
-        self.calendar = billing.calendar("office", hours="09:00-17:00", holidays=HOLIDAYS)
+        self.calendar = self.random.choice(["stored", "declared"])
+        billing.calendar("declared", hours="09:00-17:00", holidays=HOLIDAYS)
         self.fired, self.expected, self.calls = defaultdict(list), defaultdict(list), defaultdict(list)
-        self.countdown = billing.countdown("due")(lambda due: self.fired[due.key].append(local(due.at)))
+        self.countdown = billing.countdown("due")(
+            lambda due: self.fired[due.key].append((local(due.at), due.number))
+        )
         self.keys = {}
 
     def amount(self, unit):
@@ -54,15 +67,38 @@ class Trial:
             }
         if unit == "schedule":
             terms = {"schedule": SCHEDULE}
-        if not (key in self.keys and self.keys[key].unit == unit == "schedule"):
-            self.keys[key] = Key.start(self.now, unit, count, repeat, time_of_day)
+        old, new = self.keys.get(key), Key.start(self.now, unit, count, repeat, time_of_day)
+        new.times = terms["times"] = new.repeat and self.random.choice([None, 2, 4])
+        if not (old and old.unit == unit == "schedule" and (old.times, old.until) == (new.times, None)):
+            self.keys[key] = new
         await self.countdown.start(key, **terms)
+        return terms
+
+    async def update(self, key, model):
+        unit, changes = model.unit, [{"payload": 1}]
+        if unit != "schedule":
+            changes.append({"repeat": self.random.choice([None, self.amount(unit)[0]])})
+        if model.repeat:
+            changes += [{"times": self.random.choice([None, 3, 6])}, {"until": self.now + timedelta(days=20)}]
+        if unit in DATES and model.due.date() > (model.paused or self.now).date():
+            changes.append({"time": time(11, 15)})
+        if unit not in ("at", "schedule") and model.number == 1 and not model.is_extended:
+            changes.append({"amount": model.count + 1})
+        model.update(**(change := self.random.choice(changes)))
+        [(name, value)] = change.items()
+        value = value * MINUTE if value and (name, unit) == ("repeat", "at") else value
+        terms = {unit if name == "amount" else name: value.replace(tzinfo=ZONE) if name == "until" else value}
+        await self.countdown.update(key, **terms)
         return terms
 
     async def change(self, verb, key):
         model, terms = self.keys.get(key), {}
+        if verb == "update":
+            return model and await self.update(key, model)
         if verb == "extend":
             count, terms = self.amount(unit := self.random.choice(list(AMOUNTS)[:-2]))
+            if model and model.until:
+                return "nothing"
         answer = await getattr(self.countdown, verb)(key, **terms)
         if model is None:
             assert not answer
@@ -73,7 +109,7 @@ class Trial:
         elif verb == "cancel":
             model.due = None
         else:
-            self.expected[key] += [model.due] * (verb == "fire")
+            self.expected[key] += [(model.due, model.number)] * (verb == "fire")
             model.go_on()
         return terms
 
@@ -82,7 +118,7 @@ class Trial:
         for key in keys:
             model = self.keys.get(key)
             while model and model.due and not model.paused and model.due <= self.now:
-                self.expected[key].append(model.due)
+                self.expected[key].append((model.due, model.number))
                 model.go_on()
             if model and not model.due:
                 model = self.keys.pop(key) and None
@@ -95,6 +131,7 @@ class Trial:
 
 async def run_trial(subscriber, replica, seed, steps):
     trial = Trial(subscriber, random := Random(seed))
+    await subscriber.set_calendar("stored", hours="09:00-17:00", holidays=HOLIDAYS)
     running, keys = await replica(subscriber), ["a", "b", "c"]
     for _ in range(steps):
         [verb], key = random.choices(list(VERBS), VERBS.values()), random.choice(keys)

@@ -2,11 +2,11 @@
 
 import click
 
-from haspassed.cli.manage_changes import forget, pause, rename, rerun, resume, trigger
+from haspassed.cli.manage_changes import forget, pause, recount, rename, rerun, resume, trigger
 from haspassed.cli.manage_reports import runs, upcoming
 from haspassed.cli.manage_store import copy, migrate, sql
 
-VERBS = upcoming, runs, pause, resume, trigger, rerun, rename, forget, sql, migrate, copy
+VERBS = upcoming, runs, pause, resume, trigger, rerun, rename, recount, forget, sql, migrate, copy
 
 
 def _not_a_verb(_: click.Context, __: click.Parameter, app: str) -> str:

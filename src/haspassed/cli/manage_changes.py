@@ -110,6 +110,18 @@ def rename(old: str, new: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name")
+@json_option
+def recount(name: str, as_json: bool) -> None:
+    """Count the keys of a declared calendar again, after you have changed it. They move earlier or later."""
+    with operating(the_subscriber()) as (operator, loop), Meter("keys looked at") as meter:
+        done = loop.run(operator.recount(name, progress=meter.add))
+    _report(done, as_json, f"counted {counted(done['counted'], 'key')} again, and {done['moved']:,} moved")
+    if done["left"]:
+        raise click.ClickException(f"{counted(done['left'], 'key')} were running or locked: recount again")
+
+
+@click.command()
+@click.argument("name")
 @yes_option
 @json_option
 def forget(name: str, yes: bool, as_json: bool) -> None:

@@ -4,11 +4,12 @@ import json
 from base64 import b64decode
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Generic, Literal
 from urllib.parse import quote
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 from pydantic_core import PydanticSerializationError, from_json, to_json
+from typing_extensions import TypeVar
 
 from haspassed.events.data import check_data
 from haspassed.events.encoding import LARGEST_MESSAGE, VERSION, BadMessage, Encoded, validate
@@ -24,8 +25,11 @@ _Subject = Annotated[
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+_Data = TypeVar("_Data", covariant=True, default=Any)
+
+
+@dataclass(frozen=True)
+class Event(Generic[_Data]):
     """Something has happened in a service."""
 
     id: str
@@ -35,7 +39,7 @@ class Event:
     """The name of the subscriber that published it."""
     time: datetime
     """Its publisher's `now()`, in UTC."""
-    data: Any = None
+    data: _Data = None  # type: ignore[assignment]
     subject: str | None = None
     """What it is about, such as a customer's id. Work of one subject runs in order."""
 

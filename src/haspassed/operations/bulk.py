@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from haspassed.deadlines import following, latest_missed
-from haspassed.stores.records import WorkRow
-from haspassed.subscriber.keys.firings import deadline_of, is_running, successor_of, with_deadline
+from haspassed.stores.records import Named, WorkRow
+from haspassed.subscriber.keys.calendars import count_again, free_keys
+from haspassed.subscriber.keys.firings import deadline_of, successor_of, with_deadline
 from haspassed.subscriber.view import View
 
 AT_ONCE = 1000
@@ -23,9 +24,7 @@ class Step(NamedTuple):
 
 def step(name: str, change: Callable[[View, list[WorkRow]], int], after: str, view: View) -> Step:
     page = view.tx.by_key(name, after, AT_ONCE)
-    found = view.tx.find([row.named for row in page], "skip").values()
-    claims = {each.subject: [each] for each in view.tx.claims([row.subject for row in found], live=True)}
-    rows = [row for row in found if not is_running(row, claims.get(row.subject, ()))]
+    rows = free_keys(view.tx, [row.named for row in page])
     changed = change(view, rows) if rows else 0
     view.tx.wake([row.subject for row in rows])
     return Step(changed, len(page) - changed, page[-1].key if len(page) == AT_ONCE else None)
@@ -33,6 +32,12 @@ def step(name: str, change: Callable[[View, list[WorkRow]], int], after: str, vi
 
 def remove(view: View, rows: list[WorkRow]) -> int:
     return len(view.tx.replace([(row, None) for row in rows]))
+
+
+def recount(keys: list[Named], view: View) -> tuple[int, int]:
+    """Returns how many it has counted, and how many of those have moved."""
+    rows = free_keys(view.tx, keys)
+    return len(rows), count_again(view.tx, rows, view.calendars(rows), view.now)
 
 
 def move(new: str, view: View, rows: list[WorkRow]) -> int:
@@ -59,7 +64,7 @@ def move(new: str, view: View, rows: list[WorkRow]) -> int:
 
 def skip_missed(through: int, view: View, rows: list[WorkRow]) -> int:
     """A repeating key goes on from its first firing that is still to come, and any other ends."""
-    calendars = view.declared.calendars
+    calendars = view.calendars(rows)
 
     def still_to_come(row: WorkRow) -> WorkRow | None:
         successor = successor_of(row, calendars)
@@ -68,5 +73,5 @@ def skip_missed(through: int, view: View, rows: list[WorkRow]) -> int:
             return deadline and with_deadline(successor, deadline)
         return successor
 
-    missed = [row for row in rows if row.state in ("waiting", "deferred") and row.due <= through]
+    missed = [row for row in rows if row.state in ("waiting", "postponed", "deferred") and row.due <= through]
     return len(view.tx.replace([(row, still_to_come(row)) for row in missed]))

@@ -89,7 +89,7 @@ def skip(handler: Handler, keys: list[str], view: View) -> int:
 
     def skipped(row: WorkRow) -> WorkRow | None:
         if not isinstance(handler, TickHandler):
-            return successor_of(row, view.declared.calendars) if row.kind == "key" else None
+            return successor_of(row, view.calendars([row])) if row.kind == "key" else None
         tick = next_tick(row, timetable := view.timetable(handler), row.due if handler.only_latest else None)
         if tick:
             return after_tick(row, tick, timetable)

@@ -13,7 +13,7 @@ from haspassed.stores.sql import SqlTransaction
 from haspassed.stores.store import Store, Transaction, blocking, refuse_moved
 from haspassed.subscriber.worker.link import describe_trouble
 
-TABLES = "work", "handlers", "history", "outbox", "received"
+TABLES = "work", "handlers", "calendars", "history", "outbox", "received"
 
 Report = Callable[[int, int], object]  # how many rows of work are copied, and how many there are
 

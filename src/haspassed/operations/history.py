@@ -14,7 +14,7 @@ from haspassed.subscriber.keys.listing import Query, as_pending, page
 from haspassed.subscriber.view import View
 
 MOST_RUNS = 10_000  # that are listed of one key, or of one name since a time
-RETRIED: tuple[State, ...] = "deferred", "delayed"
+RETRIED: tuple[State, ...] = "deferred", "delayed", "postponed"
 
 
 def find_key(key: str, view: View) -> list[Row]:
@@ -93,6 +93,7 @@ def upcoming(within: float, group: str | None, limit: int, view: View) -> list[R
     ends = {
         "deferred": NEVER if view.simulated else through,
         "delayed": through,
+        "postponed": through,
     }  # a backoff is in the host's time
     ranges = [Range(name, state, before=1000 * (ends[state] + 1)) for name in countdowns for state in RETRIED]
     failed = [
@@ -103,9 +104,9 @@ def upcoming(within: float, group: str | None, limit: int, view: View) -> list[R
     ]
     claims = view.tx.claims([each.subject for each in failed], live=True)
     for failure in failed:
-        if as_pending(countdowns[failure.name], failure, claims).state == "failing":
+        if (shown := as_pending(countdowns[failure.name], failure, claims).state) != "running":
             at = 0 if view.simulated and failure.state == "deferred" else (failure.retry_at_ms or 0) // 1000
-            keys.append(row(max(at, view.now), failure.name, failure.key, failure.group_name, "failing"))
+            keys.append(row(max(at, view.now), failure.name, failure.key, failure.group_name, shown))
     keys.sort(key=lambda each: each["at"])
     lists = [*(map(ticks, handlers.ticks) if group is None else ()), keys]
     return list(islice(heapq.merge(*lists, key=lambda each: each["at"]), limit))

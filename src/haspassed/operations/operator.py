@@ -8,7 +8,7 @@ from haspassed.operations import bulk, changes, history
 from haspassed.operations.overview import extra_runs, overview
 from haspassed.operations.rows import Row, instant
 from haspassed.recurrence import to_seconds
-from haspassed.stores.records import Conflict, WorkRow
+from haspassed.stores.records import NEVER, Conflict, WorkRow
 from haspassed.stores.store import Result, refuse_moved
 from haspassed.subscriber.handlers import CountdownHandler, EventHandler, Handler, TickHandler
 from haspassed.subscriber.keys.countdowns import Countdown
@@ -164,6 +164,19 @@ class Operator:
         for name, status in (old, "moved out"), (new, "moved in"):
             await self._change(partial(changes.record, name=name, status=status, size=moved))
         return {"old": old, "new": new, "moved": moved, "left": left}
+
+    async def recount(self, name: str, *, progress: OnProgress = _quiet) -> Row:
+        """Count a declared calendar's keys again. `left` counts those that were running or locked."""
+        _known(name, self.declared.calendars, "declared calendar")
+        keys = await self.read(lambda view: view.tx.counted_otherwise({name: -1}, NEVER))
+        counted = moved = 0
+        for start in range(0, len(keys), bulk.AT_ONCE):
+            some = keys[start : start + bulk.AT_ONCE]
+            step = await self._change(partial(bulk.recount, some))
+            counted, moved = counted + step[0], moved + step[1]
+            progress(len(some))
+        await self._change(lambda view: changes.record(view, name, "recounted", moved))
+        return {"name": name, "counted": counted, "moved": moved, "left": len(keys) - counted}
 
     async def forget(self, name: str, *, really: bool = True, progress: OnProgress = _quiet) -> Row:
         undeclared = await self._undeclared()

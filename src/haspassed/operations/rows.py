@@ -49,6 +49,8 @@ def key_row(row: WorkRow) -> Row:
         payload = payload and json.loads(payload)
     if row.kind == "event" and row.subject.startswith("key:"):
         why += f" about {shown_subject(row.subject)}"
+    if row.state == "postponed":
+        why += f"; postponed until {instant(row.at)}, by {'Later' if row.tried else 'during='}"
     if row.fired_at is not None and not row.attempts:
         why += f"; fired at {instant(row.fired_at)}"
     return {

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
 
-from haspassed.deadlines import following
 from haspassed.operations.history import RETRIED, running
 from haspassed.operations.overview import overview
 from haspassed.operations.rows import Row, instant, key_row, run_row
@@ -28,7 +27,7 @@ from haspassed.stores.records import (
 )
 from haspassed.stores.store import SortedBy
 from haspassed.subscriber.handlers import CountdownHandler, Handler, TickHandler
-from haspassed.subscriber.keys.firings import deadline_of
+from haspassed.subscriber.keys.firings import successor_of
 from haspassed.subscriber.keys.listing import as_pending
 from haspassed.subscriber.view import View
 
@@ -147,7 +146,7 @@ def _track(view: View, handler: Handler, edges: Sequence[int], running: list[His
 
 def _next_keys(view: View, name: str) -> tuple[int | None, int]:
     """When the next keys fire, and how many do."""
-    states: tuple[State, ...] = "waiting", "delayed"
+    states: tuple[State, ...] = "waiting", "delayed", "postponed"
     later = (
         view.tx.scan([_range(view, name, each, view.now + 1, NEVER)], _PLACED_BY[each], 1)[0]
         for each in states
@@ -186,8 +185,8 @@ def _count_keys(view: View, name: str, cells: list[Cell]) -> None:
             counts = [again.get(each, count) for each, count in zip(ranges, counts, strict=True)]
         for cell, count in zip(cells, counts, strict=True):
             cell.has_more |= count == most
-            if state == "waiting":
-                cell.due = count
+            if state in ("waiting", "postponed"):
+                cell.due += count
             else:
                 cell.retries += count
 
@@ -246,9 +245,9 @@ def _keys(view: View, rows: list[WorkRow]) -> list[Row]:
             return key_row(row) | {"state": "counting", "repeats": []}
         state, repeats = as_pending(handler, row, claims).state, list[str | None]()
         with suppress(Exception):  # a row that cannot be read is still shown
-            deadline = deadline_of(row)
-            while len(repeats) < REPEATS_LISTED and (later := following(deadline, view.declared.calendars)):
-                repeats.append(instant((deadline := later).due))
+            this, calendars = row, view.calendars([row])
+            while len(repeats) < REPEATS_LISTED and (later := successor_of(this, calendars)):
+                repeats.append(instant((this := later).due))
         return key_row(row) | {"state": state, "repeats": [] if state in ("paused", "given_up") else repeats}
 
     return list(map(shown, rows))

@@ -15,6 +15,7 @@ Kind = Literal["key", "counter", "tick", "extra", "event"]
 State = Literal[
     "waiting",  # for its instant
     "delayed",  # by a Retry, to a later instant
+    "postponed",  # by `Later` or `during=`, to a later instant. It holds its subject from `held_at`.
     "deferred",  # until `retry_at_ms`, with no tick. Meanwhile later work of its subject is blocked.
     "paused",
     "given_up",  # its `at` is when its next repeat is due, or NEVER
@@ -62,10 +63,17 @@ class WorkRow(NamedTuple):
     next_firings: str | None = None  # JSON: what follows in place of its repeats; see keys/firings.py
     delay_ends: int | None = None  # of the Retry's delay during which it was fired, for an extra attempt
     extra_errors: int = 0  # those of `expected_errors` that extra attempts raised
+    held_at: int | None = None  # its place among its subject's work, if that is not `at`
+    calendar: str | None = None  # the one that its terms count on
+    revision: int | None = None  # of that calendar, when it was counted; 0 for one that is declared
 
     @property
     def named(self) -> Named:
         return self.name, self.key
+
+    @property
+    def place(self) -> int:
+        return self.at if self.held_at is None else self.held_at
 
     def changed(self, **fields: Any) -> "WorkRow":
         return self._replace(token=new_token(), **fields)
@@ -91,6 +99,12 @@ class HandlerRow(NamedTuple):
     holders: str  # JSON
 
 
+class CalendarRow(NamedTuple):
+    name: str
+    revision: int  # a hash of the definition
+    definition: str  # JSON: see deadlines/stored.py
+
+
 class Want(NamedTuple):
     """How many of one handler's first rows a worker wants to see."""
 
@@ -110,6 +124,7 @@ class Look(NamedTuple):
     next_retry_ms: int | None
     has_unsent: bool  # the outbox has events that are not kept
     has_kept: bool
+    has_calendars: bool  # that are stored
     rows: list[tuple[WorkRow, bool]]  # in order, each with whether its subject has earlier work
 
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from haspassed.stores.records import (
     Blocked,
+    CalendarRow,
     Change,
     Claim,
     HandlerRow,
@@ -113,6 +114,18 @@ class Transaction(Protocol):
     def names(self) -> list[str]:
         """The names that have keys or events. It costs the same however many they have."""
 
+    # Stored calendars
+
+    def calendars(self, names: Collection[str]) -> list[CalendarRow]: ...
+
+    def put_calendar(self, row: CalendarRow) -> None: ...
+
+    def revisions(self, after: str, limit: int) -> dict[str, int]:
+        """Of the stored calendars after a name, in byte order."""
+
+    def counted_otherwise(self, revisions: Mapping[str, int], limit: int) -> list[Named]:
+        """The keys on these calendars that were counted by another revision. The rest cost nothing."""
+
     # A worker's steps
 
     def look(
@@ -141,6 +154,12 @@ class Transaction(Protocol):
         With each comes how many `early` rows the history has for the same name, key and due instant.
         A claim is lost if its row is changed or locked, or if the progress no longer has these `changes`.
         """
+
+    def next_start(self, name: str) -> tuple[int, int | None]:
+        """When a handler's next run may start, and the time of the database's host. Both are microseconds."""
+
+    def move_next_start(self, name: str, old: int, new: int) -> bool:
+        """False if another replica has moved it first."""
 
     def hold(self, claims: Sequence[Claim]) -> bool:
         """Write claims that need no row, unless another run has their subjects."""

@@ -4,12 +4,13 @@ from typing import Any, get_args, get_type_hints
 
 import sqlalchemy as sa
 
-from haspassed.stores.records import Claim, HandlerRow, HistoryRow, OutboxRow, Progress, WorkRow
+from haspassed.stores.records import CalendarRow, Claim, HandlerRow, HistoryRow, OutboxRow, Progress, WorkRow
 
 # Each index of `work` is partial. A query repeats the condition of the index that it is meant to use.
-IN_ORDER = "state IN ('waiting', 'delayed', 'given_up') AND NOT blocked"
-RETRIED = "state IN ('delayed', 'deferred') AND NOT blocked"
-HOLDS_ITS_SUBJECT = "state IN ('waiting', 'delayed', 'deferred', 'given_up')"
+IN_ORDER = "state IN ('waiting', 'delayed', 'postponed', 'given_up') AND NOT blocked"
+RETRIED = "state IN ('delayed', 'postponed', 'deferred') AND NOT blocked"
+HOLDS_ITS_SUBJECT = "state IN ('waiting', 'delayed', 'postponed', 'deferred', 'given_up')"
+OF_A_PUBLISHER = f"publisher IS NOT NULL AND held_at IS NULL AND {IN_ORDER}"
 OF_TICKS = "kind IN ('tick', 'extra')"
 NOT_OF_TICKS = "kind NOT IN ('tick', 'extra')"
 SUCCEEDED = "(status = 'successful')"
@@ -43,13 +44,16 @@ class Tables:
             fields_of(WorkRow) | {"blocked": bool},
             order=("name, kind, at, arrival, key", IN_ORDER),
             retries=("name, state, retry_at_ms, key", RETRIED),
-            subject=("subject, at, arrival", HOLDS_ITS_SUBJECT),
+            subject=("subject, COALESCE(held_at, at), arrival", HOLDS_ITS_SUBJECT),
             blocked=("subject, at, arrival", "blocked"),
             listing=("name, state, due, key", NOT_OF_TICKS),
             ticks=("kind", OF_TICKS),
             group=("group_name, due, name, key", "group_name IS NOT NULL"),
-            publisher=("publisher, at", f"publisher IS NOT NULL AND {IN_ORDER}"),
+            publisher=("publisher, at", OF_A_PUBLISHER),
+            calendar=("calendar, revision", "calendar IS NOT NULL"),
         )
+        self._add("calendars", ["name"], fields_of(CalendarRow))
+        self._add("rates", ["name"], {"name": str, "next_us": int})  # when a handler's next run may start
         claims = self._add("claims", ["subject"], fields_of(Claim))
         sa.Index(f"{prefix}claims_ordered", claims.c.subscriber, unique=True, **_only("ordered"))
         self._add(

@@ -4,19 +4,21 @@ import asyncio
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from time import monotonic
 
 from haspassed import host
+from haspassed.deadlines import Calendars
 from haspassed.recurrence import to_datetime
 from haspassed.stores import MEMORY, StoreSetting, check_prefix, make_store
 from haspassed.stores.memory import MemoryStore, MemoryTransaction
-from haspassed.stores.records import NEVER, SUCCESSFUL, Claim, Named, WorkRow
+from haspassed.stores.records import NEVER, SUCCESSFUL
 from haspassed.stores.store import BLOCKING, Db, Result, Store, Transaction, refuse_moved
 from haspassed.subscriber.handlers import Handlers
+from haspassed.subscriber.keys.calendars import Known
 from haspassed.subscriber.keys.firings import subject_of
 from haspassed.subscriber.run import IN_TRANSACTION, AnyCall, Call, Run, copy_of, current_run
 from haspassed.subscriber.worker.calling import not_plain
@@ -124,6 +126,8 @@ class StoreAccess:
             if call.group is not None:
                 found |= {row.named: row for row in tx.in_group(call.group, (-NEVER, "", ""), NEVER)}
             copy = run.foresee(self.subscriber, {*wanted, *found}, found, call) if run else copy_of(found)
+            if call.known is not None:
+                call.known.read(tx, found.values())
             return call.change(copy, call.keys or ())
 
         await self.write(call, db)
@@ -137,16 +141,36 @@ class StoreAccess:
             db, run = db or run.session.connection, None
         return await self.store.read(self.subscriber, partial(query, run), db)
 
-    async def look(self, name: str, key: str, db: "Db | None", *, claims: bool = False) -> MemoryTransaction:
-        """A copy of one key as the caller sees it: in a handler, after what that has done so far."""
+    async def look(
+        self, name: str, key: str, db: "Db | None", *, claims: bool = False, known: Known | None = None
+    ) -> MemoryTransaction:
+        """A copy of one key as the caller sees it: in a handler, after what that has done so far.
 
-        def read(run: Run | None, tx: Transaction) -> tuple[Run | None, dict[Named, WorkRow], list[Claim]]:
-            return run, tx.find([(name, key)]), tx.claims([subject_of(key)], live=True) if claims else []
+        The stored calendars that the key counts on are read into `known`.
+        """
 
-        run, found, held = await self.read(read, db)
-        copy = run.foresee(self.subscriber, [(name, key)], found) if run else copy_of(found)
-        copy.hold(held)
-        return copy
+        def read(run: Run | None, tx: Transaction) -> MemoryTransaction:
+            found = tx.find(wanted := [(name, key)])
+            copy = run.foresee(self.subscriber, wanted, found) if run else copy_of(found)
+            copy.hold(tx.claims([subject_of(key)], live=True) if claims else [])
+            if known is not None:
+                known.read(tx, rows := copy.find(wanted).values()).read(copy, rows)
+            return copy
+
+        return await self.read(read, db)
+
+    async def calendars(self, declared: Calendars, names: Iterable[object], db: "Db | None") -> Known:
+        """The declared calendars, and the stored ones among some names, as the caller sees them."""
+        known = Known(declared)
+
+        def read(run: Run | None, tx: Transaction) -> None:
+            known.read(tx, (), stored)
+            if run:
+                known.read(run.foresee(self.subscriber, (), {}), (), stored)
+
+        if stored := known.to_read(names):
+            await self.read(read, db)
+        return known
 
     def runs_here(self, name: str, key: str, db: "Db | None") -> bool:
         """Whether the caller is that key's own handler."""
@@ -228,7 +252,7 @@ def check_handlers(handlers: Handlers, store: Store) -> None:
             raise ValueError(f"handler {handler.name!r} takes db, and {MEMORY} has none: use a SQL store")
         if handler.takes_db and store.is_ambient:
             raise ValueError(f"handler {handler.name!r} runs inside atomic(), and gets no db: leave that out")
-        if store.is_ambient and any(each and each.is_async for each in (handler.function, handler.then)):
+        if store.is_ambient and any(each.is_async for each in handler.functions):
             raise ValueError(not_plain(handler.name))
 
 

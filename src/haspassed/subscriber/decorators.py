@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-from haspassed.deadlines import Calendar, Roll
+from haspassed.deadlines import Calendar, During, Hours, Roll
 from haspassed.events.domain import check_event_type
 from haspassed.events.series import Series
 from haspassed.events.ticks import MODELS
 from haspassed.recurrence import Recurrence, unit_of
 from haspassed.subscriber.handlers import Declared, EventHandler, Missed, TickHandler, Timeout
+from haspassed.subscriber.keys.retries import Retry
 from haspassed.subscriber.ticks.schedules import Schedule
 
 _Given = TypeVar("_Given")
@@ -30,6 +31,8 @@ def for_ticks(
     timeout: Timeout,
     name: str | None,
     concurrency: int | None,
+    retry: Retry | None,
+    during: Hours | Calendar | None,
     calendar: Calendar | None = None,
     roll: Roll = "skip",
 ) -> Decorator[Any]:
@@ -38,7 +41,19 @@ def for_ticks(
         if unit is None and known_as in MODELS:
             raise ValueError(f"a schedule named {known_as!r} would pass for that unit: give another name=")
         schedule = Schedule(Series(unit or known_as, recurrence), every, calendar, roll)
-        declared.add(TickHandler(known_as, function, timeout, concurrency, schedule=schedule, missed=missed))
+        hours = None if during is None else During(during, declared.calendars)
+        declared.add(
+            TickHandler(
+                known_as,
+                function,
+                timeout,
+                concurrency,
+                schedule=schedule,
+                missed=missed,
+                retry=retry,
+                during=hours,
+            )
+        )
         return function
 
     return declare

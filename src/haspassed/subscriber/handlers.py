@@ -9,12 +9,13 @@ from weakref import WeakSet
 
 from pydantic import TypeAdapter
 
-from haspassed.deadlines import Calendar, check_count, check_it_runs
+from haspassed.deadlines import Calendar, During, check_count, check_it_runs
 from haspassed.names import check_text
 from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT, parse_duration
 from haspassed.stores.records import Kind
 from haspassed.subscriber.keys.payloads import Payloads
 from haspassed.subscriber.keys.retries import CheckedRetry, Retry
+from haspassed.subscriber.rates import Rate, read_rate
 from haspassed.subscriber.ticks.schedules import Schedule
 
 Missed = Literal["all", "latest"]
@@ -59,7 +60,10 @@ class Handler:
     zone: str | None = None
     retry: CheckedRetry | None = None
     then: Function | None = None
+    each: Function | None = None
     batch: int | None = None
+    during: During | None = None
+    rate: Rate | None = None
 
     def __init__(
         self, name: str, call: Callable[..., Any], timeout: Timeout, concurrency: int | None, missed: Missed
@@ -77,8 +81,18 @@ class Handler:
             check_count("concurrency", concurrency, LARGEST_CONCURRENCY)
 
     @property
+    def functions(self) -> list[Function]:
+        return [each for each in (self.function, self.then, self.each) if each]
+
+    @property
     def takes_db(self) -> bool:
-        return self.function.takes_db or bool(self.then and self.then.takes_db)
+        return any(each.takes_db for each in self.functions)
+
+    def _expect(self, retry: Retry | None) -> None:
+        if retry is not None:
+            self.retry = CheckedRetry(retry)
+            self.then = None if retry.then is None else Function(f"then= of {self.name}", retry.then)
+            self.each = None if retry.each is None else Function(f"each= of {self.name}", retry.each)
 
 
 class TickHandler(Handler):
@@ -94,8 +108,12 @@ class TickHandler(Handler):
         *,
         schedule: Schedule,
         missed: Missed,
+        retry: Retry | None = None,
+        during: During | None = None,
     ) -> None:
         super().__init__(name, call, timeout, concurrency, missed)
+        self._expect(retry)
+        self.during = during
         if concurrency not in (None, 1):
             raise ValueError(
                 f"concurrency={concurrency} of {name!r} must be 1: a handler's ticks run in order. "
@@ -125,14 +143,21 @@ class CountdownHandler(Handler):
         missed: Missed = "all",
         payload_type: Any = None,
         zone: str = "UTC",
+        during: During | None = None,
+        rate: str | None = None,
     ) -> None:
         super().__init__(name, call, timeout, concurrency, missed)
         self.zone = zone
         self.payloads = Payloads(payload_type)
         self.batch = None if batch is None else check_count("batch", batch, LARGEST_BATCH)
-        if retry is not None:
-            self.retry = CheckedRetry(retry)
-            self.then = None if retry.then is None else Function(f"then= of {name}", retry.then)
+        self._expect(retry)
+        self.during = during
+        self.rate = None if rate is None else read_rate(rate)
+        if self.rate and concurrency is None:
+            raise ValueError(
+                f"rate={rate!r} of {name!r} would hold back all other work: give it concurrency= too, "
+                "even if that is 1"
+            )
 
 
 class EventHandler(Handler):

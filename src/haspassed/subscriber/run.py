@@ -16,6 +16,7 @@ from haspassed.recurrence import format_instant
 from haspassed.stores.memory import MemoryTransaction
 from haspassed.stores.records import PENDING, SUCCESSFUL, Named, WorkRow
 from haspassed.stores.store import Db, HandlerSession, Result, Transaction
+from haspassed.subscriber.keys.calendars import Known
 from haspassed.subscriber.keys.firings import subject_of
 from haspassed.subscriber.worker.work import Work
 
@@ -32,6 +33,8 @@ class Call(Generic[Result]):
     group: str | None
     change: Callable[[Transaction, Collection[str]], Result]  # for all of `keys`, or for some
     groups: Mapping[str, str] = field(default_factory=dict)  # that it puts its keys in
+    known: Known | None = None  # the calendars that `change` reads into
+    sets_a_calendar: bool = False
     number: int = field(default_factory=count().__next__)
     answers: list[Result] = field(default_factory=list)  # one for each time that it was applied
 
@@ -64,6 +67,7 @@ class Run:
         self.session: HandlerSession | None = None
         self.thread: int | None = None  # the one that has its transaction
         self.unlocked: threading.Event | None = None  # set once its transaction has ended
+        self._calendar_calls: list[AnyCall] = []
         self._withdrawn: set[AnyCall] = set()
         self._by_key: defaultdict[tuple[str, str | None, str], list[AnyCall]] = defaultdict(list)
         self._by_group: defaultdict[tuple[str, str | None], list[AnyCall]] = defaultdict(list)
@@ -85,6 +89,8 @@ class Run:
             self._by_key[call.subscriber, call.name, key].append(call)
         for key, group in call.groups.items():
             self._started_in[call.subscriber, group].add((call.name or "", key))
+        if call.sets_a_calendar:
+            self._calendar_calls.append(call)
         if call.keys is None:
             self._by_group[call.subscriber, call.group].append(call)
 
@@ -137,7 +143,8 @@ class Run:
                 keys[call].append(key)
                 groups.add(call.groups.get(key))
         of_groups = [call for group in groups for call in self._by_group.get((subscriber, group), ())]
-        for call in _in_order([*keys, *of_groups]):
+        of_calendars = [call for call in self._calendar_calls if call.subscriber == subscriber]
+        for call in _in_order([*keys, *of_groups, *of_calendars]):
             if call is not without and call not in self._withdrawn:
                 call.change(copy, keys[call])
         return copy

@@ -1,18 +1,27 @@
 """The subscriber, as its user declares and runs it."""
 
 import logging
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from datetime import date, datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Concatenate, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, TypedDict, Unpack, overload
 from zoneinfo import ZoneInfo
 
-from haspassed.deadlines import Calendar, Hours, Roll, find_rolling
+from typing_extensions import TypeVar
+
+from haspassed.deadlines import Calendar, During, Hours, Roll, find_rolling, listed_holidays
 from haspassed.events.domain import Event
 from haspassed.events.series import unit_series
 from haspassed.events.ticks import Tick, unit_of_event
 from haspassed.names import check_text, register_subscriber
-from haspassed.recurrence import Recurrence, ambiguity_of, find_zone, parse_with_default, to_datetime
+from haspassed.recurrence import (
+    Recurrence,
+    ambiguity_of,
+    find_zone,
+    parse_with_default,
+    to_datetime,
+    to_seconds,
+)
 from haspassed.signals import run_until_signal
 from haspassed.stores import DEFAULT_PREFIX, StoreSetting
 from haspassed.stores.store import Db, blocking
@@ -20,13 +29,14 @@ from haspassed.subscriber.access import StoreAccess
 from haspassed.subscriber.decorators import Decorator, for_events, for_ticks
 from haspassed.subscriber.events import outbox
 from haspassed.subscriber.handlers import CountdownHandler, Declared, Missed, Timeout, check_seconds
+from haspassed.subscriber.keys import calendars
 from haspassed.subscriber.keys.countdowns import Countdown
 from haspassed.subscriber.keys.counters import Counter
 from haspassed.subscriber.keys.keys import cancel
 from haspassed.subscriber.keys.listing import Pending, make_query, page
 from haspassed.subscriber.keys.retries import Retry
 from haspassed.subscriber.lifespan import Lifespan
-from haspassed.subscriber.run import current_run, tag_log_records
+from haspassed.subscriber.run import Call, current_run, tag_log_records
 from haspassed.subscriber.runtime import Runtime
 from haspassed.subscriber.worker.work import Due
 
@@ -36,6 +46,19 @@ if TYPE_CHECKING:
 log = logging.getLogger("haspassed.subscriber")
 
 _Event = TypeVar("_Event", bound=Tick)
+_Data = TypeVar("_Data", default=Any)
+
+
+class _Options(TypedDict, total=False):
+    """Those of `countdown` that do not change its type."""
+
+    zone: str | ZoneInfo | None
+    timeout: Timeout
+    concurrency: int | None
+    retry: Retry | None
+    missed: Missed
+    rate: str | None
+    during: Hours | Calendar | None
 
 
 class Subscriber:
@@ -50,6 +73,7 @@ class Subscriber:
     parameter gets a session whose writes commit with its progress. State is kept under `name`, by default
     the function's. `missed="latest"` runs only the last of several missed ticks. `timeout` is in seconds.
     With `concurrency`, up to so many pieces of a handler's work run at once in each replica, beside the rest.
+    With `during`, such as "08:00-21:00" or a calendar, work that would start outside those hours waits.
     """
 
     def __init__(
@@ -88,10 +112,13 @@ class Subscriber:
         timeout: Timeout = None,
         name: str | None = None,
         concurrency: int | None = None,
+        retry: Retry | None = None,
+        during: Hours | Calendar | None = None,
     ) -> Decorator[_Event]:
         """Call a function on every tick of a unit."""
-        return self.every(
-            1, event, zone=zone, missed=missed, timeout=timeout, name=name, concurrency=concurrency
+        series = unit_series(unit_of_event(event), self._zone_or(zone))
+        return for_ticks(
+            self._declared, series.recurrence, 1, missed, timeout, name, concurrency, retry, during
         )
 
     def every(
@@ -104,10 +131,14 @@ class Subscriber:
         timeout: Timeout = None,
         name: str | None = None,
         concurrency: int | None = None,
+        retry: Retry | None = None,
+        during: Hours | Calendar | None = None,
     ) -> Decorator[_Event]:
         """Call a function on its n-th tick of a unit, its 2n-th, and so on."""
         series = unit_series(unit_of_event(event), self._zone_or(zone))
-        return for_ticks(self._declared, series.recurrence, n, missed, timeout, name, concurrency)
+        return for_ticks(
+            self._declared, series.recurrence, n, missed, timeout, name, concurrency, retry, during
+        )
 
     def schedule(
         self,
@@ -118,6 +149,8 @@ class Subscriber:
         timeout: Timeout = None,
         name: str | None = None,
         concurrency: int | None = None,
+        retry: Retry | None = None,
+        during: Hours | Calendar | None = None,
         dialect: str | None = None,
         calendar: Calendar | str | None = None,
         roll: Roll | None = None,
@@ -139,35 +172,29 @@ class Subscriber:
             recurrence = parse_with_default(declaration, days.zone if days else self.zone, dialect)
         if warning := ambiguity_of(recurrence):
             log.warning("%s: %s", self.name, warning)
-        return for_ticks(self._declared, recurrence, 1, missed, timeout, name, concurrency, days, roll)
+        return for_ticks(
+            self._declared, recurrence, 1, missed, timeout, name, concurrency, retry, during, days, roll
+        )
+
+    @overload
+    def countdown(  # type: ignore[overload-overlap]
+        self, name: str, *, batch: None = None, payload_type: type[_Data], **options: Unpack[_Options]
+    ) -> Callable[[Callable[Concatenate[Due[_Data], ...], object]], Countdown[_Data]]: ...
+
+    @overload
+    def countdown(  # type: ignore[overload-overlap]
+        self, name: str, *, batch: int, payload_type: type[_Data], **options: Unpack[_Options]
+    ) -> Callable[[Callable[Concatenate[list[Due[_Data]], ...], object]], Countdown[_Data]]: ...
 
     @overload
     def countdown(
-        self,
-        name: str,
-        *,
-        zone: str | ZoneInfo | None = None,
-        timeout: Timeout = None,
-        batch: None = None,
-        concurrency: int | None = None,
-        retry: Retry | None = None,
-        missed: Missed = "all",
-        payload_type: Any = None,
-    ) -> Callable[[Callable[Concatenate[Due, ...], object]], Countdown]: ...
+        self, name: str, *, batch: None = None, payload_type: object = None, **options: Unpack[_Options]
+    ) -> Callable[[Callable[Concatenate[Due[_Data], ...], object]], Countdown[_Data]]: ...
 
     @overload
     def countdown(
-        self,
-        name: str,
-        *,
-        zone: str | ZoneInfo | None = None,
-        timeout: Timeout = None,
-        batch: int,
-        concurrency: int | None = None,
-        retry: Retry | None = None,
-        missed: Missed = "all",
-        payload_type: Any = None,
-    ) -> Callable[[Callable[Concatenate[list[Due], ...], object]], Countdown]: ...
+        self, name: str, *, batch: int, payload_type: object = None, **options: Unpack[_Options]
+    ) -> Callable[[Callable[Concatenate[list[Due[_Data]], ...], object]], Countdown[_Data]]: ...
 
     def countdown(
         self,
@@ -180,11 +207,14 @@ class Subscriber:
         retry: Retry | None = None,
         missed: Missed = "all",
         payload_type: Any = None,
+        rate: str | None = None,
+        during: Hours | Calendar | None = None,
     ) -> Callable[[Callable[..., object]], Countdown]:
         """Turn a function into a Countdown. With `batch` it takes a list of up to that many Dues.
 
         `retry` says what to do about errors that are expected. Any other is retried until it succeeds.
         `payload_type` is any type that pydantic knows: a payload is checked at `start`, and comes back as it.
+        `rate`, such as "25/s", limits how many runs start, over all replicas.
         """
         if callable(name):
             raise TypeError('a countdown needs a name: write @subscriber.countdown("expiry")')
@@ -201,6 +231,8 @@ class Subscriber:
                 missed=missed,
                 payload_type=payload_type,
                 zone=its_zone,
+                during=None if during is None else During(during, self._declared.calendars),
+                rate=rate,
             )
             self._declared.add(handler)
             return Countdown(self._access, handler, self._declared.calendars)
@@ -230,6 +262,30 @@ class Subscriber:
             )
         return calendar
 
+    async def set_calendar(
+        self,
+        name: str,
+        *,
+        zone: str | ZoneInfo | None = None,
+        weekend: str | Iterable[str] | None = None,
+        hours: Hours | None = None,
+        holidays: Collection[date | str] | None = None,
+        db: "Db | None" = None,
+    ) -> None:
+        """Store a calendar, or replace the one that is stored under this name. Every process sees it.
+
+        Its keys are counted again, earlier or later. `calendar=` takes its name.
+        """
+        days, declared = listed_holidays(holidays), self._declared.calendars
+        calendar = Calendar(name, zone=self._zone_or(zone), weekend=weekend, hours=hours, holidays=days)
+        if name in declared:
+            raise ValueError(f"calendar {name!r} is declared in the code: store this one under another name")
+        now = to_seconds(await self._access.now(db))
+        change = partial(calendars.store, calendars.as_row(calendar), declared, now)
+        await self._access.write(Call(self.name, None, (), None, change, sets_a_calendar=True), db)
+
+    set_calendar_sync = blocking(set_calendar)
+
     async def pending(
         self,
         *,
@@ -252,6 +308,16 @@ class Subscriber:
 
     pending_sync = blocking(pending)
     cancel_sync = blocking(cancel)
+
+    @overload
+    def on_event(
+        self, type: str, *, data: type[_Data], timeout: Timeout = None, name: str | None = None
+    ) -> Decorator[Event[_Data]]: ...
+
+    @overload
+    def on_event(
+        self, type: str, *, data: object = None, timeout: Timeout = None, name: str | None = None
+    ) -> Decorator[Event]: ...
 
     def on_event(
         self, type: str, *, data: Any = None, timeout: Timeout = None, name: str | None = None

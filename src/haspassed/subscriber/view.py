@@ -1,6 +1,7 @@
 """A subscriber's declarations beside what its store holds: what the metrics and operators' tools read."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple, get_args
 
@@ -9,6 +10,7 @@ from haspassed.stores.records import NEVER, Range, Ranks, State, WorkRow, rank_k
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.events.sender import has_no_receiver
 from haspassed.subscriber.handlers import OUTBOX, Declared, TickHandler
+from haspassed.subscriber.keys.calendars import Known
 from haspassed.subscriber.ticks.controls import NO_CONTROL, Control, Controls, read_controls
 from haspassed.subscriber.ticks.rows import position_of
 from haspassed.subscriber.ticks.schedules import Position, Timetable
@@ -16,6 +18,7 @@ from haspassed.subscriber.ticks.wrong_time import seconds_ahead
 
 _STATES = get_args(State)
 _IN_ITS_PLACE: tuple[State, ...] = "waiting", "deferred"
+_MOVED: tuple[State, ...] = "delayed", "postponed"
 
 
 class Standing(NamedTuple):
@@ -74,6 +77,9 @@ class View:
         active = [each for each in self.declared.handlers.all if self.control(each.name).paused is None]
         return {rank_key(each.kind, each.name): rank for rank, each in enumerate(active)}
 
+    def calendars(self, rows: Iterable[WorkRow]) -> Known:
+        return Known(self.declared.calendars).read(self.tx, rows)
+
     def control(self, name: str) -> Control:
         return self.controls.get(name, NO_CONTROL)
 
@@ -107,12 +113,12 @@ class View:
         firsts = self.tx.scan(
             [each for each in states if counts[each] and each.state in _IN_ITS_PLACE], "due", 1
         )
-        # A Retry's delay is no lag.
-        delayed = [each for each in states if counts[each] and each.state == "delayed"]
+        # A Retry's delay is no lag, and nor is a wait that was asked for.
+        delayed = [each for each in states if counts[each] and each.state in _MOVED]
         dues = defaultdict(list)
         for rows in *firsts, *self.tx.scan(delayed, "retry_at_ms", 1):
             for row in rows:
-                dues[row.name].append(row.at if row.state == "delayed" else row.due)
+                dues[row.name].append(row.at if row.state in _MOVED else row.due)
         for name in names:
             count = {state: counts[Range(name, state)] for state in _STATES}
             overdue = sum(counts[Range(name, state, before=self.now + 1)] for state in _IN_ITS_PLACE)
@@ -122,7 +128,14 @@ class View:
             )
         for handler in self.declared.handlers.ticks:
             rows = self.ticks[handler.name]
-            due = next((row.due for row in rows if row.kind == "tick" and row.state != "idle"), None)
+            due = next(
+                (
+                    row.at if row.state in _MOVED else row.due
+                    for row in rows
+                    if row.kind == "tick" and row.state != "idle"
+                ),
+                None,
+            )
             failing = any(row.attempts for row in rows)
             standings[handler.name] = standings[handler.name]._replace(failing=int(failing), next_due=due)
         if late_events := [row for row in self.tx.outbox(1) if not has_no_receiver(row)]:

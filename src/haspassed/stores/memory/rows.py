@@ -1,7 +1,7 @@
 """One subscriber's rows in memory. store.py says what each verb does."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from heapq import nlargest, nsmallest
 from itertools import chain, count, islice
 from operator import attrgetter
@@ -12,6 +12,7 @@ from haspassed.stores.memory.work import Work
 from haspassed.stores.records import (
     NEVER,
     SUCCESSFUL,
+    CalendarRow,
     Change,
     Claim,
     HandlerRow,
@@ -42,6 +43,8 @@ class MemoryTransaction(Work):
         super().__init__()
         self._progress: Progress | None = None
         self._handlers: dict[str, HandlerRow] = {}
+        self._calendars: dict[str, CalendarRow] = {}
+        self._next_starts: dict[str, int] = {}
         self._beats: dict[int, int] = {}
         self._history: defaultdict[str, list[HistoryRow]] = defaultdict(list)  # by name, the oldest first
         self._early: Counter[tuple[str, str | None, int]] = Counter()  # by name, key and due instant
@@ -73,6 +76,24 @@ class MemoryTransaction(Work):
     def put_handler(self, name: str, row: HandlerRow) -> None:
         self._handlers[name] = row
 
+    def calendars(self, names: Collection[str]) -> list[CalendarRow]:
+        return [self._calendars[name] for name in names if name in self._calendars]
+
+    def put_calendar(self, row: CalendarRow) -> None:
+        self._calendars[row.name] = row
+
+    def revisions(self, after: str, limit: int) -> dict[str, int]:
+        names = sorted(name for name in self._calendars if name > after)[:limit]
+        return {name: self._calendars[name].revision for name in names}
+
+    def next_start(self, name: str) -> tuple[int, int | None]:
+        return self._next_starts.get(name, 0), None
+
+    def move_next_start(self, name: str, old: int, new: int) -> bool:
+        if is_unmoved := self._next_starts.get(name, 0) == old:
+            self._next_starts[name] = new
+        return is_unmoved
+
     def look(
         self, wants: Sequence[Want], ranks: Ranks, most: int, retries_by: int | None = None
     ) -> Look | None:
@@ -99,6 +120,7 @@ class MemoryTransaction(Work):
             min(retries) if retries else None,
             "" in self._outbox,
             any(self._outbox),
+            bool(self._calendars),
             [(row, bool(self._earlier(row, ranks))) for *_, row in found[:most]],
         )
 

@@ -1,7 +1,7 @@
 """The rows of work and their claims, in sorted lists that stand in for the indexes of the SQL tables."""
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import nsmallest
 from itertools import islice
 from typing import Any
@@ -30,19 +30,21 @@ def _entries(row: WorkRow, is_blocked: bool) -> list[tuple[Entry, Entry]]:
     place, entries = (row.at, row.arrival, name, key), list[tuple[Entry, Entry]]()
     if is_blocked:
         entries.append((("blocked", row.subject), place))
-    elif state in ("waiting", "delayed", "given_up"):
+    elif state in ("waiting", "delayed", "postponed", "given_up"):
         entries.append((("order", name, row.kind), place))
-    if state in ("delayed", "deferred") and not is_blocked:
+    if state in ("delayed", "postponed", "deferred") and not is_blocked:
         entries.append((("retry_at_ms", name, state), (row.retry_at_ms, name, key)))
-    if state in ("waiting", "delayed", "deferred", "given_up"):
-        entries.append((("subject", row.subject), place))
+    if state in ("waiting", "delayed", "postponed", "deferred", "given_up"):
+        entries.append((("subject", row.subject), (row.place, *place[1:])))
+    if row.calendar is not None:
+        entries.append((("calendar", row.calendar), (row.revision, name, key)))
     if row.kind in ("tick", "extra"):
         entries.append((("ticks",), (name, row.kind == "extra", row.at, name, key)))
     else:
         entries.append((("due", name, state), (row.due, name, key)))
     if row.group_name is not None:
         entries.append((("group", row.group_name), (row.due, name, key)))
-    if row.publisher is not None and state == "waiting" and not is_blocked:
+    if row.publisher is not None and state == "waiting" and row.held_at is None and not is_blocked:
         entries.append((("publisher", row.publisher), place))
     return entries
 
@@ -101,6 +103,16 @@ class Work:
 
     def names(self) -> list[str]:
         return sorted({each[1] for each in self._lists if each[0] == "due"})
+
+    def counted_otherwise(self, revisions: Mapping[str, int], limit: int) -> list[Named]:
+        found: list[Entry] = []
+        for name, revision in revisions.items():
+            entries = self._lists.get(("calendar", name), [])
+            found += (
+                entries[: bisect_left(entries, (revision,))]
+                + entries[bisect_left(entries, (revision + 1,)) :]
+            )
+        return [entry[-2:] for entry in found[:limit]]
 
     def latest_from(self, wanted: Sequence[tuple[str, str]]) -> dict[tuple[str, str], int]:
         latest = {}
@@ -174,13 +186,13 @@ class Work:
         """The first row that comes before this one in its subject."""
         if len(self._lists[("subject", row.subject)]) == 1:
             return None
-        place = row.at, row.arrival, ranks.get(rank_key(row.kind, row.name), -1), row.key
+        place = row.place, row.arrival, ranks.get(rank_key(row.kind, row.name), -1), row.key
         for each in self._read(("subject", row.subject)):
-            if (each.at, each.arrival) > place[:2]:
+            if (each.place, each.arrival) > place[:2]:
                 break
             rank = ranks.get(rank_key(each.kind, each.name))
             is_alike = (each.kind == "extra") == (row.kind == "extra")
-            if rank is not None and is_alike and (each.at, each.arrival, rank, each.key) < place:
+            if rank is not None and is_alike and (each.place, each.arrival, rank, each.key) < place:
                 return each
         return None
 

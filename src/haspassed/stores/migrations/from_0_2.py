@@ -98,6 +98,8 @@ FROM (
 ) || '}}' WHERE state = 'given_up' AND (
     NUMBER(terms, repeat_ticks) > 0 OR NUMBER(terms, repeat_seconds) > 0 OR TEXT(terms, schedule) IS NOT NULL
 )""",
+    """UPDATE {work} SET calendar = TEXT(terms, calendar), revision = 0
+WHERE strpos(terms, '"calendar": "') > 0""",
     # Events that have arrived. Each keeps its place among its publisher's.
     f"""INSERT INTO {{work}} ({_COLUMNS}, payload, publisher)
 SELECT subscriber, name, key, 'event', 'publisher:' || publisher, token, token, instant, instant, instant,

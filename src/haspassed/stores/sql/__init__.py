@@ -1,6 +1,7 @@
 """The verbs of a transaction, in one SQL for SQLAlchemy and Django, on PostgreSQL and SQLite."""
 
 from haspassed.stores.sql.base import Answer, Execute
+from haspassed.stores.sql.calendars import Calendars
 from haspassed.stores.sql.events import Events
 from haspassed.stores.sql.history import History
 from haspassed.stores.sql.steps import Steps
@@ -9,5 +10,5 @@ from haspassed.stores.sql.subscribers import Subscribers
 __all__ = ["Answer", "Execute", "SqlTransaction"]
 
 
-class SqlTransaction(Subscribers, Steps, History, Events):
+class SqlTransaction(Calendars, Subscribers, Steps, History, Events):
     """store.py says what each verb does."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from haspassed.stores.records import OutboxRow
 from haspassed.stores.sql.base import Sql, columns, listed, overwriting, rows_as
-from haspassed.stores.tables import HOLDS_ITS_SUBJECT, IN_ORDER
+from haspassed.stores.tables import HOLDS_ITS_SUBJECT, OF_A_PUBLISHER
 
 _OUTBOX = columns(OutboxRow)
 _KEPT = columns(kept_as=str, kept_since=int, attempts=int, error=str)
@@ -75,13 +75,13 @@ class Events(Sql):
         return self._run(statement, before=before, limit=limit).changed
 
     def latest_from(self, wanted: Sequence[tuple[str, str]]) -> dict[tuple[str, str], int]:
-        def latest(where: str) -> str:
+        def latest(place: str, where: str) -> str:
             rows = f"{{work}} w WHERE w.{_OURS} AND w.publisher = g.publisher AND {where}"
-            return f"(SELECT w.at FROM {rows} ORDER BY w.at DESC LIMIT 1)"
+            return f"(SELECT {place} FROM {rows} ORDER BY {place} DESC LIMIT 1)"
 
         rows = self._select(
-            f"""SELECT publisher, subject, {latest(IN_ORDER)},
-                {latest(f"w.subject = g.subject AND {HOLDS_ITS_SUBJECT}")}
+            f"""SELECT publisher, subject, {latest("w.at", OF_A_PUBLISHER)},
+                {latest("COALESCE(w.held_at, w.at)", f"w.subject = g.subject AND {HOLDS_ITS_SUBJECT}")}
             FROM {self._given(columns(publisher=str, subject=str))} g""",
             **rows_as("rows", wanted),
         )

@@ -34,7 +34,7 @@ _A_CLAIM = "SELECT true FROM {claims} c WHERE c.subscriber = :subscriber"
 _REACHED = f"(SELECT COALESCE(reached, {FIRST_INSTANT}) FROM {{progress}} WHERE subscriber = :subscriber)"
 _ITS_OWN = "w.name = g.name AND w.kind = g.kind"
 _DEFERRED = f"{_ITS_OWN} AND w.state = 'deferred' AND {RETRIED}"
-_PLACE = "w.name, w.key, w.kind, w.subject, w.at, w.arrival, w.retry_at_ms"
+_PLACE = "w.name, w.key, w.kind, w.subject, w.at, w.held_at, w.arrival, w.retry_at_ms"
 _SEES_COMMITS = "current_setting('transaction_isolation') = 'read committed'"
 
 
@@ -66,6 +66,7 @@ class Steps(Work):
                 )) FROM g),
                 (SELECT min(kept_as) = '' FROM {{outbox}} WHERE subscriber = :subscriber),
                 (SELECT max(kept_as) <> '' FROM {{outbox}} WHERE subscriber = :subscriber),
+                (SELECT true FROM {{calendars}} WHERE subscriber = :subscriber LIMIT 1),
                 {self._earlier("true")}, w.fields
             FROM {{progress}} p LEFT JOIN (SELECT * FROM ({first}) w ORDER BY {merged} LIMIT :most) w ON true
             WHERE p.subscriber = :subscriber ORDER BY {merged}""",
@@ -77,7 +78,8 @@ class Steps(Work):
         )
         if not rows:
             return None
-        reached, changes, is_taken, is_busy, has_blocked, next_retry, has_unsent, has_kept = rows[0][:8]
+        reached, changes, is_taken, is_busy, has_blocked, next_retry, *others = rows[0][:9]
+        has_unsent, has_kept, has_calendars = map(bool, others)
         return Look(
             reached,
             changes,
@@ -85,9 +87,10 @@ class Steps(Work):
             bool(is_busy),
             bool(has_blocked),
             next_retry,
-            bool(has_unsent),
-            bool(has_kept),
-            [(WorkRow._make(json.loads(row[9])), bool(row[8])) for row in rows if row[9] is not None],
+            has_unsent,
+            has_kept,
+            has_calendars,
+            [(WorkRow._make(json.loads(row[10])), bool(row[9])) for row in rows if row[10] is not None],
         )
 
     def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> bool:
@@ -142,6 +145,17 @@ class Steps(Work):
         if not self._on_postgresql:
             self.hold([claim for claim, _ in claims if claim.subject in won])
         return won
+
+    def next_start(self, name: str) -> tuple[int, int | None]:
+        now = "CAST(extract(epoch FROM clock_timestamp()) * 1e6 AS bigint)" if self._on_postgresql else "NULL"
+        stored = "SELECT next_us FROM {rates} WHERE subscriber = :subscriber AND name = :name"
+        [(next_us, now_us)] = self._select(f"SELECT COALESCE(({stored}), 0), {now}", name=name)
+        return next_us, now_us
+
+    def move_next_start(self, name: str, old: int, new: int) -> bool:
+        statement = """INSERT INTO {rates} AS r (subscriber, name, next_us) VALUES (:subscriber, :name, :new)
+            ON CONFLICT (subscriber, name) DO UPDATE SET next_us = :new WHERE r.next_us = :old"""
+        return bool(self._run(statement, name=name, old=old, new=new).changed)
 
     def hold(self, claims: Sequence[Claim]) -> bool:
         insert = self._inserting("claims", _CLAIM).replace("{claims}", "{claims} AS c")
@@ -242,13 +256,14 @@ class Steps(Work):
                 return f"CAST(CAST(:ranks AS jsonb) ->> ({key}) AS bigint)"
             return f"(SELECT r.value FROM json_each(:ranks) r WHERE r.key = {key})"
 
+        its, own = (f"COALESCE({row}.held_at, {row}.at), {row}.arrival" for row in "ew")
         return f"""(
             SELECT {column} FROM {{work}} e
             WHERE e.subscriber = :subscriber AND e.subject = w.subject AND {HOLDS_ITS_SUBJECT}
-                AND (e.at, e.arrival) <= (w.at, w.arrival) AND (e.name <> w.name OR e.key <> w.key)
+                AND ({its}) <= ({own}) AND (e.name <> w.name OR e.key <> w.key)
                 AND (e.kind = 'extra') = (w.kind = 'extra') AND {rank("e")} IS NOT NULL
-                AND (e.at, e.arrival, {rank("e")}, e.key) < (w.at, w.arrival, {rank("w")}, w.key)
-            ORDER BY e.at, e.arrival LIMIT 1
+                AND ({its}, {rank("e")}, e.key) < ({own}, {rank("w")}, w.key)
+            ORDER BY {its} LIMIT 1
         )"""
 
 

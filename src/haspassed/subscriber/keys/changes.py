@@ -1,15 +1,19 @@
 """Changing a live key. Each change is one step in a transaction, and returns the firing that it leaves."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from haspassed import deadlines
-from haspassed.deadlines import Calendars, Deadline
+from haspassed.deadlines import Deadline
 from haspassed.recurrence import FIRST_INSTANT
 from haspassed.stores.records import WorkRow
 from haspassed.stores.store import Transaction
+from haspassed.subscriber.keys.calendars import Known
 from haspassed.subscriber.keys.firings import (
+    NextFiring,
+    changed_throughout,
     deadline_of,
+    ending_after,
     followed_by,
     has_begun,
     is_running,
@@ -27,13 +31,47 @@ class KeyChange(NamedTuple):
     name: str
     key: str
     now: int
-    calendars: Calendars
+    calendars: Known
 
     def extend(self, by: Callable[[Deadline], Deadline], tx: Transaction) -> WorkRow | None:
         def extend(row: WorkRow) -> WorkRow:
-            return _then(with_deadline(row, by(deadline_of(row))), row, by)
+            return changed_throughout(with_deadline(row, by(deadline_of(row))), row, by)
 
         return self._apply(tx, extend)
+
+    def update(self, fields: Mapping[str, Any], terms: Mapping[str, Any], tx: Transaction) -> WorkRow | None:
+        """`fields` are of its row. New `terms` leave the firings that are due as they are."""
+
+        def changed(deadline: Deadline) -> Deadline | None:
+            return deadlines.updated(deadline, terms, self.now, self.calendars)
+
+        def update(row: WorkRow) -> WorkRow | None:
+            row = row.changed(**fields) if fields else row
+            firings = next_firings(row)
+            if firings and "payload" in fields:
+                row = with_next_firings(
+                    row, firings := [each._replace(payload=row.payload) for each in firings]
+                )
+            if not terms:
+                return row
+            if not (has_begun(row) or self._is_due(deadline_of(row))):
+                deadline = changed(deadline_of(row))
+                return deadline and changed_throughout(with_deadline(row, deadline), row, changed)
+            last = firings[-1].deadline if firings else deadline_of(row)
+            if firings and not self._is_due(last):
+                *firings, first = firings
+            elif row.next_firings != "[]" and (after := self._first_to_come(last)):
+                first = NextFiring(
+                    *after, row.started, firings[-1].payload if firings else row.payload, self.now
+                )
+            else:
+                changed(last)  # it has no later firing, but bad terms are still refused
+                return row
+            if deadline := changed(first.deadline):
+                return with_next_firings(row, [*firings, first._replace(**deadline._asdict())])
+            return ending_after(row, firings, first.after)
+
+        return self._apply(tx, update)
 
     def skip(self, tx: Transaction) -> WorkRow | None:
         return self._apply(tx, lambda row: successor_of(row, self.calendars))
@@ -46,7 +84,7 @@ class KeyChange(NamedTuple):
             if row.state == "paused":
                 return row
             paused = pause_as_it_is(row) if has_begun(row) else with_deadline(row, stopped(deadline_of(row)))
-            return _then(paused, row, stopped)
+            return changed_throughout(paused, row, stopped)
 
         def pause_as_it_is(row: WorkRow) -> WorkRow:
             terms, _ = deadlines.pause(deadline_of(row), self.now, self.calendars, tried=True)
@@ -63,7 +101,7 @@ class KeyChange(NamedTuple):
             return deadlines.resume(deadline, self.now, self.calendars)
 
         def resume(row: WorkRow) -> WorkRow | None:
-            row = _then(row, row, going)
+            row = changed_throughout(row, row, going)
             if (since := deadlines.paused_since(deadline_of(row))) is None:
                 return row
             if has_begun(row):
@@ -71,7 +109,7 @@ class KeyChange(NamedTuple):
                 if row.state == "delayed":
                     return row._replace(at=row.at + length, retry_at_ms=1000 * (row.at + length))
                 row = row._replace(delay_ends=row.delay_ends and row.delay_ends + length)
-                return row if row.state == "given_up" else self._due_now(row, tx)
+                return row if row.state in ("given_up", "postponed") else self._due_now(row, tx)
             if not (deadline := going(deadline_of(row))):
                 return None
             resumed = with_deadline(row, deadline)._replace(next_firings=row.next_firings)
@@ -83,12 +121,21 @@ class KeyChange(NamedTuple):
 
         return self._apply(tx, resume, resume_as_it_is)
 
-    def fire(self, due: int, tx: Transaction) -> WorkRow | None:
-        """`due` names the firing that the caller saw. If that has since run, the next is left alone."""
+    def fire(self, seen: WorkRow, tx: Transaction) -> WorkRow | None:
+        """If the firing that the caller has `seen` has since run, the next is left alone."""
         row, running = self._lock(tx)
-        if row and row.due == due and not running:
+        if row and not running and (row.due == seen.due or _which(row) == _which(seen)):
             tx.put([row := self._due_now(with_extra_attempt(row, self.now), tx)])
         return row
+
+    def _is_due(self, deadline: Deadline) -> bool:
+        due = (deadlines.corrected(deadline, self.calendars) or deadline).due
+        return due <= (deadlines.paused_since(deadline) or self.now)
+
+    def _first_to_come(self, deadline: Deadline) -> Deadline | None:
+        return deadlines.following(
+            deadlines.latest_missed(deadline, self.now, self.calendars), self.calendars
+        )
 
     def _due_now(self, row: WorkRow, tx: Transaction) -> WorkRow:
         """It keeps its due instant and its id. It goes where time has reached, so it needs no tick."""
@@ -96,7 +143,7 @@ class KeyChange(NamedTuple):
         reached = FIRST_INSTANT if progress is None or progress.reached is None else progress.reached
         at = min(row.at, self.now, reached)
         return row.changed(
-            state="waiting", state_before_pause=None, at=at, fired_at=self.now, retry_at_ms=None
+            state="waiting", state_before_pause=None, at=at, held_at=None, fired_at=self.now, retry_at_ms=None
         )
 
     def _apply(
@@ -120,18 +167,13 @@ class KeyChange(NamedTuple):
         if not (row := tx.find([self[:2]], "wait").get(self[:2])):
             return None, False
         tx.check_snapshot(row.subject)
+        self.calendars.read(tx, [row])
         return row, is_running(row, tx.claims([row.subject], live=True))
 
 
-def _then(changed: WorkRow, row: WorkRow, change: Callable[[Deadline], Deadline | None]) -> WorkRow:
-    """`changed`, followed by the row's next firings, to each of which the same change is made."""
-    before = next_firings(row)
-    after = [each._replace(**new._asdict()) for each in before if (new := change(each.deadline))]
-    return (
-        changed._replace(next_firings=row.next_firings)
-        if after == before
-        else with_next_firings(changed, after)
-    )
+def _which(row: WorkRow) -> tuple[int, int]:
+    """It stays the same when a firing is moved."""
+    return row.started, deadlines.read_terms(row.terms or "").number
 
 
 def _unpaused(row: WorkRow) -> WorkRow:

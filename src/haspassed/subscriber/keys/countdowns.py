@@ -5,11 +5,14 @@ import dataclasses
 import datetime as dt
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import Any
+from types import EllipsisType
+from typing import Any, Generic, Literal
 from zoneinfo import ZoneInfo
 
+from typing_extensions import TypeVar
+
 from haspassed import deadlines
-from haspassed.deadlines import Calendar, Calendars, Start
+from haspassed.deadlines import Calendar, Calendars, Roll, Start
 from haspassed.events.ticks import Tick, unit_of_event
 from haspassed.names import check_text
 from haspassed.recurrence import Recurrence, to_datetime, to_seconds
@@ -17,6 +20,7 @@ from haspassed.stores.records import WorkRow
 from haspassed.stores.store import BLOCKING, Db, Result, Transaction, blocking
 from haspassed.subscriber.access import StoreAccess
 from haspassed.subscriber.handlers import CountdownHandler
+from haspassed.subscriber.keys.calendars import Known
 from haspassed.subscriber.keys.changes import KeyChange
 from haspassed.subscriber.keys.firings import (
     deadline_of,
@@ -30,17 +34,20 @@ from haspassed.subscriber.keys.keys import Keys, optional_text, several
 from haspassed.subscriber.keys.listing import Pending, as_pending
 from haspassed.subscriber.run import Call
 
+_Payload = TypeVar("_Payload", default=Any)
+_Unchanged = EllipsisType
+
 _PLANNED_AT_ONCE = 1000
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Start) if field.kw_only}
 
 
-class Countdown(Keys):
+class Countdown(Keys, Generic[_Payload]):
     """Keys that each call a handler when their time comes. `Subscriber.countdown` makes one.
 
     `db` is the caller's SQLAlchemy session or connection: the call then commits or rolls back with it.
 
-    `extend`, `pause`, `resume`, `fire` and `skip` give the key as they leave it, or None if there is none.
-    On a key that is running they apply to the firing after that one, and `fire` does nothing.
+    `extend`, `update`, `pause`, `resume`, `fire` and `skip` give the key as they leave it, or None if there
+    is none. On a key that is running they apply to the firing after that one, and `fire` does nothing.
     """
 
     def __init__(self, access: StoreAccess, handler: CountdownHandler, calendars: Calendars) -> None:
@@ -59,15 +66,19 @@ class Countdown(Keys):
         years: int | None = None,
         business_days: int | None = None,
         working_hours: int | None = None,
+        working_minutes: int | None = None,
         at: dt.datetime | str | None = None,
         schedule: str | Recurrence | None = None,
         time: dt.time | str | None = None,
         since: dt.datetime | dt.date | str | None = None,
         whole: bool = False,
         repeat: int | dt.timedelta | None = None,
+        times: int | None = None,
+        until: dt.datetime | dt.date | str | None = None,
         zone: str | ZoneInfo | None = None,
         calendar: Calendar | str | None = None,
-        payload: object = None,
+        roll: Roll | None = None,
+        payload: _Payload | None = None,
         group: str | None = None,
         replace: bool = True,
         db: "Db | None" = None,
@@ -75,8 +86,8 @@ class Countdown(Keys):
         """Start a key, and give the instant at which it is due. Give one unit, `at` or `schedule`.
 
         `days` to `business_days` name a local date. The key fires as that begins, or at `time`, or with
-        `whole` as it ends. `since` counts from another moment than now. `repeat`, in the same unit or as a
-        timedelta, fires it again until it is cancelled.
+        `whole` as it ends. `since` counts from another moment than now, and allows an amount of zero or less.
+        `repeat`, in the same unit or as a timedelta, fires it again: for ever, `times` in all, or `until`.
 
         A live key is replaced, unless `replace` is false. But a repeating key that is given the same
         schedule, or the same `since` or `at` and terms, changes only its payload and its group. With other
@@ -84,8 +95,9 @@ class Countdown(Keys):
         """
         terms = _given(locals())
         start, now = Start(key, **terms), await self._access.now(db)
-        row = self._plan(start, now, self._handler.payloads.write(payload))
-        call = self._starting({key: row}, replace)
+        known = await self._access.calendars(self._calendars, [calendar], db)
+        row = self._plan(start, now, known, self._handler.payloads.write(payload))
+        call = self._starting({key: row}, replace, known)
         if replace and not deadlines.repeats(deadline_of(row)):
             await self._access.write(call, db)
         else:
@@ -95,7 +107,7 @@ class Countdown(Keys):
 
     async def start_many(
         self,
-        keys: Iterable[str | Start],
+        keys: Iterable[str | Start[_Payload]],
         *,
         minutes: int | None = None,
         hours: int | None = None,
@@ -105,15 +117,19 @@ class Countdown(Keys):
         years: int | None = None,
         business_days: int | None = None,
         working_hours: int | None = None,
+        working_minutes: int | None = None,
         at: dt.datetime | str | None = None,
         schedule: str | Recurrence | None = None,
         time: dt.time | str | None = None,
         since: dt.datetime | dt.date | str | None = None,
         whole: bool = False,
         repeat: int | dt.timedelta | None = None,
+        times: int | None = None,
+        until: dt.datetime | dt.date | str | None = None,
         zone: str | ZoneInfo | None = None,
         calendar: Calendar | str | None = None,
-        payload: object = None,
+        roll: Roll | None = None,
+        payload: _Payload | None = None,
         group: str | None = None,
         replace: bool = True,
         db: "Db | None" = None,
@@ -129,32 +145,43 @@ class Countdown(Keys):
             given.append((each, text))
             await _share_the_loop(len(given))
         write_usual = cache(lambda: write(payload))
+        named = [calendar, *(each.calendar for each, _ in given if isinstance(each, Start))]
+        known = await self._access.calendars(self._calendars, named, db)
         for number, (each, text) in enumerate(given, 1):
             await _share_the_loop(number)
             if isinstance(each, Start):
                 start = Start(each.key, **terms | _given(each)) if terms else each
                 row = _naming_the_key(
-                    each, self._plan, start, now, text or _naming_the_key(each, write_usual)
+                    each, self._plan, start, now, known, text or _naming_the_key(each, write_usual)
                 )
             else:
-                shared = shared or self._plan(Start(each, **terms), now, write_usual())
+                shared = shared or self._plan(Start(each, **terms), now, known, write_usual())
                 row = WorkRow(self._name, check_text("key", each), "key", subject_of(each), *shared[4:])
             if replace or row.key not in rows:
                 rows[row.key] = row
-        await self._access.write(self._starting(rows, replace), db)
+        await self._access.write(self._starting(rows, replace, known), db)
 
     async def remaining(
-        self, key: str, event: type[Tick] | None = None, *, db: "Db | None" = None
+        self,
+        key: str,
+        event: type[Tick] | Literal["working_minutes", "working_hours"] | None = None,
+        *,
+        db: "Db | None" = None,
     ) -> int | None:
         """How many ticks are left: 0 when it is overdue or fired, and None when there is no such key.
 
-        They are ticks of `event`, or else of the unit that it was started in: days, for `at`.
+        They are ticks of `event`, or else of the unit that it was started in: days, for `at`. A key that
+        counts working time can also give its "working_minutes" or "working_hours".
         """
-        row = await self._row(key, db)
+        row = await self._row(key, db, known := Known(self._calendars))
         if row is None or row.kind != "key":
             return None
-        now, unit = to_seconds(await self._access.now(db)), unit_of_event(event) if event else None
-        return 0 if has_begun(row) else deadlines.remaining(deadline_of(row), now, self._calendars, unit)
+        if event in ("working_minutes", "working_hours"):
+            unit: str | None = str(event).removesuffix("s")
+        else:
+            unit = unit_of_event(event) if event else None  # type: ignore[arg-type, unused-ignore]
+        now = to_seconds(await self._access.now(db))
+        return 0 if has_begun(row) else deadlines.remaining(deadline_of(row), now, known, unit)
 
     async def get(self, key: str, *, db: "Db | None" = None) -> Pending | None:
         """A live key. Its own handler sees it as it will be once that run has committed."""
@@ -173,14 +200,56 @@ class Countdown(Keys):
         years: int | None = None,
         business_days: int | None = None,
         working_hours: int | None = None,
+        working_minutes: int | None = None,
         calendar: Calendar | str | None = None,
         db: "Db | None" = None,
     ) -> Pending | None:
         """Move the next firing later, on the wall clock. Repeats go on from there."""
         terms = _given(locals())
         deadlines.check_extension(**terms)
-        later = partial(deadlines.extend, calendars=self._calendars, **terms)
-        return await self._change(key, db, lambda change, tx: change.extend(later, tx))
+        known = await self._access.calendars(self._calendars, [calendar], db)
+        later = partial(deadlines.extend, calendars=known, **terms)
+        return await self._change(key, db, lambda change, tx: change.extend(later, tx), known)
+
+    async def update(
+        self,
+        key: str,
+        *,
+        payload: _Payload | _Unchanged | None = ...,
+        group: str | _Unchanged | None = ...,
+        zone: str | ZoneInfo | _Unchanged = ...,
+        time: dt.time | str | _Unchanged | None = ...,
+        repeat: int | dt.timedelta | _Unchanged | None = ...,
+        times: int | _Unchanged | None = ...,
+        until: dt.datetime | dt.date | str | _Unchanged | None = ...,
+        minutes: int | _Unchanged = ...,
+        hours: int | _Unchanged = ...,
+        days: int | _Unchanged = ...,
+        weeks: int | _Unchanged = ...,
+        months: int | _Unchanged = ...,
+        years: int | _Unchanged = ...,
+        business_days: int | _Unchanged = ...,
+        working_hours: int | _Unchanged = ...,
+        working_minutes: int | _Unchanged = ...,
+        db: "Db | None" = None,
+    ) -> Pending | None:
+        """Change what you give, and keep the rest: a pause, the attempts and the next firing's local date.
+
+        An amount must be in the key's own unit. It counts from the original start, plus any pauses and
+        extensions. A firing that is due keeps its instant. None removes a payload, a time, repeats or an end.
+        """
+        terms = {name: value for name, value in locals().items() if name in _DEFAULTS and value is not ...}
+        if not terms:
+            raise TypeError("give update something to change, as in update(key, payload=...)")
+        fields = dict[str, Any]()
+        if "payload" in terms:
+            fields["payload"] = self._handler.payloads.write(terms.pop("payload"))
+        if "group" in terms:
+            fields["group_name"] = optional_text("group", terms.pop("group"))
+        verb = partial(KeyChange.update, fields=fields, terms=terms)
+        return await self._change(
+            key, db, lambda change, tx: verb(change, tx=tx), group=fields.get("group_name")
+        )
 
     async def pause(self, key: str, *, db: "Db | None" = None) -> Pending | None:
         """Have what is left of a key stand still."""
@@ -199,7 +268,7 @@ class Countdown(Keys):
         row = seen.find([(self._name, key)]).get((self._name, key))
         if not row or self._access.runs_here(self._name, key, db) or is_running(row, seen.claims()):
             return self._shown(row, seen)
-        return await self._change(key, db, lambda change, tx: change.fire(row.due, tx))
+        return await self._change(key, db, lambda change, tx: change.fire(row, tx))
 
     async def skip(self, key: str, *, db: "Db | None" = None) -> Pending | None:
         """Skip the next or failed firing."""
@@ -210,28 +279,38 @@ class Countdown(Keys):
     remaining_sync = blocking(remaining)
     get_sync = blocking(get)
     extend_sync = blocking(extend)
+    update_sync = blocking(update)
     pause_sync = blocking(pause)
     resume_sync = blocking(resume)
     fire_sync = blocking(fire)
     skip_sync = blocking(skip)
 
-    def _plan(self, start: Start, now: dt.datetime, payload: str | None) -> WorkRow:
-        deadline = deadlines.plan(start, now.timestamp(), self._zone, self._calendars)
+    def _plan(self, start: Start, now: dt.datetime, known: Known, payload: str | None) -> WorkRow:
+        deadline = deadlines.plan(start, now.timestamp(), self._zone, known)
         key, group = check_text("key", start.key), optional_text("group", start.group)
-        return new_key(self._name, key, to_seconds(now), deadline, payload, group)
+        return new_key(self._name, key, to_seconds(now), deadline, payload, group, known.revisions)
 
     async def _change(
-        self, key: str, db: "Db | None", verb: Callable[[KeyChange, Transaction], WorkRow | None]
+        self,
+        key: str,
+        db: "Db | None",
+        verb: Callable[[KeyChange, Transaction], WorkRow | None],
+        known: Known | None = None,
+        group: str | None = None,
     ) -> Pending | None:
+        """`group` is one that it puts the key in."""
         now, outcomes = to_seconds(await self._access.now(db)), []
-        change = KeyChange(self._name, check_text("key", key), now, self._calendars)
+        change = KeyChange(
+            self._name, check_text("key", key), now, Known(self._calendars) if known is None else known
+        )
 
         def apply(tx: Transaction, _: object = None) -> None:
             outcomes.append(self._shown(verb(change, tx), tx))
 
         # It is tried on a copy first. That is the answer, and the check, of a call that waits for a commit.
-        apply(await self._access.look(self._name, key, db, claims=True))
-        await self._access.write(Call(self._access.subscriber, self._name, [key], None, apply), db)
+        apply(await self._access.look(self._name, key, db, claims=True, known=change.calendars))
+        groups = {} if group is None else {key: group}
+        await self._access.write(Call(self._access.subscriber, self._name, [key], None, apply, groups), db)
         return outcomes[-1]
 
     def _shown(self, row: WorkRow | None, tx: Transaction) -> Pending | None:

@@ -1,11 +1,11 @@
 """A key's row from one firing to the next. Pure."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from haspassed.deadlines import Calendars, Deadline, ending_by, following, paused_since
+from haspassed.deadlines import Calendars, Deadline, calendars_of, ending_by, following, paused_since
 from haspassed.stores.records import NEVER, Claim, State, WorkRow, new_token
 
 
@@ -28,13 +28,23 @@ def subject_of(key: str) -> str:
 
 
 def new_key(
-    name: str, key: str, started: int, deadline: Deadline, payload: str | None, group: str | None
+    name: str,
+    key: str,
+    started: int,
+    deadline: Deadline,
+    payload: str | None,
+    group: str | None,
+    revisions: Mapping[str | None, int | None],
 ) -> WorkRow:
+    """`revisions` are those of the stored calendars that it was counted by."""
     (terms, due), token = deadline, new_token()
     state: State = "waiting" if paused_since(deadline) is None else "paused"
-    return WorkRow(
+    row = WorkRow(
         name, key, "key", subject_of(key), token, token, started, due, due, state, terms, payload, group
     )
+    if names := calendars_of(terms):
+        return row._replace(calendar=names[0], revision=revisions.get(names[0]) or 0)
+    return row
 
 
 def deadline_of(row: WorkRow) -> Deadline:
@@ -43,7 +53,9 @@ def deadline_of(row: WorkRow) -> Deadline:
 
 def with_deadline(row: WorkRow, deadline: Deadline) -> WorkRow:
     """A new firing of the same key."""
-    return new_key(row.name, row.key, row.started, deadline, row.payload, row.group_name)
+    return new_key(
+        row.name, row.key, row.started, deadline, row.payload, row.group_name, {row.calendar: row.revision}
+    )
 
 
 def successor_of(row: WorkRow, calendars: Calendars) -> WorkRow | None:
@@ -59,7 +71,7 @@ def successor_by(row: WorkRow, after: Callable[[Deadline], Deadline | None]) -> 
     if not (firings := next_firings(row)):
         return None
     first, *rest = firings
-    successor = new_key(row.name, row.key, first.started, first.deadline, first.payload, row.group_name)
+    successor = with_deadline(row._replace(started=first.started, payload=first.payload), first.deadline)
     return with_next_firings(successor, rest) if rest else successor
 
 
@@ -102,6 +114,19 @@ def followed_by(row: WorkRow, successor: WorkRow | None) -> WorkRow:
     return with_next_firings(row._replace(group_name=successor.group_name), firings)
 
 
+def changed_throughout(
+    changed: WorkRow, row: WorkRow, change: Callable[[Deadline], Deadline | None]
+) -> WorkRow:
+    """`changed`, followed by the row's next firings, to each of which the same change is made."""
+    before = next_firings(row)
+    after = [each._replace(**new._asdict()) for each in before if (new := change(each.deadline))]
+    return (
+        changed._replace(next_firings=row.next_firings)
+        if after == before
+        else with_next_firings(changed, after)
+    )
+
+
 def with_extra_attempt(row: WorkRow, now: int) -> WorkRow:
     """For a row that is about to be made due: if that cuts a Retry's delay short, note where it ends."""
     is_cut_short = row.state_before_pause == "delayed" or (row.state == "delayed" and row.at > now)
@@ -111,6 +136,11 @@ def with_extra_attempt(row: WorkRow, now: int) -> WorkRow:
 def in_state(row: WorkRow, state: State, **fields: Any) -> WorkRow:
     """A row that was paused while it ran stays paused, and enters the state when it is resumed."""
     return row.changed(**{"state_before_pause" if row.state == "paused" else "state": state}, **fields)
+
+
+def postponed(row: WorkRow, at: int, place: int) -> WorkRow:
+    """It starts no sooner than `at`, and its subject's work after `place` waits for it."""
+    return in_state(row, "postponed", at=at, held_at=place, retry_at_ms=1000 * at)
 
 
 def has_begun(row: WorkRow) -> bool:

@@ -9,6 +9,7 @@ from haspassed.names import check_text
 from haspassed.stores.records import WorkRow
 from haspassed.stores.store import Db, blocking
 from haspassed.subscriber.access import StoreAccess
+from haspassed.subscriber.keys.calendars import Known
 from haspassed.subscriber.keys.starting import start_keys
 from haspassed.subscriber.run import Call
 
@@ -35,13 +36,16 @@ class Keys:
 
     cancel_sync = blocking(cancel)
 
-    def _starting(self, rows: dict[str, WorkRow], replace: bool) -> Call[WorkRow | None]:
-        start = partial(start_keys, rows, replace, self._calendars)
+    def _starting(
+        self, rows: dict[str, WorkRow], replace: bool, known: Known | None = None
+    ) -> Call[WorkRow | None]:
+        known = Known(self._calendars) if known is None else known
+        start = partial(start_keys, rows, replace, known)
         groups = {key: row.group_name for key, row in rows.items() if row.group_name is not None}
-        return Call(self._access.subscriber, self._name, rows, None, start, groups)
+        return Call(self._access.subscriber, self._name, rows, None, start, groups, known)
 
-    async def _row(self, key: str, db: "Db | None") -> WorkRow | None:
-        seen = await self._access.look(self._name, check_text("key", key), db)
+    async def _row(self, key: str, db: "Db | None", known: Known | None = None) -> WorkRow | None:
+        seen = await self._access.look(self._name, check_text("key", key), db, known=known)
         return seen.find([(self._name, key)]).get((self._name, key))
 
 

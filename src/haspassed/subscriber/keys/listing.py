@@ -17,13 +17,14 @@ from haspassed.subscriber.handlers import CountdownHandler, Declared
 from haspassed.subscriber.keys.firings import is_running
 from haspassed.subscriber.run import Run
 
-Shown = Literal["waiting", "running", "paused", "failing", "given_up"]
+Shown = Literal["waiting", "running", "postponed", "paused", "failing", "given_up"]
 STATES = get_args(Shown)
 LONGEST_PAGE = 100_000
 _SHOWN_AS: dict[State, Shown] = {
     "waiting": "waiting",
     "delayed": "failing",
     "deferred": "failing",
+    "postponed": "postponed",
     "paused": "paused",
     "given_up": "given_up",
 }

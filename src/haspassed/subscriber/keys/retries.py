@@ -24,17 +24,22 @@ DEATH = "the process ended before this run's outcome was recorded"
 
 @dataclass(frozen=True)
 class Retry:
-    """What a countdown does about an error that is expected, such as a declined card.
+    """What a countdown or a tick handler does about an error that is expected, such as a declined card.
 
     An error of a type in `on` is tried again after each delay in `after`, counted from when the attempt
     really ran. After the last, `then` is called like the handler and completes the work. With no `then`
-    the key is given up: it is kept until somebody fires or skips it, or its next repeat is due.
+    the key is given up: it is kept until somebody fires or skips it, or its next repeat is due. A tick
+    that is given up is passed over.
+
+    `each` is called like the handler after every expected error. What it writes commits with the record of
+    that error.
     """
 
     after: Sequence[str | timedelta]
     _: KW_ONLY
     on: type[Exception] | Sequence[type[Exception]]
     then: Callable[..., object] | None = None
+    each: Callable[..., object] | None = None
 
 
 class CheckedRetry:
@@ -63,7 +68,7 @@ class CheckedRetry:
 
     def after(self, row: WorkRow, error: BaseException, actual: float) -> WorkRow:
         """Where an expected error leaves a key."""
-        row = row._replace(expected_errors=row.expected_errors + 1, retry_at_ms=None)
+        row = row._replace(expected_errors=row.expected_errors + 1, retry_at_ms=None, held_at=None)
         # A key that was fired during a pause is paused again. Its delay stands still until the resume.
         if row.kind == "key" and (since := paused_since(deadline_of(row))) is not None:
             row, actual = row._replace(state="paused"), min(actual, since)
@@ -72,10 +77,15 @@ class CheckedRetry:
         elif (used := row.expected_errors - row.extra_errors) <= len(self.delays):
             at = math.ceil(actual) + self.delays[used - 1]
         elif self._has_then:
-            return in_state(row, "waiting", last_expected=printable(_in_words(error), keep_lines=True)[:1000])
+            return in_state(row, "waiting", last_expected=in_words(error))
         else:
             return in_state(row, "given_up")
         return in_state(row, "delayed", at=at, retry_at_ms=1000 * at)
+
+
+def in_words(error: BaseException) -> str:
+    """For `due.error`."""
+    return printable(_in_words(error), keep_lines=True)[:1000]
 
 
 def _in_words(error: BaseException) -> str:

@@ -16,6 +16,7 @@ from haspassed.deadlines import (
 )
 from haspassed.stores.records import WorkRow
 from haspassed.stores.store import Transaction
+from haspassed.subscriber.keys.calendars import Known
 from haspassed.subscriber.keys.firings import (
     NextFiring,
     as_next_firing,
@@ -33,7 +34,7 @@ _AT_ONCE = 1000
 
 
 def start_keys(
-    rows: Mapping[str, WorkRow], replace: bool, calendars: Calendars, tx: Transaction, keys: Collection[str]
+    rows: Mapping[str, WorkRow], replace: bool, calendars: Known, tx: Transaction, keys: Collection[str]
 ) -> WorkRow | None:
     """Returns the row that the last key is left with."""
     # In one order, so that two transactions with keys in common cannot deadlock.
@@ -85,8 +86,9 @@ def _behind(
     return ending_after(live, kept, after)
 
 
-def _replace(new: list[WorkRow], calendars: Calendars, tx: Transaction) -> list[WorkRow]:
+def _replace(new: list[WorkRow], calendars: Known, tx: Transaction) -> list[WorkRow]:
     found = tx.find([row.named for row in new], "wait")
+    calendars.read(tx, found.values())
     pairs = ((found.get(row.named), row) for row in new)
     left = [
         restarted(live, row, calendars) if live and live.token != row.token else row for live, row in pairs
@@ -95,12 +97,12 @@ def _replace(new: list[WorkRow], calendars: Calendars, tx: Transaction) -> list[
     return left
 
 
-def _keep(new: list[WorkRow], calendars: Calendars, tx: Transaction) -> list[WorkRow]:
+def _keep(new: list[WorkRow], calendars: Known, tx: Transaction) -> list[WorkRow]:
     """A key whose last firing is running is about to end, so it is started again after that firing."""
     wanted = {row.named: row for row in new}
     claims = {(each.name, each.key): each for each in tx.claims([row.subject for row in new], live=True)}
     for named, row in tx.find([named for named in claims if named in wanted], "wait").items():
-        if is_running(row, [claims[named]]) and not successor_of(row, calendars):
+        if is_running(row, [claims[named]]) and not successor_of(row, calendars.read(tx, [row])):
             tx.put([followed_by(row, wanted[named])])
     found = tx.find(list(wanted))
     tx.put((row for named, row in wanted.items() if named not in found), replace=False)  # it has just ended

@@ -76,9 +76,7 @@ def _repair_handlers(tx: Transaction, declared: Declared, now: int) -> bool:
 
 def _repair_retries(tx: Transaction, handlers: Handlers, now: int) -> bool:
     """No retry is further off than its longest delay."""
-    delays = {
-        each.name: each.retry.delays for each in handlers.countdowns if each.retry and each.retry.delays
-    }
+    delays = {each.name: each.retry.delays for each in handlers.all if each.retry and each.retry.delays}
     ranges = [Range(each.name, "deferred", 1000 * (now + LONGEST_BACKOFF + LEAP)) for each in handlers.all]
     ranges += [Range(name, "delayed", 1000 * (now + max(each) + LEAP)) for name, each in delays.items()]
 

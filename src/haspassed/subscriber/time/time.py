@@ -63,7 +63,9 @@ class RealTime(Time):
             self.through = min(self.through, int(host.now()))
 
     def may_start(self, row: WorkRow, is_busy: bool) -> bool:
-        return row.at <= self.through or row.kind == "event"
+        return row.at <= self.through or (
+            row.kind == "event" and (row.held_at is None or row.at <= host.now())
+        )
 
     def is_rewound(self, heard: int) -> bool:
         reached, now = self.reached, host.now()

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from functools import partial
+from contextlib import nullcontext, suppress
+from functools import lru_cache, partial
 from time import monotonic
+from typing import cast
 
 from haspassed import host
 from haspassed.masking import gist, printable, shortened
@@ -25,8 +26,9 @@ from haspassed.stores.records import (
     new_token,
 )
 from haspassed.stores.store import LOCK_PATIENCE, Action, Result, Transaction
-from haspassed.subscriber.keys.firings import instant_of
-from haspassed.subscriber.keys.retries import DEATHS_BEFORE_ALONE, backed_off, one_more_failure
+from haspassed.subscriber.keys.firings import instant_of, postponed
+from haspassed.subscriber.keys.retries import DEATHS_BEFORE_ALONE, backed_off, in_words, one_more_failure
+from haspassed.subscriber.later import postponed_to
 from haspassed.subscriber.run import Run
 from haspassed.subscriber.time.time import Time
 from haspassed.subscriber.worker.batches import BatchSize
@@ -65,6 +67,7 @@ class Attempt:
         self.was_expected = False
         self.dropped: list[WorkRow] = []  # firings that were given up
         self.unfinished: asyncio.Future[object] | None = None  # a handler that overran, and goes on
+        self._outcome: tuple[str, str | None] = SUCCESSFUL, None  # that a commit writes in the history
         self._link = link
         self._time = time
         self._sizes = sizes
@@ -75,7 +78,7 @@ class Attempt:
         return self.run.session.hook_error if self.run.session else None
 
     async def make(self, *, in_a_test: bool) -> None:
-        work, error, was_called = self.work, self.work.error, False
+        work = self.work
         if work.moves:
             await self._move()
             return
@@ -84,17 +87,20 @@ class Attempt:
                 "%s was running at two deaths, so it runs alone and this replica starts nothing else",
                 self.run,
             )
+        if work.slot:
+            await asyncio.sleep(work.slot.opens - monotonic())
+            self.since = monotonic()
+        with suppress(Conflict):
+            await self._try(in_a_test)
+
+    async def _try(self, in_a_test: bool) -> None:
+        work, failure = self.work, cast(BaseException | None, self.work.error)
         try:
-            argument = None if error else work.argument(self.run.subscriber, self._time)
+            argument = None if failure else work.argument(self.run.subscriber, self._time)
         except Exception as unreadable:
-            error = unreadable
-        failure: BaseException | None = error
-        if error is None:
-            was_called = True
-            try:
-                failure = await self._link.persist(partial(self._call, argument, in_a_test), fatal=Conflict)
-            except Conflict:
-                return
+            failure = unreadable
+        if was_called := failure is None:
+            failure = await self._link.persist(partial(self._call, argument, in_a_test), fatal=Conflict)
         self.duration = monotonic() - self.since
         if failure is None:
             try:
@@ -102,8 +108,11 @@ class Attempt:
                 return
             except CallFailed as failed:
                 failure, self.run.status = failed.__cause__ or failed, FAILED
+        if (until := postponed_to(failure, self._time.now())) is not None:
+            await self._postpone(until)
+            return
         self.status = TERMINATED if isinstance(failure, Overran) else FAILED
-        await self._fail(failure, was_called)
+        await self._fail(failure, was_called, in_a_test)
 
     def cut_short(self, error: BaseException) -> list[HistoryRow]:
         """The history of an attempt that a stop has interrupted."""
@@ -140,12 +149,20 @@ class Attempt:
         done = await self._link.finish(work.moves, noted)
         self.dropped = [row for row in work.dropped if row.named in done]
         for row in self.dropped:
+            why = f"key {row.key!r} is due again" if row.kind == "key" else "its later ticks are to run"
             log.error(
-                "key %r of %r is due again, so its firing of %s, which was given up, is dropped",
-                row.key,
-                row.name,
-                format_instant(row.due),
+                "%r drops its firing of %s, which was given up, as %s", row.name, format_instant(row.due), why
             )
+        for old, new in work.moves:
+            if new and old.state == new.state == "postponed":
+                _warn_of_missed_hours(self.run.subscriber, old.name, new.at)
+
+    async def _postpone(self, until: int) -> None:
+        def postpone(rows: list[WorkRow], tx: Transaction) -> None:
+            tx.put(postponed(row._replace(tried=True, deaths=0), until, row.place) for row in rows)
+
+        await self._settle(self.work.rows, postpone)
+        log.info("%s is tried again at %s, as it has raised Later", self.run, format_instant(until))
 
     def _note(self, row: WorkRow, status: str, error: str | None) -> HistoryRow:
         """A row of history that is no attempt."""
@@ -174,10 +191,10 @@ class Attempt:
         self.duration, self.run.calling_since = monotonic() - self.since, monotonic()
         self.run.apply_calls(tx)
         self.run.calling_since = None
-        self.is_released = tx.record(self._history(self.work.rows, SUCCESSFUL), self.claims)
+        self.is_released = tx.record(self._history(self.work.rows, *self._outcome), self.claims)
 
     async def _succeed(self) -> None:
-        self.status = SUCCESSFUL
+        self.status = self._outcome[0]
         if error := self.hook_error:
             noted = [self._note(self.work.rows[0], HOOK_FAILED, describe_error(error))]
             await self._link.work(lambda tx: tx.record(noted), "each")
@@ -186,7 +203,7 @@ class Attempt:
         elif not self.run.session and not await self._commit():
             self.status = FAILED
             log.warning("%s: %s", self.run, _LOST)
-        elif self._sizes:
+        elif self._sizes and self.status == SUCCESSFUL:
             self._sizes.succeeded([row.key for row in self.work.rows])
 
     async def _commit(self) -> bool:
@@ -194,7 +211,7 @@ class Attempt:
         work, left = self.work, self.work.rows
         self.run.status = SUCCESSFUL
         if not self.run.unapplied:
-            done = await self._link.finish(work.changes, self._history(left, SUCCESSFUL))
+            done = await self._link.finish(work.changes, self._history(left, *self._outcome))
             if not (left := [row for row in left if row.named not in done]):
                 self.is_released = True
                 return True
@@ -212,12 +229,12 @@ class Attempt:
                 except Exception as error:
                     raise CallFailed from error
             failures = self._history([row for row in left if row.key in lost], FAILED, _LOST)
-            tx.record(self._history(kept, SUCCESSFUL) + failures)
+            tx.record(self._history(kept, *self._outcome) + failures)
             return len(lost) < len(work.rows)
 
         return await self._settle(left, commit) is not False
 
-    async def _fail(self, error: BaseException, was_called: bool) -> None:
+    async def _fail(self, error: BaseException, was_called: bool, in_a_test: bool) -> None:
         work, now, timed_out, text = self.work, host.now(), isinstance(error, Overran), describe_error(error)
         retry = (
             work.handler.retry
@@ -231,12 +248,16 @@ class Attempt:
             claim._replace(number=self.numbers[1], ordered=False, stuck=True) for claim in self.claims
         ]
 
+        def after_it(row: WorkRow) -> WorkRow:
+            row = one_more_failure(row, text, tried=was_called)
+            return work.placed(retry.after(row, error, self._time.now())) if retry else backed_off(row, now)
+
+        if retry and work.handler.each and not is_halved:
+            await self._call_each(error, after_it, in_a_test)
+            return
+
         def fail(rows: list[WorkRow], tx: Transaction) -> list[WorkRow]:
-            failed = [one_more_failure(row, text, tried=was_called) for row in rows if not is_halved]
-            failed = [
-                work.placed(retry.after(row, error, self._time.now())) if retry else backed_off(row, now)
-                for row in failed
-            ]
+            failed = [after_it(row) for row in rows if not is_halved]
             tx.put(failed)
             tx.record(self._history(work.rows, self.status or FAILED, text))
             if self.unfinished:
@@ -251,21 +272,34 @@ class Attempt:
         if not failed:
             log.warning("%s failed%s", self.run, "" if failed is None else f", and {_LOST}", exc_info=error)
             return
-        self.error, self.was_expected, row = error, bool(retry), failed[0]
-        if not retry:
-            retry_at = (row.retry_at_ms or 0) / 1000
-            log.error("%s failed, and is retried in %.0f s", self.run, retry_at - now, exc_info=error)
-            if sizes:
-                sizes.backed_off(retry_at, timed_out=timed_out)
+        self._report(error, failed[0], is_expected=bool(retry))
+        if sizes and not retry:
+            sizes.backed_off((failed[0].retry_at_ms or 0) / 1000, timed_out=timed_out)
+
+    async def _call_each(
+        self, error: BaseException, after_it: Callable[[WorkRow], WorkRow], in_a_test: bool
+    ) -> None:
+        """If `each` fails, nothing records the expected error, and the handler is tried again."""
+        self.work, self._outcome = (
+            self.work.for_each(in_words(error), after_it),
+            (FAILED, describe_error(error)),
+        )
+        self.run = Run(self.run.subscriber, self.run.place, self.work)
+        await self._try(in_a_test)
+        if self.run.status == SUCCESSFUL and (row := self.work.changes[0][1]):
+            self._report(error, row, is_expected=True)
+
+    def _report(self, error: BaseException, row: WorkRow, *, is_expected: bool) -> None:
+        self.error, self.was_expected = error, is_expected
+        if not is_expected:
+            wait = (row.retry_at_ms or 0) / 1000 - host.now()
+            log.error("%s failed, and is retried in %.0f s", self.run, wait, exc_info=error)
         elif "given_up" in (row.state, row.state_before_pause):
-            log.error("%s failed, and is given up: fire or skip it", self.run, exc_info=error)
+            advice = ": fire or skip it" if row.kind == "key" else ""
+            log.error("%s failed, and is given up%s", self.run, advice, exc_info=error)
         else:
-            log.info(
-                "%s failed as expected (%s), and goes on at %s",
-                self.run,
-                printable(repr(error)),
-                format_instant(row.at),
-            )
+            shown = printable(repr(error))
+            log.info("%s failed as expected (%s), and goes on at %s", self.run, shown, format_instant(row.at))
 
     async def _settle(
         self, rows: Sequence[WorkRow], write: Callable[[list[WorkRow], Transaction], Result]
@@ -295,6 +329,15 @@ class Attempt:
                 if not self.is_locked_out and monotonic() > began + LOCK_PATIENCE:
                     await self.wait_for_a_lock()
                 await asyncio.sleep(0.5 if self.is_locked_out else 0.02)
+
+
+@lru_cache(maxsize=256)
+def _warn_of_missed_hours(subscriber: str, name: str, opens: int) -> None:
+    log.warning(
+        "%s/%s has work that could not start within its during= hours, and waits until %s: it is behind, "
+        "or no tick came in those hours",
+        *(subscriber, name, format_instant(opens)),
+    )
 
 
 def history_of(

@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any
 
 from haspassed.signals import is_cancelling
-from haspassed.stores.records import FAILED, PENDING, TERMINATED
+from haspassed.stores.records import FAILED, PENDING, TERMINATED, Conflict
 from haspassed.stores.store import BLOCKING, Action, HandlerSession, blocking
 from haspassed.subscriber.run import CURRENT, IN_TRANSACTION, Run
 from haspassed.threads import HANDLERS
@@ -119,6 +119,8 @@ class HandlerCall:
         keywords = {"db": session.db} if session and run.work.function.takes_db else {}
         if run.status != PENDING:
             return None
+        if run.work.slot and run.work.slot.is_missed():
+            raise Conflict
         self._began = monotonic()
         token = CURRENT.set(run)
         try:

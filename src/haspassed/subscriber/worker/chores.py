@@ -3,15 +3,17 @@
 import logging
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from operator import methodcaller
 from time import monotonic
 
 from haspassed.leaps import LEAP
-from haspassed.stores.records import NEVER, Ranks, rank_key
+from haspassed.stores.records import NEVER, Look, Named, Ranks, rank_key
 from haspassed.stores.store import LOCK_PATIENCE, Transaction
 from haspassed.subscriber.events.inbox import REMEMBERED, adopt_unhandled
 from haspassed.subscriber.handlers import Declared
+from haspassed.subscriber.keys.calendars import Known, count_again, free_keys
 from haspassed.subscriber.ticks import wrong_time
 from haspassed.subscriber.ticks.deploys import Deployed, reschedule
 from haspassed.subscriber.time.time import Time
@@ -23,6 +25,7 @@ log = logging.getLogger("haspassed.subscriber")
 EVERY = 1.0
 RARELY = 60  # seconds
 AT_ONCE = 2000
+CALENDARS_AT_ONCE = 500
 _DAY = 86400
 
 
@@ -38,13 +41,14 @@ class Chores:
         self._slots = slots
         self._wake = wake
         self._sweep_from = ""  # a subject
+        self._recount_after = ""  # a calendar
         self._pruned_through = -NEVER, 0
         self._pruned_at = self._began_pruning_at = -math.inf  # on the subscriber's time line
         self._repair_at, self._times_seen = 0.0, (0.0, 0)
         self._ahead: dict[str, str] = {}
 
-    async def do(self, deployed: Deployed, has_blocked: bool) -> None:
-        link = self._link
+    async def do(self, deployed: Deployed, look: Look | None) -> None:
+        link, has_blocked = self._link, bool(look and look.has_blocked)
         try:
             self._slots.report_long_runs()
             await self._find_lock_waits()
@@ -54,6 +58,8 @@ class Chores:
                     lambda tx: reschedule(tx, self._declared, deployed, self._time.through), "each"
                 )
             changed |= await adopt_unhandled(link, deployed.handlers)
+            if look and look.has_calendars:
+                changed |= await self._recount()
             if changed | (has_blocked and await link.work(partial(self._sweep, deployed.ranks), "each")):
                 self._wake()
             await self._prune()
@@ -77,6 +83,25 @@ class Chores:
         ]:
             tx.unblock(free)
         return any(row.by_name is None for row in rows)
+
+    async def _recount(self) -> bool:
+        """Count again the keys that `set_calendar` could not reach. It goes round the calendars."""
+
+        def find(tx: Transaction) -> list[Named]:
+            revisions = tx.revisions(self._recount_after, CALENDARS_AT_ONCE)
+            stored = {name: each for name, each in revisions.items() if name not in self._declared.calendars}
+            stale = tx.counted_otherwise(stored, AT_ONCE)
+            self._recount_after = max(revisions) if len(revisions) == CALENDARS_AT_ONCE else ""
+            return stale
+
+        def recount(tx: Transaction) -> int:
+            rows, known = free_keys(tx, stale), Known(self._declared.calendars)
+            with suppress(ValueError):  # one is of a later release
+                return count_again(tx, rows, known.read(tx, rows), int(self._time.now()))
+            return 0
+
+        stale = await self._link.work(find, "each")
+        return bool(stale and await self._link.work(recount))
 
     async def _find_lock_waits(self) -> None:
         """A countdown call in a handler's transaction may wait for a row that the application holds."""

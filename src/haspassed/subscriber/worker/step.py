@@ -10,7 +10,9 @@ from haspassed import host
 from haspassed.stores.records import Claim, Look, Named, Want, WorkRow, new_token, rank_key
 from haspassed.stores.store import LOCK_PATIENCE, Transaction
 from haspassed.subscriber.handlers import CountdownHandler, Declared, EventHandler, Handler, TickHandler
+from haspassed.subscriber.keys.calendars import Known
 from haspassed.subscriber.keys.retries import DEATHS_BEFORE_ALONE
+from haspassed.subscriber.rates import Pace, Slot
 from haspassed.subscriber.ticks.deploys import Deployed, rows_are_gone
 from haspassed.subscriber.time.time import Time
 from haspassed.subscriber.worker.choose import ORDERED, Choice, Situation, choose, choose_retries
@@ -35,8 +37,9 @@ class Steps:
         self._declared = declared
         self._worker = worker
         self._time = time
+        self._paces: dict[str, Pace] = {}
         self._lost = 0
-        self._locked_since = 0.0
+        self._locked_since = self._looked_at = 0.0
         self._reported: set[Named] = set()
         self._retried_last: set[str] = set()  # lanes; retries and fresh work alternate in each
 
@@ -70,10 +73,22 @@ class Steps:
         self._lost = self._lost + 1 if (has_lost and not claimed) or not all(parked) else 0
         return Step(look, claimed, has_lost or bool(behind), is_patient)
 
+    def until_a_slot(self, most: float) -> float:
+        """How long it is until a handler with a rate can have one."""
+        waits = (pace.ask_at - monotonic() for pace in self._paces.values() if pace.ask_at > self._looked_at)
+        return min([most, *waits])
+
+    def _pace(self, handler: Handler) -> Pace | None:
+        if handler.rate and not self._time.is_simulated and handler.name not in self._paces:
+            self._paces[handler.name] = Pace(handler.name, handler.rate)
+        return self._paces.get(handler.name)
+
     def _wants(self, deployed: Deployed, room: Room) -> list[Want]:
         wants, locked = [], Counter(name for name, _ in self.locked) if self.locked else {}
+        self._looked_at = monotonic()
         for rank, (handler, kind) in enumerate(deployed.active):
-            if (free := room.free(handler)) > 0:
+            pace = self._pace(handler)
+            if (free := room.free(handler)) > 0 and not (pace and pace.ask_at > self._looked_at):
                 is_ordered = handler.name not in room.concurrent
                 # Replicas race for the first rows, so each looks at twice as many as it can take.
                 wanted = 1 if is_ordered else free * (room.size(handler) if handler.batch else 2)
@@ -141,8 +156,14 @@ class Steps:
             if lane == ORDERED and handler.batch and not suspects:
                 rows = self._rest_of_batch(tx, deployed, rows[0], room.size(handler), retries_by)
             pieces = room.batches(handler, rows)[:free] if handler.batch else [[row] for row in rows]
+            slots: list[Slot] = []
+            if free > 0 and pieces and (pace := self._pace(handler)):
+                free = len(slots := pace.take(tx, min(free, len(pieces))))
+                pieces, has_lost = pieces[:free] if handler.batch else pieces, has_lost or not free
             if free > 0 and pieces:
                 won = self._claim(tx, deployed, handler, pieces, free, is_ordered=lane == ORDERED)
+                for (work, _), slot in zip(won, slots, strict=False):
+                    work.slot = slot
                 claimed, has_lost = claimed + won, has_lost or len(won) < min(free, len(pieces))
         return claimed, has_lost
 
@@ -195,18 +216,27 @@ class Steps:
         won = tx.claim(first, len(first) if handler.batch else free, deployed.changes)
         won |= tx.claim(rest, len(rest), deployed.changes) if won and rest else {}
         claims, claimed = {claim.subject: claim for claim, _ in tried}, []
+        keys = (row for rows in pieces for row in rows if row.kind == "key" and row.subject in won)
+        calendars, unreadable = Known(self._declared.calendars), None
+        try:
+            calendars.read(tx, keys)
+        except ValueError as error:  # a later release has stored one. That fails its keys, and not the step.
+            unreadable = error
         for rows in pieces:
             if own := [row for row in rows if row.subject in won]:
-                work = self._work(deployed, handler, own, won)
-                work.plan(self._time.through)
+                work = self._work(deployed, handler, own, won, calendars)
+                work.plan(self._time.through, int(self._time.now()))
+                work.error = work.error and (unreadable or work.error)
                 claimed.append((work, [claims[row.subject] for row in own]))
         return claimed
 
-    def _work(self, deployed: Deployed, handler: Handler, rows: list[WorkRow], won: dict[str, int]) -> Work:
+    def _work(
+        self, deployed: Deployed, handler: Handler, rows: list[WorkRow], won: dict[str, int], calendars: Known
+    ) -> Work:
         if isinstance(handler, TickHandler):
             return TickWork(handler, rows[0], deployed.timetables[handler.name])
         if isinstance(handler, CountdownHandler):
-            return KeyWork(handler, rows, self._declared.calendars, won)
+            return KeyWork(handler, rows, calendars, won)
         assert isinstance(handler, EventHandler)
         return EventWork(handler, rows)
 

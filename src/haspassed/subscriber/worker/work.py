@@ -1,34 +1,42 @@
 """One piece of work: what its handler is given, and what its rows become. It reads and writes no store."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, Generic, Self
 
-from haspassed.deadlines import Calendars, Deadline, corrected, following, latest_missed
+from typing_extensions import TypeVar
+
+from haspassed.deadlines import Deadline, corrected, following, latest_missed, named_instant, read_terms
 from haspassed.events.domain import Envelope, decode_event
 from haspassed.recurrence import format_instant, to_datetime
 from haspassed.stores.records import NEVER, Change, Named, WorkRow
 from haspassed.subscriber.handlers import CountdownHandler, EventHandler, Handler, TickHandler
+from haspassed.subscriber.keys.calendars import Known, recounted
 from haspassed.subscriber.keys.firings import (
     deadline_of,
     has_begun,
     instant_of,
+    postponed,
     repeats_through,
     successor_by,
     successor_of,
     with_deadline,
 )
+from haspassed.subscriber.rates import Slot
 from haspassed.subscriber.ticks.rows import after_tick, moved_to, next_tick
 from haspassed.subscriber.ticks.schedules import Timetable
 from haspassed.subscriber.time.time import Time
 
+_Payload = TypeVar("_Payload", covariant=True, default=Any)
 
-@dataclass(frozen=True, slots=True)
-class Due:
+
+@dataclass(frozen=True)
+class Due(Generic[_Payload]):
     """A countdown has run out."""
 
     id: str
@@ -36,12 +44,17 @@ class Due:
     key: str
     at: datetime
     """When it was due, however late it is handled."""
-    payload: Any = None
+    payload: _Payload = None  # type: ignore[assignment]
     attempt: int = 1
     error: str | None = None
-    """For a Retry's `then`: the last expected error."""
+    """For a Retry's `each` and `then`: the last expected error."""
     idempotency_key: str = ""
     """For another system. It is `id` until the first expected error, and new after each."""
+    number: int = 1
+    """Which of its key's firings this is."""
+    next_at: datetime | None = None
+    """When the next one is due, or None if this is the last."""
+    group: str | None = None
 
     def __post_init__(self) -> None:
         if not self.idempotency_key:
@@ -51,7 +64,9 @@ class Due:
 class Work:
     """One row, or a batch of keys."""
 
-    counts_from_actual = False  # what its handler starts counts from the actual time, and not from `now`
+    slot: Slot | None = None  # under a rate
+    expected_error: str | None = None  # that a Retry's `each` is called for
+    _failed: Callable[[WorkRow], WorkRow] | None = None
     cause: Envelope | None = None  # the event that it handles
     subject: str | None = None  # of the events that its handler publishes
 
@@ -60,23 +75,34 @@ class Work:
         self.function = handler.then if handler.then and rows[0].last_expected else handler.function
         self.rows = rows
         self.now = rows[0].due
+        # After a Retry's delay, what its handler starts counts from the actual time, and not from `now`.
+        self.counts_from_actual = any(row.expected_errors for row in rows)
         self.moves: list[Change] = []  # rows that are not due after all. If there are any, nothing runs.
         self.dropped: list[WorkRow] = []  # those of them that were given up, and make way for a repeat
         self.changes: list[Change] = []  # what a success writes
+        self._successes = self.changes  # those of the handler itself
         self.error: Exception | None = None  # a row cannot be read, or a calendar has raised
 
-    def plan(self, through: int) -> None:
+    def plan(self, through: int, actual: int) -> None:
         try:
-            self.moves = self._moves(through)
-            self.changes = [] if self.moves else self.completion(self.rows)
+            self.moves = self._moves(through, actual) or self._outside_its_hours(max(through, actual))
+            self.changes = self._successes = [] if self.moves else self.completion(self.rows)
         except Exception as error:
             self.error = error
+
+    def for_each(self, error: str, failed: Callable[[WorkRow], WorkRow]) -> Self:
+        """The run of a Retry's `each`. Its success is what records the error."""
+        assert self.handler.each
+        work = copy(self)
+        work.function, work.slot, work.expected_error, work._failed = self.handler.each, None, error, failed
+        work.changes = work.completion(self.rows)
+        return work
 
     def argument(self, subscriber: str, time: Time) -> Any:
         raise NotImplementedError
 
     def completion(self, rows: Sequence[WorkRow]) -> list[Change]:
-        return [(row, None) for row in rows]
+        return [(row, self._failed(row)) for row in rows] if self._failed else self._successors(rows)
 
     def placed(self, row: WorkRow) -> WorkRow:
         """A row that has just failed, at its place on the time line."""
@@ -90,8 +116,30 @@ class Work:
     def _firings(self) -> dict[Named, int]:
         return {row.named: row.firing for row in self.rows}
 
-    def _moves(self, through: int) -> list[Change]:
+    def _successors(self, rows: Sequence[WorkRow]) -> list[Change]:
+        return [(row, None) for row in rows]
+
+    def _moves(self, through: int, actual: int) -> list[Change]:
         return []
+
+    def _zone_of(self, row: WorkRow) -> str:
+        return self.handler.zone or "UTC"
+
+    def _outside_its_hours(self, now: int) -> list[Change]:
+        """Work that is due outside them gets a new place. Work that is only late keeps its own.
+
+        So an outage does not change the order of a subject's work.
+        """
+        moves: list[Change] = []
+        for row in self.rows if (during := self.handler.during) else ():
+            assert during
+            zone = self._zone_of(row)
+            place = during.first_from(row.at, zone) if row.held_at is None else row.held_at
+            if (opens := during.first_from(now, zone)) > now:
+                moves.append((row, postponed(row, max(opens, place), place)))
+            elif place > row.at:
+                moves.append((row, postponed(row, place, place)))
+        return moves
 
 
 class TickWork(Work):
@@ -103,15 +151,16 @@ class TickWork(Work):
         _, period, schedule = self._tick
         return schedule.series.tick(period, time.is_simulated)
 
-    def completion(self, rows: Sequence[WorkRow]) -> list[Change]:
+    def _successors(self, rows: Sequence[WorkRow]) -> list[Change]:
         return [(row, self._successor) for row in rows]
 
-    def _moves(self, through: int) -> list[Change]:
+    def _moves(self, through: int, actual: int) -> list[Change]:
         tick = next_tick(row := self.rows[0], self._timetable, through if self.handler.only_latest else None)
         if (moved := moved_to(row, tick)) is not row or tick is None:
             return [(row, moved)]
         self._tick, self._successor = tick, after_tick(row, tick, self._timetable)
-        return []
+        self.dropped = [row] if row.state == "given_up" else []
+        return [(row, self._successor) for row in self.dropped]
 
 
 class KeyWork(Work):
@@ -121,30 +170,47 @@ class KeyWork(Work):
         self,
         handler: CountdownHandler,
         rows: Sequence[WorkRow],
-        calendars: Calendars,
+        calendars: Known,
         early: Mapping[str, int],
     ) -> None:
         """`early` says, by subject, how often a key was fired ahead of the instant that it is now due at."""
         super().__init__(handler, rows)
         self.now = max(max(instant_of(row), row.started) for row in rows)
-        self.counts_from_actual = any(row.expected_errors for row in rows)
         self.subject = None if handler.batch else rows[0].key
         self._calendars = calendars
         self._early = early
 
     def argument(self, subscriber: str, time: Time) -> Any:
         prefix, read, dues = f"{subscriber}/{self.handler.name}", self.handler.payloads.read, []
-        instants = {due: (format_instant(due), to_datetime(due)) for due in {row.due for row in self.rows}}
-        for row in self.rows:
-            (text, at), earlier = instants[row.due], self._early[row.subject]
+
+        @cache
+        def about(deadline: Deadline) -> tuple[str, datetime, int]:
+            number = read_terms(deadline.terms).number
+            return format_instant(named_instant(deadline)), to_datetime(deadline.due), number
+
+        for row, successor in self._successes:
+            (text, at, number), earlier = about(deadline_of(row)), self._early[row.subject]
             its_id = f"{prefix}/{row.key}/{text}/{earlier + 1}" if earlier else f"{prefix}/{row.key}/{text}"
-            its_key = f"{its_id}/retry-{row.expected_errors}" if row.expected_errors else its_id
             dues.append(
-                Due(its_id, row.key, at, read(row.payload), row.attempts + 1, row.last_expected, its_key)
+                Due(
+                    its_id,
+                    row.key,
+                    at,
+                    read(row.payload),
+                    row.attempts + 1,
+                    self.expected_error or row.last_expected,
+                    f"{its_id}/retry-{row.expected_errors}" if row.expected_errors else its_id,
+                    number,
+                    to_datetime(successor.due) if successor else None,
+                    row.group_name,
+                )
             )
         return dues if self.handler.batch else dues[0]
 
-    def completion(self, rows: Sequence[WorkRow]) -> list[Change]:
+    def _zone_of(self, row: WorkRow) -> str:
+        return read_terms(row.terms or "").zone
+
+    def _successors(self, rows: Sequence[WorkRow]) -> list[Change]:
         after = partial(following, calendars=self._calendars)
         once = cache(after) if rows[1:] else after  # keys that were started together have one deadline
         return [(row, successor_by(row, once)) for row in rows]
@@ -156,16 +222,18 @@ class KeyWork(Work):
                 return row.changed(at=successor.due if successor else NEVER)
         return row
 
-    def _moves(self, through: int) -> list[Change]:
-        """By new zone rules, new holidays or `missed="latest"`; or because a firing stays given up."""
+    def _moves(self, through: int, actual: int) -> list[Change]:
+        """By new zone rules, a changed calendar or `missed="latest"`; or because a firing stays given up."""
 
         @cache
         def moved(deadline: Deadline, through: int) -> Deadline:
             new = corrected(deadline, self._calendars) or deadline
             return latest_missed(new, through, self._calendars) if self.handler.only_latest else new
 
-        moves: list[Change] = []
-        for row in self.rows:
+        moves: list[Change] = [
+            *recounted(filter(self._calendars.is_stale, self.rows), self._calendars, actual)
+        ]
+        for row in () if moves else self.rows:
             if row.state == "given_up":
                 successor = successor_of(row, self._calendars)
                 if successor and successor.due <= through:

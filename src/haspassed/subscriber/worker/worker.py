@@ -140,7 +140,7 @@ class Worker:
             elif not (step := await self._step(int(host.now() * 1000))) or not step.again:
                 if step and step.claimed and all(work.handler.concurrency for work, _ in step.claimed):
                     await asyncio.sleep(COOLDOWN)
-                await self._nap(_time_to_nap(step))
+                await self._nap(self._steps.until_a_slot(_time_to_nap(step)))
         while self._slots.tasks:
             await asyncio.wait(self._slots.tasks)
 
@@ -184,7 +184,7 @@ class Worker:
     async def do_chores(self) -> None:
         """Now, for a test that moves time faster than the seconds in which they are done."""
         if self._deployed:
-            await self._chores.do(self._deployed, bool(self._last and self._last.has_blocked))
+            await self._chores.do(self._deployed, self._last)
 
     def stop(self) -> None:
         self._stopping = True
@@ -259,7 +259,7 @@ class Worker:
             await self._slots.start(self.sender.send())
         if now >= self._chores.due_at:
             self._chores.due_at = math.inf  # until they are done
-            await self._slots.start(self._chores.do(deployed, look.has_blocked))
+            await self._slots.start(self._chores.do(deployed, look))
         return step
 
     async def _claim(self, deployed: deploys.Deployed, retries_by: int) -> Step:
