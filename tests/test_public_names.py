@@ -10,9 +10,9 @@ import pytest_haspassed
 from haspassed.cli import haspassed as command_line
 
 UNITS = ["Second", "Minute", "Hour", "Day", "Week", "Month", "Quarter", "Year"]
-TICK = "* zone missed timeout name concurrency"
-AMOUNTS = "minutes hours days weeks months years business_days working_hours"
-START = f"* {AMOUNTS} at schedule time since whole repeat zone calendar payload group"
+TICK = "* zone missed timeout name concurrency retry during"
+AMOUNTS = "minutes hours days weeks months years business_days working_hours working_minutes"
+START = f"* {AMOUNTS} at schedule time since whole repeat times until zone calendar roll payload group"
 TERMS = f"{START} replace db"
 ELAPSED = "duration * weeks days hours minutes seconds"
 
@@ -37,8 +37,9 @@ MEMBERS = {
         "on": f"event {TICK}",
         "every": f"n event {TICK}",
         "schedule": f"declaration {TICK} dialect calendar roll",
-        "countdown": "name * zone timeout batch concurrency retry missed payload_type",
+        "countdown": "name * zone timeout batch concurrency retry missed payload_type rate during",
         "calendar": "name * zone weekend hours holidays",
+        "set_calendar+": "name * zone weekend hours holidays db",
         "pending+": "* countdown group state before limit after db",
         "cancel+": "* group db",
         "counter": "name * zone",
@@ -54,6 +55,7 @@ MEMBERS = {
         "start_many+": f"keys {TERMS}",
         "extend+": f"key * {AMOUNTS} calendar db",
         **dict.fromkeys(["get+", "pause+", "resume+", "fire+", "skip+"], "key * db"),
+        "update+": f"key * payload group zone time repeat times until {AMOUNTS} db",
         "remaining+": "key event * db",
         "cancel+": "key * group db",
     },
@@ -98,6 +100,7 @@ FLAGS = {
     "manage trigger": "key json",
     "manage rerun": "from to yes json",
     "manage rename": "json",
+    "manage recount": "json",
     "manage forget": "yes json",
     "manage sql": "",
     "manage migrate": "json",
@@ -116,7 +119,7 @@ def arguments(function):
 
 def test_exports():
     others = ["Countdown", "Counter", "Due", "Recurrence", "RecurrenceError", "Retry", "Subscriber", "Tick"]
-    others += ["Calendar", "Event", "Pending", "Start"]
+    others += ["Calendar", "Event", "Later", "Pending", "Start"]
     assert sorted(haspassed.__all__) == sorted([*others, *(f"{unit}HasPassed" for unit in UNITS)])
     assert haspassed.testing.__all__ == [
         "FakeClock",
@@ -138,11 +141,12 @@ def test_members_and_their_arguments():
 
 def test_values():
     assert " ".join(haspassed.Tick.model_fields) == "series zone start end date sequence simulated"
-    assert arguments(haspassed.Due) == "id key at payload attempt error idempotency_key"
+    assert arguments(haspassed.Due) == "id key at payload attempt error idempotency_key number next_at group"
     assert arguments(haspassed.Event) == "id type source time data subject"
     assert arguments(haspassed.Start) == f"key {START}"
     assert arguments(haspassed.Pending) == "countdown key at payload group attempts error state"
-    assert arguments(haspassed.Retry) == "after * on then"
+    assert arguments(haspassed.Retry) == "after * on then each"
+    assert arguments(haspassed.Later) == f"{ELAPSED} at"
     assert arguments(haspassed.testing.Faults) == "* seed double drop reorder"
     assert arguments(haspassed.testing.rabbitmq_broker) == "url"
 

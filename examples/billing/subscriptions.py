@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from sqlalchemy import create_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
-from haspassed import Due, Retry, Subscriber
+from haspassed import Due, Later, Retry, Subscriber
 
 engine = create_engine(os.environ.get("DATABASE_URL", "sqlite:///subscriptions.db"))
 billing = Subscriber("subscriptions", zone="Europe/London", store=engine)
@@ -37,11 +37,18 @@ class Plan(BaseModel):
     customer: str
     zone: str
     price: Decimal
+    months: int = 1
     by_invoice: bool = False
 
 
 class Declined(Exception):
     pass
+
+
+class TooManyRequests(Exception):
+    """The provider's 429, with its Retry-After."""
+
+    retry_after = 30
 
 
 class Cards:
@@ -51,8 +58,12 @@ class Cards:
         self.expired: set[str] = set()
         self.charged: dict[str, Decimal] = {}
         self.declined: set[str] = set()
+        self.busy_for = 0  # requests
 
     def charge(self, customer: str, amount: Decimal, idempotency_key: str) -> None:
+        if self.busy_for:
+            self.busy_for -= 1
+            raise TooManyRequests
         if idempotency_key in self.charged:
             return
         if idempotency_key in self.declined or customer in self.expired:
@@ -71,24 +82,32 @@ def tell(db: Session, customer: str, text: str) -> None:
 # What happens when a time comes. Every key is in its customer's group.
 
 
-@billing.countdown("reminder")
+@billing.countdown("reminder", during="08:00-21:00")
 def remind(due: Due, db: Session) -> None:
     tell(db, due.key, f"your trial ends in {trial.remaining_sync(due.key)} days")
 
 
 @billing.countdown("trial", payload_type=Plan)
-def trial(due: Due, db: Session) -> None:
+def trial(due: Due[Plan], db: Session) -> None:
     plan = due.payload
-    renew.start_sync(due.key, months=1, repeat=1, zone=plan.zone, payload=plan, group=due.key)
+    renew.start_sync(
+        due.key, months=plan.months, repeat=plan.months, zone=plan.zone, payload=plan, group=due.key
+    )
     bill(due, db)
 
 
 @billing.countdown("renewal", payload_type=Plan)
-def renew(due: Due, db: Session) -> None:
+def renew(due: Due[Plan], db: Session) -> None:
     bill(due, db)
 
 
-def bill(due: Due, db: Session) -> None:
+@billing.countdown("instalment", payload_type=Plan)
+def instalment(due: Due[Plan], db: Session) -> None:
+    tell(db, due.key, f"this is instalment {due.number}{'' if due.next_at else ', the last'}")
+    bill(due, db)
+
+
+def bill(due: Due[Plan], db: Session) -> None:
     """Each bill is a key of its own, so one that is unpaid does not hold the next renewal back."""
     plan = due.payload
     if plan.by_invoice:
@@ -98,23 +117,30 @@ def bill(due: Due, db: Session) -> None:
         charge.start_sync(due.id, at=billing.now_sync(), payload=plan, group=due.key)
 
 
-def close_unpaid(due: Due, db: Session) -> None:
+def record_decline(due: Due[Plan], db: Session) -> None:
+    tell(db, due.payload.customer, "your card was declined")
+
+
+def close_unpaid(due: Due[Plan], db: Session) -> None:
     billing.cancel_sync(group=due.payload.customer)
     tell(db, due.payload.customer, "your account is closed, as we could not charge your card")
 
 
-DUNNING = Retry(after=["1d", "3d", "7d"], on=Declined, then=close_unpaid)
+DUNNING = Retry(after=["1d", "3d", "7d"], on=Declined, each=record_decline, then=close_unpaid)
 
 
-@billing.countdown("charge", payload_type=Plan, retry=DUNNING, concurrency=10)
-def charge(due: Due, db: Session) -> None:
+@billing.countdown("charge", payload_type=Plan, retry=DUNNING, concurrency=10, rate="25/s")
+def charge(due: Due[Plan], db: Session) -> None:
     plan = due.payload
-    cards.charge(plan.customer, plan.price, idempotency_key=due.idempotency_key)
+    try:
+        cards.charge(plan.customer, plan.price, idempotency_key=due.idempotency_key)
+    except TooManyRequests as busy:
+        raise Later(seconds=busy.retry_after) from busy
     tell(db, plan.customer, f"we have charged {plan.price}")
 
 
 @billing.countdown("overdue", payload_type=Plan)
-def overdue(due: Due, db: Session) -> None:
+def overdue(due: Due[Plan], db: Session) -> None:
     tell(db, due.payload.customer, "your invoice is overdue")
 
 
@@ -123,8 +149,22 @@ def overdue(due: Due, db: Session) -> None:
 
 def sign_up(db: Session, plan: Plan) -> None:
     key = plan.customer
-    remind.start_sync(key, days=11, time="09:00", zone=plan.zone, group=key, db=db)
-    trial.start_sync(key, days=14, zone=plan.zone, payload=plan, group=key, db=db)
+    ends = trial.start_sync(key, days=14, zone=plan.zone, payload=plan, group=key, db=db)
+    remind.start_sync(key, days=-3, since=ends, time="09:00", zone=plan.zone, group=key, db=db)
+
+
+def buy_in_instalments(db: Session, plan: Plan) -> None:
+    """Twelve of `plan.price`, of which the first is today."""
+    key, today = plan.customer, billing.now_sync()
+    instalment.start_sync(
+        key, months=0, since=today, repeat=1, times=12, zone=plan.zone, payload=plan, group=key, db=db
+    )
+
+
+def change_plan(db: Session, plan: Plan) -> None:
+    """The period that is paid for runs to its end, and the new plan begins there."""
+    trial.update_sync(plan.customer, payload=plan, zone=plan.zone, db=db)
+    renew.update_sync(plan.customer, payload=plan, zone=plan.zone, repeat=plan.months, db=db)
 
 
 def extend_trial(db: Session, customer: str, days: int) -> None:

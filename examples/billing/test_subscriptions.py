@@ -7,18 +7,18 @@ from sqlalchemy import create_engine, select
 from sqlalchemy.orm import Session
 from subscriptions import Cards, Letter, Plan, billing
 
-CHARGED = "we have charged 9.90"
+CHARGED, DECLINED = "we have charged 9.90", "your card was declined"
 
 
 class Customer:
     """One customer, who signs up on 10 January 2027. All times are on their own wall clock."""
 
-    def __init__(self, clock, engine, **plan):
+    def __init__(self, clock, engine, begin=service.sign_up, **plan):
         self.clock, self.engine = clock, engine
         self.plan = Plan(customer="c1", price="9.90", **plan)
         self.zone = ZoneInfo(self.plan.zone)
         with Session(engine) as db, db.begin():
-            service.sign_up(db, self.plan)
+            begin(db, self.plan)
 
     def at(self, time, call=None, **arguments):
         self.clock.advance_to_sync(datetime.fromisoformat(time).replace(tzinfo=self.zone))
@@ -66,6 +66,8 @@ def test_a_customers_year(sign_up):
         ("28 Feb 00:00", CHARGED),
         ("31 Mar 00:00", CHARGED),
         ("30 Apr 00:00", CHARGED),
+        ("31 May 00:00", DECLINED),
+        ("01 Jun 00:00", DECLINED),
         ("02 Jun 12:30", CHARGED),
         ("30 Jun 00:00", CHARGED),
         ("31 Jul 00:00", CHARGED),
@@ -82,6 +84,7 @@ def test_a_card_that_is_declined_four_times_closes_the_account(sign_up):
     customer.at("2027-03-01 12:00")
     assert customer.letters() == [
         ("21 Jan 09:00", "your trial ends in 3 days"),
+        *((f"{day} 00:00", DECLINED) for day in ("24 Jan", "25 Jan", "28 Jan", "04 Feb")),
         ("04 Feb 00:00", "your account is closed, as we could not charge your card"),
     ]
     assert (len(customer.clock.failures), billing.pending_sync()) == (4, [])
@@ -103,3 +106,28 @@ def test_an_outage_loses_no_renewal(sign_up):
     customer = sign_up(zone="Europe/London")
     customer.clock.outage_sync(days=80)
     assert [text for _, text in customer.letters()].count(CHARGED) == 3
+
+
+def test_a_change_of_plan_begins_where_the_paid_month_ends(sign_up):
+    customer = sign_up(zone="Europe/London")
+    customer.at("2027-03-10 12:00")
+    with Session(customer.engine) as db, db.begin():
+        service.change_plan(db, Plan(customer="c1", zone="Europe/London", price="99", months=12))
+    customer.at("2028-04-01 12:00")
+    annual = ("24 Mar 00:00", "we have charged 99")
+    assert customer.letters()[1:] == [("24 Jan 00:00", CHARGED), ("24 Feb 00:00", CHARGED), annual, annual]
+
+
+def test_twelve_instalments_begin_today_and_then_end(sign_up):
+    customer = sign_up(zone="Europe/Berlin", begin=service.buy_in_instalments)
+    customer.at("2028-06-01 12:00")
+    letters = customer.letters()
+    assert letters[:2] == [("10 Jan 16:00", "this is instalment 1"), ("10 Jan 16:00", CHARGED)]
+    assert letters[22:] == [("10 Dec 00:00", "this is instalment 12, the last"), ("10 Dec 00:00", CHARGED)]
+
+
+def test_a_busy_provider_delays_a_charge_and_is_no_decline(sign_up):
+    customer = sign_up(zone="Europe/London")
+    service.cards.busy_for = 6
+    customer.at("2027-01-25 12:00")
+    assert (customer.letters()[1:], customer.clock.failures) == ([("24 Jan 00:03", CHARGED)], [])

@@ -25,6 +25,7 @@ async def test_nobody_is_charged_after_a_cancel_at_any_moment(
 ):
     """One customer after another cancels, each one statement later into the end of the trial."""
     monkeypatch.setenv("DATABASE_URL", postgresql_url.replace("postgresql:", "postgresql+psycopg:"))
+    monkeypatch.setattr("haspassed.subscriber.handlers.read_rate", lambda rate: None)  # time stands still
     service = SimpleNamespace(**runpy.run_path(EXAMPLE))
     running, charged, cancels = await replica(service.billing), service.cards.charged, []
     statements, moment = count(), None

@@ -31,7 +31,7 @@ def count_passed(folder, tmp_path, *files, **environment):
 
 
 def test_the_billing_example_passes_its_own_tests(tmp_path):
-    assert count_passed("billing", tmp_path) == 4
+    assert count_passed("billing", tmp_path) == 7
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ class SubscriberMetrics(Collector):
         given_up, hooks = (
             CounterMetricFamily(f"haspassed_{metric}", meaning, labels=["subscriber", "handler"])
             for metric, meaning in (
-                ("given_up_firings", "Firings that were given up, and dropped at their key's next repeat."),
+                ("given_up_firings", "Firings that were given up, and dropped for the next one."),
                 ("failed_hooks", "Runs that committed, and then had a hook raise."),
             )
         )
