@@ -20,9 +20,10 @@ from tests.support.postgres import Postgres, find_postgres
 OFFICE = {"zone": "Europe/Paris", "hours": "09:00-17:00"}
 HOLIDAYS = [date.today() + timedelta(days=30 * number) for number in range(2, 40)]
 COPIES = """
-    INSERT INTO haspassed_work SELECT (jsonb_populate_record(w, jsonb_build_object(
+    INSERT INTO haspassed_work SELECT copy.* FROM (SELECT h AS original FROM haspassed_work h LIMIT 1) w,
+    generate_series(1, %s) n, jsonb_populate_record(original, jsonb_build_object(
         'key', 'copy-' || n, 'subject', 'key:copy-' || n, 'calendar', 'other-' || n %% 100
-    ))).* FROM (SELECT * FROM haspassed_work LIMIT 1) w, generate_series(1, %s) n
+    )) copy
 """
 
 

@@ -14,11 +14,13 @@ from uuid import uuid4
 import pytest
 import sqlalchemy as sa
 
+from haspassed import Calendar
 from haspassed.operations import copying
 from haspassed.stores import make_store
 from haspassed.stores.records import Claim
 from haspassed.stores.store import blocking
 from haspassed.stores.tables import Tables
+from haspassed.subscriber.keys.calendars import as_row
 from haspassed.testing import FakeClock, HandlerFailed
 from tests.stores.test_schema import load_version_1, shape
 from tests.support.postgres import find_postgres
@@ -113,7 +115,7 @@ def test_the_script_names_an_engines_schema(postgresql_url):
     engine = engine_of(postgresql_url).execution_options(schema_translate_map={None: "timers"})
     apply(postgresql_url, ";".join(["CREATE SCHEMA timers", *make_store(engine, "t_").script()]))
     inspector = sa.inspect(engine)
-    assert (len(inspector.get_table_names("timers")), inspector.get_table_names()) == (9, [])
+    assert (len(inspector.get_table_names("timers")), inspector.get_table_names()) == (11, [])
 
 
 @pytest.mark.parametrize("released", [False, True])
@@ -159,6 +161,7 @@ def source(on, tmp_path):
             clock.advance_sync(days=1)
     app.policies.publish_sync("expired", "unsent")
     app.manage("rerun", "close", "--from", "2027-03-26", "--to", "2027-03-26", "--yes")
+    write(url, lambda tx: tx.put_calendar(as_row(Calendar("t7", zone="UTC", holidays=set()))))
     write(url, lambda tx: tx.follow(False), "neighbour")
     app.url = url
     return app
@@ -175,6 +178,7 @@ def test_every_row_is_copied_there_and_back_but_no_claim_or_worker(
     assert {row[3] for row in expected["haspassed_work"]} == {"key", "counter", "tick", "extra", "event"}
     assert [name for name, each in expected.items() if not each] == [
         "haspassed_heartbeats",
+        "haspassed_rates",
         "haspassed_claims",
     ]
     claim = Claim("key:done", "expiry", "done", 1, 7, 1, True, False, 0, 1, 0)

@@ -296,4 +296,4 @@ def test_the_keywords_show_in_the_signatures_of_a_countdown(renew):
     for call in renew.start, renew.start_sync, renew.start_many, renew.start_many_sync:
         assert list(inspect.signature(call).parameters)[1:] == [*terms, "replace", "db"]
     for call in renew.extend, renew.extend_sync:
-        assert list(inspect.signature(call).parameters) == ["key", *terms[:8], "calendar", "db"]
+        assert list(inspect.signature(call).parameters) == ["key", *terms[:9], "calendar", "db"]
