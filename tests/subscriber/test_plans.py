@@ -220,7 +220,7 @@ async def test_a_new_amount_never_makes_a_key_fire_its_past_again(desk):
 
 
 @pytest.mark.parametrize(
-    ("changes", "later"), [({"time": "09:00"}, [at("03-28 09:00")]), ({"until": "2027-03-25"}, [])]
+    ("changes", "later"), [({"time": "09:00"}, [at("03-28 09:00")]), ({"until": "2027-03-27"}, [])]
 )
 async def test_an_update_keeps_the_firings_that_are_due(
     subscriber_on, store_url, replica, host_time, changes, later
@@ -271,3 +271,70 @@ async def test_an_update_that_makes_no_sense_is_refused(desk, terms, changes, me
     with pytest.raises((TypeError, ValueError), match=message):
         await desk.due.update("k", **changes | ({"group": "g"} if changes else {}))
     assert await desk.due.get("k") == before
+
+
+@pytest.mark.parametrize("months", [1, 2])
+@pytest.mark.parametrize("verb", ["pause", "fire", "skip"])
+async def test_a_new_amount_brings_back_no_firing_that_is_used_up(desk, verb, months):
+    await desk.due.start("k", months=1, repeat=1)
+    await desk.clock.advance_to(at("05-01 00:00"))
+    await getattr(desk.due, verb)("k")
+    await desk.clock.advance()
+    await desk.due.update("k", months=months)
+    await desk.due.resume("k")
+    await desk.clock.advance_to(at("07-01 00:00"))
+    assert [each.at.month for each in desk.fired] == ([4, 6] if verb == "skip" else [4, 5, 6])
+
+
+async def test_new_terms_on_the_first_day_do_not_fire_that_day_again(desk):
+    for times in 2, 3:
+        await desk.due.start("k", months=0, since=date(2027, 3, 25), repeat=1, times=times)
+        await desk.clock.advance(hours=1)
+    await desk.clock.advance(days=200)
+    assert [(each.number, each.at.month) for each in desk.fired] == [(1, 3), (2, 4), (3, 5)]
+
+
+async def test_a_priority_that_is_raised_and_lowered_during_a_hold_loses_no_time(desk):
+    await desk.due.start("k", working_hours=8, calendar="office")
+    await desk.clock.advance(hours=2)
+    await desk.due.pause("k")
+    for hours in 1, 8:
+        await desk.due.update("k", working_hours=hours)
+    assert await desk.due.remaining("k") == 6
+
+
+async def test_a_plan_is_made_longer_while_its_last_firing_fails(subscriber_on):
+    billing, numbers = subscriber_on(None, zone="UTC"), []
+    retry = Retry(after=["1h"], on=KeyError)
+    charge = billing.countdown("charge", retry=retry)(
+        lambda due: numbers.append({2: due.number}[due.attempt])
+    )
+    async with FakeClock(billing, start=NOW) as clock:
+        await charge.start("k", days=1, repeat=1, times=1)
+        await clock.advance_to(at("03-26 00:30"))
+        await charge.update("k", times=3)
+        await clock.advance(days=9)
+    assert numbers == [1, 2, 3]
+
+
+async def test_an_end_holds_through_a_new_amount_a_new_zone_and_a_new_holiday(desk):
+    await desk.set_calendar("t7")
+    await desk.due.start("amount", days=30, repeat=1, times=3)
+    await desk.due.start("zone", days=9, time="20:00", repeat=1, until=date(2027, 4, 4))
+    await desk.due.start("holiday", business_days=6, repeat=1, until=date(2027, 4, 2), calendar="t7")
+    await desk.clock.advance(days=5)
+    await desk.due.update("amount", days=1)
+    await desk.due.update("zone", zone="America/Los_Angeles")
+    await desk.set_calendar("t7", holidays=[date(2027, 4, 2)])
+    with pytest.raises(ValueError, match="is in the past"):
+        await desk.due.update("zone", until="2026-04-04")
+    await desk.clock.advance(days=30)
+    assert [each.key for each in desk.fired] == ["amount"] * 3 + ["zone"] * 2
+
+
+async def test_an_amount_that_is_updated_across_zero_ends_where_a_start_would(desk):
+    await desk.due.start("k", hours=3, since="2027-04-01T10:20Z")
+    assert [(await desk.due.update("k", hours=each)).at for each in (-1, 3)] == [
+        at("04-01 09:20"),
+        at("04-01 13:00"),
+    ]

@@ -99,3 +99,12 @@ async def test_a_fake_clock_ignores_it():
         await charge.start_many(["a", "b", "c"], minutes=1)
         await clock.advance(minutes=1)
     assert len(fired) == 3
+
+
+async def test_work_that_only_moves_takes_no_slot(subscriber_on, replica):
+    shop, sent = subscriber_on("memory://", zone="UTC"), []
+    mail = shop.countdown("mail", concurrency=5, rate="1/h", during="08:00-21:00")(sent.append)
+    await mail.start_many(map(str, range(10)), minutes=1, zone="Asia/Tokyo")
+    await mail.start("in its hours", minutes=2)
+    await (await replica(shop)).hear("2027-03-25T15:02:00Z")
+    assert [due.key for due in sent] == ["in its hours"]

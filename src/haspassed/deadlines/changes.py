@@ -36,6 +36,12 @@ def latest_missed(deadline: Deadline, now: int, calendars: Calendars) -> Deadlin
     return deadline if latest is timer else latest.write()
 
 
+def is_past_its_until(deadline: Deadline) -> bool:
+    """A calendar can move a firing there."""
+    until = read_terms(deadline.terms).until
+    return until is not None and deadline.due > until
+
+
 def ending_by(deadline: Deadline, instant: int) -> Deadline:
     """The same firing, with no repeat after an instant."""
     terms = read_terms(deadline.terms)

@@ -51,6 +51,7 @@ class Terms(NamedTuple):
     extended_from: Deadline | None = None  # with `extensions`, lets a calendar count this firing again
     extensions: tuple[Extension, ...] = ()
     number: int = 1  # of this firing
+    previous: int | None = None  # when the firing before it was due
     passed: int = 0  # the steps that its repeats have added so far
     times: int | None = None  # the number of the last firing
     until: int | None = None  # no later firing is made

@@ -89,7 +89,12 @@ class Timer(NamedTuple):
         """So many firings later."""
         terms, steps = self.terms, times * self.stride
         passed = terms.passed + times * steps_in(terms.unit, terms.repeat_ticks)
-        terms = terms._replace(extended_from=None, extensions=(), number=terms.number + times, passed=passed)
+        previous = (
+            self.scale.instant(self.scale.add(self.point, steps - self.stride)) if times > 1 else self.due
+        )
+        terms = terms._replace(
+            extended_from=None, extensions=(), number=terms.number + times, passed=passed, previous=previous
+        )
         if terms.calendar:
             terms = terms._replace(counted_from=self.point, counted=steps)
         point = self.scale.add(self.point, steps)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from haspassed.events.series import unit_series
 from haspassed.recurrence import Recurrence, find_zone, format_instant
 
 from .calendars import Calendars
@@ -30,11 +31,14 @@ def updated(
         timer = _in_zone(timer, find_zone(changes["zone"]).name, calendars)
     if "time" in changes:
         timer = _at_time(timer, changes["time"], calendars)
+    before = timer
     for unit in amounts:
         timer = _with_amount(timer, unit, changes[f"{unit}s"], calendars)
-    timer = _with_repeats(timer, changes, calendars)
-    if amounts and timer.due <= now and timer.terms.paused is None:
-        timer = timer.latest_by(now) if timer.terms.number == 1 else _after(timer, now)
+    has_a_new_amount, timer = timer is not before, _with_repeats(timer, changes, calendars)
+    if "until" in changes and (until := timer.terms.until) is not None and until < now:
+        raise ValueError(f"until={changes['until']!s:.60} is in the past: to end the key now, cancel it")
+    if has_a_new_amount:
+        timer = _in_the_present(timer, timer.terms.paused or now)
     return None if timer.is_past_its_end else timer.write()
 
 
@@ -53,8 +57,10 @@ def _in_zone(timer: Timer, name: str, calendars: Calendars) -> Timer:
             f"zone={name!r} contradicts calendar {terms.calendar!r}, which brings {terms.zone}: "
             "start the key again on a calendar in that zone"
         )
+    if terms.until is not None and not time_at(terms.until + 1, old):  # the end of a date
+        terms = terms._replace(until=instant_on(day_at(terms.until + 1, old), 0, new) - 1)
     if not terms.schedule:
-        return _placed(timer.with_terms(calendars, zone=name))
+        return _placed(timer.with_terms(calendars, zone=name, until=terms.until))
     schedule = Recurrence.parse(without_zone(terms.schedule, terms.zone), zone=name).canonical
     due = instant_on(day_at(timer.due, old), time_at(timer.due, old), new)
     is_an_occurrence = schedule_series(terms.schedule).instants.count(timer.due - 1, timer.due)
@@ -86,11 +92,22 @@ def _with_amount(timer: Timer, unit: str, amount: int, calendars: Calendars) -> 
             f"{unit}s={amount!r} is not in the unit of the key, which was started with {own}: "
             "give an amount in its own unit, or start it again"
         )
+    if (unit, amount) == (terms.unit, terms.ticks):
+        return timer
     if terms.repeat_seconds and terms.number > 1:
         raise ValueError("a key that has repeated by a timedelta takes no new amount: start it again")
     read_amount(f"{unit}s", amount, has_since=terms.since is not None)
     steps = steps_in(unit, amount) - steps_in(terms.unit, terms.ticks) - terms.passed
     timer = counted_again(timer, partial(_moved_by, steps, calendars), calendars)
+    if (
+        terms.since
+        and unit in ("minute", "hour")
+        and not terms.extended
+        and (amount > 0) != (terms.ticks > 0)
+    ):
+        # Only an amount above zero ends on a tick.
+        off = terms.since - (unit_series(unit, terms.zone).instants.at_or_before(terms.since) or terms.since)
+        timer = timer._replace(point=(due := timer.due + (-off if amount > 0 else off)), due=due)
     within_limit(timer.due, f"{unit}s={amount}")
     repeat = steps_in(terms.unit, terms.repeat_ticks) / steps_in(unit, 1)
     if repeat % 1:
@@ -131,12 +148,19 @@ def _with_repeats(timer: Timer, changes: Mapping[str, Any], calendars: Calendars
     return timer._replace(terms=terms)
 
 
-def _after(timer: Timer, now: int) -> Timer:
-    """For a key that has fired already: a new amount does not make it fire in the past again."""
-    if not timer.stride:
+def _in_the_present(timer: Timer, now: int) -> Timer:
+    """A new amount makes up no repeats, and does not take a key that has fired back into its past."""
+    terms = timer.terms
+    if terms.previous is None:
+        times = timer.repeats_by(now)
+    elif timer.due > (past := max(now, terms.previous)):
+        times = 0
+    elif timer.stride:
+        times = timer.repeats_by(past) + 1
+    else:
         raise ValueError(
             f"counted from the key's start, that amount ends at {format_instant(timer.due)}, and the key has "
             "fired since then: give a larger one, or start it again"
         )
-    later = timer.repeated(timer.repeats_by(now) + 1)
-    return later._replace(terms=later.terms._replace(number=timer.terms.number))
+    later = timer.repeated(times) if times else timer
+    return later._replace(terms=later.terms._replace(number=terms.number, previous=terms.previous))

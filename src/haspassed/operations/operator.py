@@ -167,6 +167,9 @@ class Operator:
 
     async def recount(self, name: str, *, progress: OnProgress = _quiet) -> Row:
         """Count a declared calendar's keys again. `left` counts those that were running or locked."""
+        is_stored = await self.read(lambda view: bool(view.tx.calendars([name])))
+        if is_stored and name not in self.declared.calendars:
+            raise ValueError(f"calendar {name!r} is stored, and set_calendar counts its keys again by itself")
         _known(name, self.declared.calendars, "declared calendar")
         keys = await self.read(lambda view: view.tx.counted_otherwise({name: -1}, NEVER))
         counted = moved = 0

@@ -21,14 +21,14 @@ class Later(Exception):
         days: float = 0,
         hours: float = 0,
         minutes: float = 0,
-        seconds: float = 0,
+        seconds: float | str = 0,
         at: datetime | str | None = None,
     ) -> None:
         if not isinstance(duration, timedelta | str | None):
             raise TypeError(
                 f"Later({duration!r}) has no unit: write seconds={duration!r}, or give a timedelta"
             )
-        wait = timedelta(days, seconds, 0, 0, minutes, hours, weeks)
+        wait = timedelta(days, float(seconds), 0, 0, minutes, hours, weeks)
         wait += parse_duration(duration) if isinstance(duration, str) else duration or timedelta()
         if at is not None and wait:
             raise TypeError("give Later an amount or at=, and not both")

@@ -44,6 +44,7 @@ class Pace:
         self.late_by = rate.period * LATE_BY
         self.slack = 0.0  # more lateness, which this worker has needed lately, and pays for
         self._name = name
+        self._taken_to = 0
         self._gap = (rate.period + self.late_by) / rate.runs
 
     def take(self, tx: Transaction, wanted: int) -> list["Slot"]:
@@ -58,13 +59,20 @@ class Pace:
         end = first + (count * self._gap + self.slack if count else 0)
         if count and not tx.move_next_start(self._name, stored, now_us + int(end * 1e6) + 1):
             return []
-        self.ask_at = after + end - ASK_AHEAD
+        self.ask_at, self._taken_to = after + end - ASK_AHEAD, now_us + int(end * 1e6) + 1
         waits = (first + number * self._gap for number in range(count))
         slots = [
             Slot(self, self.slack, after + wait, before + wait + self.late_by + self.slack) for wait in waits
         ]
         self.slack *= 0.8 if count else 1
         return slots
+
+    def give_back(self, tx: Transaction, count: int) -> None:
+        """The last of the slots that were just taken, unless another replica has taken later ones."""
+        if count and tx.move_next_start(
+            self._name, self._taken_to, self._taken_to - int(count * self._gap * 1e6)
+        ):
+            self.ask_at -= count * self._gap
 
 
 class Slot(NamedTuple):

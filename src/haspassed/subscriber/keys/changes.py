@@ -54,7 +54,8 @@ class KeyChange(NamedTuple):
                 )
             if not terms:
                 return row
-            if not (has_begun(row) or self._is_due(deadline_of(row))):
+            waits_for_its_hours = row.state == "postponed" and row.place > row.due
+            if not has_begun(row) and (waits_for_its_hours or not self._is_due(deadline_of(row))):
                 deadline = changed(deadline_of(row))
                 return deadline and changed_throughout(with_deadline(row, deadline), row, changed)
             last = firings[-1].deadline if firings else deadline_of(row)
@@ -65,8 +66,8 @@ class KeyChange(NamedTuple):
                     *after, row.started, firings[-1].payload if firings else row.payload, self.now
                 )
             else:
-                changed(last)  # it has no later firing, but bad terms are still refused
-                return row
+                changed(last)  # bad terms are still refused
+                return row if row.next_firings is not None else self._with_later_end(row, terms)
             if deadline := changed(first.deadline):
                 return with_next_firings(row, [*firings, first._replace(**deadline._asdict())])
             return ending_after(row, firings, first.after)
@@ -128,9 +129,15 @@ class KeyChange(NamedTuple):
             tx.put([row := self._due_now(with_extra_attempt(row, self.now), tx)])
         return row
 
+    def _with_later_end(self, row: WorkRow, terms: Mapping[str, Any]) -> WorkRow:
+        """The key's last firing is due. New repeats, or a later end, can give it more."""
+        ends = {name: terms[name] for name in ("repeat", "times", "until") if name in terms}
+        new = deadlines.updated(deadline_of(row), ends, self.now, self.calendars)
+        return row.changed(terms=new.terms) if new and new.due == row.due else row
+
     def _is_due(self, deadline: Deadline) -> bool:
         due = (deadlines.corrected(deadline, self.calendars) or deadline).due
-        return due <= (deadlines.paused_since(deadline) or self.now)
+        return due <= self.now and deadlines.paused_since(deadline) is None
 
     def _first_to_come(self, deadline: Deadline) -> Deadline | None:
         return deadlines.following(

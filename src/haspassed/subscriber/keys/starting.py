@@ -12,6 +12,7 @@ from haspassed.deadlines import (
     has_same_firings,
     latest_missed,
     paused_since,
+    read_terms,
     repeats,
 )
 from haspassed.stores.records import WorkRow
@@ -27,6 +28,7 @@ from haspassed.subscriber.keys.firings import (
     is_running,
     next_firings,
     successor_of,
+    with_deadline,
     with_next_firings,
 )
 
@@ -69,6 +71,10 @@ def restarted(live: WorkRow, new: WorkRow, calendars: Calendars) -> WorkRow:
             kept = list(takewhile(lambda each: is_due(each.deadline), firings))
             after = next((each.after for each in firings[len(kept) :]), now)
             return _behind(live, kept, new, None if live.next_firings == "[]" else after, calendars)
+        previous = read_terms(live.terms or "").previous
+        if previous is not None and new.due <= previous <= now and repeats(deadline_of(new)):  # it has fired
+            later = following(latest_missed(deadline_of(new), previous, calendars), calendars)
+            return with_deadline(new, later) if later else new
     return new
 
 

@@ -162,8 +162,10 @@ class Steps:
                 pieces, has_lost = pieces[:free] if handler.batch else pieces, has_lost or not free
             if free > 0 and pieces:
                 won = self._claim(tx, deployed, handler, pieces, free, is_ordered=lane == ORDERED)
-                for (work, _), slot in zip(won, slots, strict=False):
-                    work.slot = slot
+                for work in (work for work, _ in won if slots and not work.moves):
+                    work.slot = slots.pop(0)
+                if slots:
+                    self._paces[handler.name].give_back(tx, len(slots))
                 claimed, has_lost = claimed + won, has_lost or len(won) < min(free, len(pieces))
         return claimed, has_lost
 

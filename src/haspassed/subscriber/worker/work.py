@@ -11,7 +11,15 @@ from typing import Any, Generic, Self
 
 from typing_extensions import TypeVar
 
-from haspassed.deadlines import Deadline, corrected, following, latest_missed, named_instant, read_terms
+from haspassed.deadlines import (
+    Deadline,
+    corrected,
+    following,
+    is_past_its_until,
+    latest_missed,
+    named_instant,
+    read_terms,
+)
 from haspassed.events.domain import Envelope, decode_event
 from haspassed.recurrence import format_instant, to_datetime
 from haspassed.stores.records import NEVER, Change, Named, WorkRow
@@ -243,7 +251,9 @@ class KeyWork(Work):
                     moves.append((row, self.placed(row)))
             elif not has_begun(row):
                 new = moved(deadline_of(row), min(through, repeats_through(row)))
-                if new != deadline_of(row):
+                if is_past_its_until(new):
+                    moves.append((row, successor_of(row, self._calendars)))
+                elif new != deadline_of(row):
                     moves.append((row, with_deadline(row, new)._replace(next_firings=row.next_firings)))
         return moves
 
