@@ -81,6 +81,24 @@ channels:
           type: topic
           durable: true
           autoDelete: false
+  progress:
+    address: "haspassed:progress:{source}"
+    description: Between services. A receiver binds this key for each publisher that it waits for.
+    parameters:
+      source:
+        description: The `source` of the publisher's events.
+        examples: [policies]
+    messages:
+      progress:
+        $ref: "#/components/messages/progress"
+    bindings:
+      amqp:
+        is: routingKey
+        exchange:
+          name: "haspassed:events"
+          type: topic
+          durable: true
+          autoDelete: false
 
 operations:
   publishTick:
@@ -124,6 +142,16 @@ operations:
     bindings:
       amqp:
         deliveryMode: 2
+  reportProgress:
+    action: send
+    description: >-
+      A service sends this, and not the clock: after each tick and as it catches up, once the broker has
+      confirmed its earlier events. Its receivers then catch up in step with it.
+    channel:
+      $ref: "#/channels/progress"
+    bindings:
+      amqp:
+        deliveryMode: 2
 
 components:
   channelBindings:
@@ -160,6 +188,10 @@ components:
             description: The event's `id`.
       payload:
         $ref: schemas/event.json
+    progress:
+      summary: All of a publisher's work before an instant is done.
+      payload:
+        $ref: schemas/progress.json
     timeHasReached:
       summary: Finish all work through an instant, and answer.
       correlationId:

@@ -7,12 +7,14 @@ from pydantic import BaseModel
 
 from haspassed.events import encoding
 from haspassed.events.domain import Envelope, Event, encode_event
+from haspassed.events.progress import REPORT, Report, encode_report
 from haspassed.events.series import Timeline, choose_series
 from haspassed.events.stepping import Finished, TimeHasReached
 from haspassed.events.ticks import Tick
 from haspassed.recurrence import parse_instant, to_seconds
 
 CONTRACTS = Path(__file__).parent.parent / "contracts"
+ADDED_LATER = "next_end", "limit", "all_done_before"  # clocks and recordings of 0.2 lack these
 
 
 def schema(model: type[BaseModel], kind: dict, id_is: str, *, always_whole: bool) -> dict:
@@ -20,7 +22,7 @@ def schema(model: type[BaseModel], kind: dict, id_is: str, *, always_whole: bool
     data = model.model_json_schema()
     about = data.pop("description")
     if always_whole:
-        data["required"] = list(data["properties"])
+        data["required"] = [name for name in data["properties"] if name not in ADDED_LATER]
     time = {"time": {"type": "string", "format": "date-time", "description": "The same as data.end."}}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -54,6 +56,12 @@ def event_schema() -> dict:
     }
 
 
+def progress_schema() -> dict:
+    whole = schema(Report, {"const": REPORT}, "Any text that is unique.", always_whole=False)
+    whole["properties"]["source"] = {"type": "string", "description": "The same as data.subscriber."}
+    return whole | {"$defs": whole["properties"]["data"].pop("$defs")}
+
+
 def schemas() -> dict[str, dict]:
     tick = {"type": "string", "pattern": "^.+-has-passed$", "description": "<series>-has-passed"}
     tick_id = "<series>/<zone>/<end>, with simulated/ in front when a fake clock sent it."
@@ -65,6 +73,7 @@ def schemas() -> dict[str, dict]:
         ),
         answer: schema(Finished, {"const": answer}, "Any text that is unique.", always_whole=False),
         "event": event_schema(),
+        "progress": progress_schema(),
     }
 
 
@@ -80,6 +89,7 @@ def samples() -> dict[str, encoding.Encoded]:
     expired = Event("5b0f6a52-3c1e-4d7a-9b44-0c8e2f6d1a37", "policy-expired", "policies", end, {"id": "p1"})
     return {
         "event": encode_event(expired),
+        "progress": encode_report(Report(subscriber="policies", done_before=end), "0123456789abcdef"),
         **{name: encoding.encode_tick(tick) for name, tick in ticks.items()},
         encoding.QUESTION: question,
         encoding.ANSWER: encoding.encode_answer(answer, question.id, reply_to=""),

@@ -4,7 +4,8 @@ The fixtures are plain ones, and so serve plain tests, pytest-asyncio and anyio 
 """
 
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,22 @@ import pytest
 if TYPE_CHECKING:
     from haspassed.testing import FakeClock
     from haspassed.testing.exchange import OwnExchange
+
+_RUNS_SHOWN = 20
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(call: "pytest.CallInfo[None]") -> Generator[None, Any, None]:
+    """Under a failed test, show what its fake clock ran last."""
+    report = (yield).get_result()
+    clocks = getattr(sys.modules.get("haspassed.testing.fake_clock"), "LATEST", None)
+    if clocks and report.failed and (history := clocks[0].history):
+        earlier = [f"... {len(history) - _RUNS_SHOWN:,} earlier runs"] if history[_RUNS_SHOWN:] else []
+        report.sections.append(
+            ("haspassed history", "\n".join([*earlier, *map(str, history[-_RUNS_SHOWN:])]))
+        )
+    if clocks and call.when == "teardown":
+        clocks.clear()
 
 
 @pytest.fixture

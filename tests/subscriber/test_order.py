@@ -7,6 +7,7 @@ from datetime import date
 import pytest
 
 from haspassed import DayHasPassed, MonthHasPassed, Retry
+from haspassed.stepping.link import Question
 from haspassed.testing import FakeClock
 from tests.subscriber.rig import event
 from tests.support.processes import until
@@ -205,7 +206,7 @@ async def test_a_foreign_event_that_beats_a_fake_clocks_tick_counts_from_that_st
     body = json.loads(event("sold", at=START)) | ({} if time == "the host's" else {"time": time})
     async with FakeClock(billing, start="2027-01-01T00:00:00Z") as clock:
         await clock._stepper.link._carrier.inboxes[0].take([json.dumps(body).encode()])
-        await clock._stepper.link.reach(int(clock.now.timestamp()) + 86400, retry=False)
+        await clock._stepper.link.reach(Question(tomorrow := int(clock.now.timestamp()) + 86400, tomorrow))
         await clock.advance(days=9)
     assert log == [7]
 

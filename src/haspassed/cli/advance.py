@@ -6,10 +6,12 @@ from datetime import timedelta
 import click
 
 from haspassed.cli.logs import start_logging
-from haspassed.cli.options import TYPED_ONLY, Duration, list_option
+from haspassed.cli.options import TYPED_ONLY, Duration, json_option, list_option
 from haspassed.cli.simulation import ProgressBar, read_instant, report_move, simulation_options
+from haspassed.cli.tables import print_json
 from haspassed.names import register_subscriber
 from haspassed.rabbitmq.connection import Broker
+from haspassed.recurrence import format_instant
 from haspassed.staging import control
 from haspassed.staging.messages import Order
 from haspassed.staging.speeds import format_speed, parse_speed
@@ -24,6 +26,7 @@ from haspassed.staging.speeds import format_speed, parse_speed
 @click.option("--start", metavar="T", help="Where time begins. Without it, where it has got to.")
 @list_option("--units", metavar="UNITS", help="The ticks to publish on the way.  [default: day]")
 @list_option("--zone", "zones", metavar="ZONE", help="May be repeated.  [default: UTC]")
+@json_option
 def advance(
     duration: timedelta | None,
     to: str | None,
@@ -36,6 +39,7 @@ def advance(
     start: str | None,
     units: list[str],
     zones: list[str],
+    as_json: bool,
 ) -> None:
     """Fast-forward simulated subscribers, in step. A real clock's exchange is refused.
 
@@ -72,6 +76,11 @@ def advance(
         after = asyncio.run(control.ask(Broker(broker, exchange), order, watch))
         if jump := after.jump if order.jumps else None:
             bar.show(jump.start, jump.end, jump.end)
+    if as_json:
+        start, end = (format_instant(jump.start), format_instant(jump.end)) if jump else (None, None)
+        speed = None if order.speed is None else format_speed(order.speed)
+        print_json({"from": start, "to": end, "speed": speed, "dropped": order.drop})
+        return
     if drop:
         click.echo(f"dropped {', '.join(order.drop)}")
     if order.speed is not None:

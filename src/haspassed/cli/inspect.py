@@ -123,6 +123,8 @@ def _show_overview(report: Row, declared: Declared) -> None:
         print_line(f"events set aside: {report['events_set_aside']}")
     for event_type, count in report["events_with_no_receiver"].items():
         print_line(f"events of type {event_type!r} that wait for a receiver: {count}")
+    for name, since in report["publishers_behind"].items():
+        print_line(f"not waited for until it has caught up: {name}, since {local(since, declared.zone)}")
     print_table([of_ticks(row) for row in report["handlers"]], "handlers")
     print_table([line(row, counts(row)) for row in report["countdowns"]], "countdowns")
     print_table(report["counters"], "counters")
@@ -130,6 +132,18 @@ def _show_overview(report: Row, declared: Declared) -> None:
     print_table(
         [{**row, "position": at(row, "position")} for row in report["undeclared_state"]],
         "undeclared, so nothing runs for them (declare with name=, or see `manage` for rename and forget)",
+    )
+    print_table(
+        [
+            {
+                "name": row["name"],
+                "due": at(row, "due"),
+                "waits for": row["waits_for"] or "the fake clock",
+                "which has got to": at(row, "done_before") or "no report yet",
+            }
+            for row in report["waiting"]
+        ],
+        "waiting for others to catch up",
     )
     failed = [row for row in (*report["handlers"], *report["failed_keys"]) if row["failure"]]
     print_table(

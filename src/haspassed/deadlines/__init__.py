@@ -17,6 +17,7 @@ from .changes import (
     recounted,
     resume,
 )
+from .dates import instant_on, months_later
 from .during import During
 from .explaining import describe, named_instant, remaining
 from .extending import check_extension
@@ -46,9 +47,11 @@ __all__ = [
     "find_rolling",
     "following",
     "has_same_firings",
+    "instant_on",
     "is_past_its_until",
     "latest_missed",
     "listed_holidays",
+    "months_later",
     "named_instant",
     "pause",
     "paused_since",

@@ -1,5 +1,6 @@
 """Local dates, as the numbers of `date.toordinal`, and their place on the time line."""
 
+from calendar import monthrange
 from datetime import date
 from functools import cache
 
@@ -25,6 +26,14 @@ def day_at(t: int, zone: Zone) -> int:
 def time_at(t: int, zone: Zone) -> int:
     """Seconds on the wall clock since `day_at(t)` began."""
     return t + zone.offset(t) - (day_at(t, zone) - EPOCH_DAY) * DAY
+
+
+def months_later(t: int, months: int, zone: Zone) -> int:
+    """The same local time and day of the month, or the last day of a month that is too short."""
+    day = date.fromordinal(day_at(t, zone))
+    year, month = divmod(12 * day.year + day.month - 1 + months, 12)
+    later = date(year, month + 1, min(day.day, monthrange(year, month + 1)[1]))
+    return instant_on(later.toordinal(), time_at(t, zone), zone)
 
 
 @cache

@@ -103,7 +103,10 @@ def decode(body: bytes) -> Tick | TimeHasReached | Finished:
         raise BadMessage("malformed", "its type, id and data contradict each other")
     if not (series and tick.zone and len(f"{series}{tick.zone}".encode()) <= LONGEST_SERIES_AND_ZONE):
         raise BadMessage("malformed", "its series or zone is empty, or too long for a routing key")
-    return tick.model_copy(update={"start": to_datetime(start), "end": to_datetime(end)})
+    next_end = tick.next_end and to_datetime(_check_covered(to_seconds(tick.next_end)))
+    return tick.model_copy(
+        update={"start": to_datetime(start), "end": to_datetime(end), "next_end": next_end}
+    )
 
 
 def _open(body: bytes) -> _Envelope:

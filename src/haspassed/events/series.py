@@ -38,7 +38,6 @@ class Series:
         self.key = f"{name}/{self.zone.name}"
         self.rank = UNITS.index(name) if name in UNITS else len(UNITS)
         self._validate = MODELS.get(name, Tick).__pydantic_validator__.validate_python
-        self._last_end = 0, datetime.fromtimestamp(0, UTC)  # most often the next tick's start
 
     def periods(self, after: int) -> Iterator[Period]:
         """The periods that end after an instant. The very first of a series is empty."""
@@ -49,17 +48,17 @@ class Series:
             yield end, end if start is None else start, sequence
             start = end
 
-    def tick(self, period: Period, simulated: bool) -> Tick:
+    def tick(self, period: Period, simulated: bool, following: Period | None = None) -> Tick:
+        """`following` saves a search, for a caller that has the next period at hand."""
         end, start, sequence = period
-        last, at_last = self._last_end
-        at_end = datetime.fromtimestamp(end, UTC)
-        self._last_end = end, at_end
+        next_end = following[0] if following else next(self.instants.iterate(end), None)
         tick: Tick = self._validate(
             {
                 "series": self.name,
                 "zone": self.zone.name,
-                "start": at_last if start == last else datetime.fromtimestamp(start, UTC),
-                "end": at_end,
+                "start": _moment(start),
+                "end": _moment(end),
+                "next_end": None if next_end is None else _moment(next_end),
                 "date": date.fromordinal(_EPOCH_ORDINAL + (start + self.zone.offset(start)) // 86400),
                 "sequence": sequence,
                 "simulated": simulated,
@@ -82,6 +81,11 @@ class Series:
         if found is None:
             raise ValueError(f"{n} {self.name}s from now is past {format_instant(LAST_INSTANT)}, the limit")
         return found
+
+
+@lru_cache(maxsize=16)  # an instant is in three ticks in a row
+def _moment(instant: int) -> datetime:
+    return datetime.fromtimestamp(instant, UTC)
 
 
 @lru_cache(maxsize=1024)
@@ -135,4 +139,4 @@ class Timeline:
             _, index, period = heapq.heappop(heap)
             if following := next(self._periods[index], None):
                 heapq.heappush(heap, (following[0], index, following))
-            yield self._series[index].tick(period, self._simulated)
+            yield self._series[index].tick(period, self._simulated, following)

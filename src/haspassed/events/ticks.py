@@ -20,6 +20,9 @@ class Tick(BaseModel):
     date: dt.date = Field(description="The local date on which the period began.")
     sequence: int = Field(description="How many of the series' boundaries lie in (1970-01-01T00:00Z, end].")
     simulated: bool = Field(default=False, description="True when a fake clock sent it.")
+    next_end: AwareDatetime | None = Field(
+        default=None, description="The `end` of the series' next tick. Null if it has no more."
+    )
 
     @property
     def id(self) -> str:

@@ -30,13 +30,14 @@ def copy(subscriber: str, source: Store, target: Store, *, simulated: bool, repo
             refuse_moved(subscriber, progress)
         elif not progress.simulated:
             reached = int(host.now()) if progress.reached is None else progress.reached
-            progress = progress._replace(simulated=True, reached=reached)
+            progress = progress._replace(simulated=True, reached=reached, peers="", own="")
 
         def write(new: Transaction) -> None:
             new.follow(progress.simulated)
             new.progress(lock=True)  # a replica that starts there now waits for the commit
             _refuse_use(subscriber, progress.simulated, new)
-            new.set_progress("arrivals", progress.arrivals)
+            for field in "arrivals", "peers", "own":
+                new.set_progress(field, getattr(progress, field))
             if progress.reached is not None:
                 new.reach(progress.reached)
             _copy_rows(old, new, contents[0], report)

@@ -4,6 +4,7 @@ from itertools import islice
 
 from haspassed.operations.changes import FAILED_STATES
 from haspassed.operations.rows import Row, failure_row, instant, key_row, shown_subject, unsent_row
+from haspassed.recurrence import FIRST_INSTANT
 from haspassed.stores.records import NEVER, Range
 from haspassed.subscriber.events.sender import has_no_receiver
 from haspassed.subscriber.handlers import OUTBOX, TickHandler
@@ -88,6 +89,16 @@ def overview(view: View, most: int = NEVER) -> Row:
             for each in blocked[:BLOCKED_SHOWN]
         ],
         "more_blocked": len(blocked) > BLOCKED_SHOWN,
+        "waiting": [
+            {
+                "name": each.handler,
+                "due": instant(each.at),
+                "waits_for": each.waits_for or None,
+                "done_before": instant(None if each.done_before == FIRST_INSTANT else each.done_before),
+            }
+            for each in view.waits()
+        ],
+        "publishers_behind": {name: instant(since) for name, since in view.peers.behind.items()},
         "undeclared": view.undeclared,
         "undeclared_state": [
             {

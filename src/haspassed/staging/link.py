@@ -15,6 +15,7 @@ from haspassed.events.ticks import Tick
 from haspassed.rabbitmq.connection import Broker
 from haspassed.recurrence import format_instant, to_seconds
 from haspassed.staging.desk import Asked, Desk
+from haspassed.stepping.link import Answer, Question
 from haspassed.stepping.remote import RemoteLink
 
 log = logging.getLogger("haspassed.clock")
@@ -68,9 +69,9 @@ class StagingLink(RemoteLink):
         self._sent = end
         await super().send(tick)
 
-    async def reach(self, instant: int, retry: bool) -> tuple[int | None, bool]:
-        self._sent = instant
-        return await super().reach(instant, retry)
+    async def reach(self, question: Question) -> Answer:
+        self._sent = question.instant
+        return await super().reach(question)
 
     async def _publish(self, question: Encoded | None = None) -> None:
         await super()._publish(question)

@@ -15,8 +15,8 @@ from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.connection import LOST, Broker, BrokerRefused, describe, plain_errors
 from haspassed.rabbitmq.inbox import Inbox
 from haspassed.rabbitmq.publishing import BATCH, publish
-from haspassed.recurrence import format_instant, to_datetime, to_seconds
-from haspassed.stepping.link import HandlerFailed
+from haspassed.recurrence import FIRST_INSTANT, format_instant, to_datetime, to_seconds
+from haspassed.stepping.link import Answer, HandlerFailed, Question, first
 
 _Result = TypeVar("_Result")
 
@@ -27,7 +27,6 @@ LONGEST_PAUSE = 5
 
 class RemoteLink:
     def __init__(self, broker: Broker, wait_for: Sequence[str], timeout: float) -> None:
-        self.publishers: list[str] = []
         self._broker = broker
         self._wait_for = wait_for
         self._timeout = timeout
@@ -55,21 +54,36 @@ class RemoteLink:
         if len(self._unsent) >= BATCH:
             await self._on_own_loop(self._publish())
 
-    async def reach(self, instant: int, retry: bool) -> tuple[int | None, bool]:
-        answers = await self._on_own_loop(self._ask(TimeHasReached(end=to_datetime(instant), retry=retry)))
+    async def reach(self, question: Question) -> Answer:
+        instant, names = question.instant, self._awaited() if self._awaited()[1:] else ()
+        limit = question.limit if names else instant  # one that is alone waits for nobody
+        message = TimeHasReached(
+            end=to_datetime(instant),
+            retry=question.retry,
+            limit=to_datetime(limit) if names else None,
+            all_done_before={
+                name: to_datetime(question.all_done_before.get(name, FIRST_INSTANT)) for name in names
+            },
+        )
+        answers = await self._on_own_loop(self._ask(message))
         for answer in answers:
             if answer.failure:
                 raise HandlerFailed(f"{answer.subscriber}: {answer.failure}")
         dues = {answer.subscriber: to_seconds(answer.next_due) for answer in answers if answer.next_due}
-        self.publishers = [answer.subscriber for answer in answers if answer.published]
-        worked = bool(self.publishers) or any(answer.worked for answer in answers)
+        publishers = [answer.subscriber for answer in answers if answer.published]
+        worked = bool(publishers) or any(answer.worked for answer in answers)
         for name, due in dues.items():
-            if due <= instant and not worked:  # the clock would stop here for ever
+            if due <= limit and not worked:  # the clock would stop here for ever
                 raise ValueError(
-                    f"{name} says that it has finished through {format_instant(instant)}, and that its "
+                    f"{name} says that it has finished through {format_instant(limit)}, and that its "
                     f"next work is due at {format_instant(due)}: next_due must be later, or null"
                 )
-        return min(dues.values(), default=None), worked
+        all_done_before = {
+            each.subscriber: to_seconds(each.all_done_before) if each.all_done_before else instant + 1
+            for each in answers
+        }
+        waiting = first(to_seconds(each.waiting_from) for each in answers if each.waiting_from)
+        return Answer(first(dues.values()), worked, publishers, all_done_before, waiting)
 
     async def rest(self) -> None:
         if self._unsent:  # the call ended in an error

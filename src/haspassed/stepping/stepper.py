@@ -1,7 +1,7 @@
 """A fake clock's walk through time: it stops wherever somebody has work."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from random import Random
 
@@ -9,7 +9,7 @@ from haspassed.events.series import Series, Timeline
 from haspassed.events.ticks import Tick
 from haspassed.recurrence import format_instant, to_seconds
 from haspassed.stepping.faults import Faults, mangle
-from haspassed.stepping.link import HandlerFailed, Link
+from haspassed.stepping.link import HandlerFailed, Link, Question
 
 # Subscribers notice a chain of events themselves. This is for one that also passes through other work.
 MOST_EXCHANGES = 1000
@@ -30,7 +30,8 @@ class Stepper:
         on_move: Callable[[int], None] | None = None,
     ) -> None:
         self.link = link
-        self.origin = self.now = start
+        self.origin = self.now = self._target = start
+        self._all_done_before: Mapping[str, int] = {}
         self._series = series
         self._settle = settle
         self._faults = faults
@@ -90,7 +91,7 @@ class Stepper:
             raise ValueError(
                 f"time never goes backwards: {format_instant(target)} is before {format_instant(self.now)}"
             )
-        self._moving = True
+        self._moving, self._target = True, target
         try:
             await self._let_settle()
             await self._stop_at(self.now, retry=True)  # the application may have started countdowns
@@ -100,22 +101,41 @@ class Stepper:
             await self.link.rest()
 
     async def _stop_at(self, instant: int, retry: bool = False) -> None:
+        """Where time has jumped, the subscribers catch up in step: the limit rises once all are quiet."""
         self.now = instant
         if self._on_move:
             self._on_move(instant)
-        self._next_due, worked = await self.link.reach(instant, retry)
-        exchanges: list[list[str]] = []
-        while worked and self._ask_again:
-            exchanges += filter(None, [self.link.publishers])
-            if len(exchanges) > MOST_EXCHANGES:
-                names = sorted(set().union(*exchanges[MOST_EXCHANGES // 2 :]))
-                raise HandlerFailed(
-                    f"the events of {' and '.join(names)} answer each other without end, "
-                    f"so time cannot move on from {format_instant(instant)}"
-                )
-            await self._let_settle()
-            self._next_due, worked = await self.link.reach(instant, False)
+        limit = instant if self._next_due is None else min(instant, self._next_due)
+        exchanges: list[Sequence[str]] = []
+        while True:
+            self._next_due = limit  # where to go on after a failure
+            question = Question(instant, limit, retry, self._all_done_before, instant >= self._target)
+            answer, retry = await self.link.reach(question), False
+            if answer.worked and self._ask_again:
+                exchanges += filter(None, [answer.publishers])
+                _check_exchanges(exchanges, limit)
+                await self._let_settle()
+                continue
+            exchanges, self._all_done_before = [], answer.all_done_before
+            if answer.waiting_from is not None and answer.all_done_before != question.all_done_before:
+                limit = min(limit, answer.waiting_from)
+            elif answer.next_due is not None and answer.next_due <= instant:
+                limit = answer.next_due
+            elif limit < instant:
+                limit = instant
+            else:
+                self._next_due = answer.next_due
+                return
 
     async def _let_settle(self) -> None:
         if self._settle and inspect.isawaitable(settling := self._settle()):
             await settling
+
+
+def _check_exchanges(exchanges: list[Sequence[str]], instant: int) -> None:
+    if len(exchanges) > MOST_EXCHANGES:
+        names = sorted(set[str]().union(*exchanges[MOST_EXCHANGES // 2 :]))
+        raise HandlerFailed(
+            f"the events of {' and '.join(names)} answer each other without end, "
+            f"so time cannot move on from {format_instant(instant)}"
+        )

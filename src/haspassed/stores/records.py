@@ -91,6 +91,8 @@ class Progress(NamedTuple):
     marker: int = 0  # the last one that came through the event queue
     boot: str = ""  # what local:// believed of its host's time: see LeapGuard
     moved_to: str = ""  # the store that `copy` has moved the subscriber to, without its password
+    peers: str = ""  # JSON: how far its publishers have got; see progress/stored.py
+    own: str = ""  # JSON: what it has reported of its own progress
 
 
 class HandlerRow(NamedTuple):
@@ -122,10 +124,21 @@ class Look(NamedTuple):
     is_busy: bool  # some worker is running anything that is not stuck
     has_blocked: bool
     next_retry_ms: int | None
-    has_unsent: bool  # the outbox has events that are not kept
+    unsent_from: int | None  # the earliest time among the outbox's first events that are not kept
     has_kept: bool
     has_calendars: bool  # that are stored
+    peers: str  # as in Progress
+    own: str
     rows: list[tuple[WorkRow, bool]]  # in order, each with whether its subject has earlier work
+
+
+class Earliest(NamedTuple):
+    """The first instant of some of a handler's unfinished work."""
+
+    name: str
+    at: int
+    is_in_order: bool  # or else it has failed, is blocked, or has been postponed
+    publisher: str | None  # of events that are not in order
 
 
 class Blocked(NamedTuple):

@@ -11,8 +11,10 @@ from haspassed.stores.records import (
     CalendarRow,
     Change,
     Claim,
+    Earliest,
     HandlerRow,
     HistoryRow,
+    Kind,
     Look,
     Named,
     OutboxRow,
@@ -44,6 +46,7 @@ BLOCKING: ContextVar[bool] = ContextVar("blocking", default=False)
 # How long a worker waits for a row that the application's transaction holds, in seconds.
 LOCK_PATIENCE = 2
 PARKED_AT_ONCE = 500
+SENT_AT_ONCE = 200
 WOKEN_AT_ONCE = 50  # of one subject. A worker parks again those that are still behind other work.
 
 
@@ -136,6 +139,9 @@ class Transaction(Protocol):
         Rows whose subject is claimed are left out, but an ordered handler's are shown if that claim is the
         ordered one. A concurrent handler's rows are shown only if they are due.
         """
+
+    def earliest(self, handlers: Sequence[tuple[str, Kind]]) -> list[Earliest]:
+        """As of one moment, and with running work. It reads all rows that are not in order."""
 
     def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> bool:
         """Mark as blocked a handler's first due rows whose subjects have earlier work. False if none."""

@@ -33,6 +33,7 @@ def for_ticks(
     concurrency: int | None,
     retry: Retry | None,
     during: Hours | Calendar | None,
+    after: tuple[str, ...],
     calendar: Calendar | None = None,
     roll: Roll = "skip",
 ) -> Decorator[Any]:
@@ -52,6 +53,7 @@ def for_ticks(
                 missed=missed,
                 retry=retry,
                 during=hours,
+                after=after,
             )
         )
         return function

@@ -1,6 +1,7 @@
 """Handlers as they are declared."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable, Iterable
 from datetime import timedelta
@@ -10,7 +11,7 @@ from weakref import WeakSet
 from pydantic import TypeAdapter
 
 from haspassed.deadlines import Calendar, During, check_count, check_it_runs
-from haspassed.names import check_text
+from haspassed.names import NAME_PATTERN, check_text
 from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT, parse_duration
 from haspassed.stores.records import Kind
 from haspassed.subscriber.keys.payloads import Payloads
@@ -64,6 +65,7 @@ class Handler:
     batch: int | None = None
     during: During | None = None
     rate: Rate | None = None
+    after: tuple[str, ...] = ()  # names of this subscriber's handlers, or else of other subscribers
 
     def __init__(
         self, name: str, call: Callable[..., Any], timeout: Timeout, concurrency: int | None, missed: Missed
@@ -110,9 +112,11 @@ class TickHandler(Handler):
         missed: Missed,
         retry: Retry | None = None,
         during: During | None = None,
+        after: tuple[str, ...] = (),
     ) -> None:
         super().__init__(name, call, timeout, concurrency, missed)
         self._expect(retry)
+        self.after = after
         self.during = during
         if concurrency not in (None, 1):
             raise ValueError(
@@ -145,8 +149,10 @@ class CountdownHandler(Handler):
         zone: str = "UTC",
         during: During | None = None,
         rate: str | None = None,
+        after: tuple[str, ...] = (),
     ) -> None:
         super().__init__(name, call, timeout, concurrency, missed)
+        self.after = after
         self.zone = zone
         self.payloads = Payloads(payload_type)
         self.batch = None if batch is None else check_count("batch", batch, LARGEST_BATCH)
@@ -174,7 +180,10 @@ class EventHandler(Handler):
 class Declared:
     """All that one subscriber has declared. A running worker sees what is added later."""
 
-    def __init__(self, subscriber: str, zone: str, kept_runs: int, history: str | timedelta) -> None:
+    def __init__(
+        self, subscriber: str, zone: str, kept_runs: int, history: str | timedelta, in_step: bool
+    ) -> None:
+        self.in_step = in_step
         self.subscriber = subscriber
         self.zone = zone
         self.kept_runs = check_count("kept_runs", kept_runs, LONGEST_LOG)
@@ -239,6 +248,9 @@ class Handlers:
         self.countdown_names = tuple(handler.name for handler in countdowns)
         self.event_names = tuple(handler.name for handler in events)
         self.concurrent = frozenset(handler.name for handler in self.all if handler.concurrency)
+        self.has_after = any(handler.after for handler in self.all)
+        names = {name for handler in self.all for name in handler.after} - self.by_name.keys()
+        self.awaited = frozenset(name for name in names if re.fullmatch(NAME_PATTERN, name))  # subscribers
 
     def of_event(self, event_type: str) -> list[str]:
         return [handler.name for handler in self.events if handler.type == event_type]

@@ -139,6 +139,18 @@ class SubscriberMetrics(Collector):
                 ["type"],
                 [([event_type], count) for event_type, count in view.with_no_receiver(MOST_COUNTED).items()],
             ),
+            self._gauge(
+                "waiting_seconds",
+                "The age of due work that waits for a publisher, or for what after= names.",
+                ["handler", "waits_for"],
+                [([each.handler, each.waits_for], max(0, view.now - each.at)) for each in view.waits()],
+            ),
+            self._gauge(
+                "publisher_behind",
+                "1 while a publisher is not waited for, as its progress stood still.",
+                ["publisher"],
+                [([name], name in view.peers.behind) for name in {*view.peers.reports, *view.peers.behind}],
+            ),
             gauge("paused", "1 while an operator has the handler paused.", paused),
             gauge("position_ahead_seconds", "How far into the future it has run.", ahead),
             gauge("undeclared_state", "Keys and positions whose handler is gone.", strays),

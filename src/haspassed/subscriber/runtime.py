@@ -3,6 +3,7 @@
 import os
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from copy import copy
 from weakref import WeakSet
 
 from haspassed.names import check_name, is_local
@@ -10,7 +11,7 @@ from haspassed.stores.records import SUCCESSFUL
 from haspassed.subscriber.access import StoreAccess, check_handlers
 from haspassed.subscriber.events.inbox import EventInbox
 from haspassed.subscriber.events.sender import Carrier
-from haspassed.subscriber.handlers import Declared
+from haspassed.subscriber.handlers import Declared, Handlers
 from haspassed.subscriber.service import Service
 from haspassed.subscriber.ticks.checks import TickChecks
 from haspassed.subscriber.time.local import LocalCarrier, LocalTime, read_guards
@@ -78,6 +79,13 @@ class Runtime:
         worker = self.make_worker(time, carrier := BrokerCarrier(broker, name))
         events = BrokerEvents(broker, self.make_inbox(worker), carrier)
         return Service(worker, BrokerTime(worker, broker, self.checks, events), self._grace)
+
+    def with_handlers(self, handlers: Handlers) -> "Runtime":
+        """The same subscriber, as a replica with other code would have it. It shares all else."""
+        runtime = copy(self)
+        runtime.declared = copy(self.declared)
+        runtime.declared.handlers = handlers
+        return runtime
 
     def expect_events(self) -> None:
         for worker in list(self.workers):

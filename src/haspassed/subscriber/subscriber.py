@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Container, Iterable
 from datetime import date, datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Concatenate, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Concatenate, TypeAlias, TypedDict, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from typing_extensions import TypeVar
@@ -13,7 +13,7 @@ from haspassed.deadlines import Calendar, During, Hours, Roll, find_rolling, lis
 from haspassed.events.domain import Event
 from haspassed.events.series import unit_series
 from haspassed.events.ticks import Tick, unit_of_event
-from haspassed.names import check_text, register_subscriber
+from haspassed.names import check_name, check_text, register_subscriber
 from haspassed.recurrence import (
     Recurrence,
     ambiguity_of,
@@ -59,6 +59,7 @@ class _Options(TypedDict, total=False):
     missed: Missed
     rate: str | None
     during: Hours | Calendar | None
+    after: "After"
 
 
 class Subscriber:
@@ -67,13 +68,15 @@ class Subscriber:
     `zone` is where its days end. `store` is a SQLAlchemy URL or engine (SQLite, PostgreSQL), "memory://" or
     "django://default". `simulated`, by default the variable HASPASSED_SIMULATED, makes it follow a fake
     clock. `grace` is the seconds that running work has at a stop. `history` is how long past runs are kept,
-    and of a tick handler's only the latest `kept_runs`.
+    and of a tick handler's only the latest `kept_runs`. With `in_step`, work waits until the services that
+    publish to this one have got as far.
 
     Every decorator takes an async or a plain function; a plain one runs in a thread. One with a `db`
     parameter gets a session whose writes commit with its progress. State is kept under `name`, by default
     the function's. `missed="latest"` runs only the last of several missed ticks. `timeout` is in seconds.
     With `concurrency`, up to so many pieces of a handler's work run at once in each replica, beside the rest.
     With `during`, such as "08:00-21:00" or a calendar, work that would start outside those hours waits.
+    With `after`, which names subscribers or this one's countdowns, it waits until their earlier work is done.
     """
 
     def __init__(
@@ -87,8 +90,11 @@ class Subscriber:
         grace: float | timedelta = 5,
         kept_runs: int = 100,
         history: str | timedelta = "90d",
+        in_step: bool = True,
     ) -> None:
-        self._declared = Declared(register_subscriber(name), find_zone(zone).name, kept_runs, history)
+        self._declared = Declared(
+            register_subscriber(name), find_zone(zone).name, kept_runs, history, in_step
+        )
         self._access = StoreAccess(self.name, store, table_prefix, simulated)
         self._runtime = Runtime(self._declared, self._access, check_seconds("grace", grace))
         tag_log_records()
@@ -114,11 +120,21 @@ class Subscriber:
         concurrency: int | None = None,
         retry: Retry | None = None,
         during: Hours | Calendar | None = None,
+        after: "After" = (),
     ) -> Decorator[_Event]:
         """Call a function on every tick of a unit."""
         series = unit_series(unit_of_event(event), self._zone_or(zone))
         return for_ticks(
-            self._declared, series.recurrence, 1, missed, timeout, name, concurrency, retry, during
+            self._declared,
+            series.recurrence,
+            1,
+            missed,
+            timeout,
+            name,
+            concurrency,
+            retry,
+            during,
+            self._named(after),
         )
 
     def every(
@@ -133,11 +149,21 @@ class Subscriber:
         concurrency: int | None = None,
         retry: Retry | None = None,
         during: Hours | Calendar | None = None,
+        after: "After" = (),
     ) -> Decorator[_Event]:
         """Call a function on its n-th tick of a unit, its 2n-th, and so on."""
         series = unit_series(unit_of_event(event), self._zone_or(zone))
         return for_ticks(
-            self._declared, series.recurrence, n, missed, timeout, name, concurrency, retry, during
+            self._declared,
+            series.recurrence,
+            n,
+            missed,
+            timeout,
+            name,
+            concurrency,
+            retry,
+            during,
+            self._named(after),
         )
 
     def schedule(
@@ -151,6 +177,7 @@ class Subscriber:
         concurrency: int | None = None,
         retry: Retry | None = None,
         during: Hours | Calendar | None = None,
+        after: "After" = (),
         dialect: str | None = None,
         calendar: Calendar | str | None = None,
         roll: Roll | None = None,
@@ -173,7 +200,18 @@ class Subscriber:
         if warning := ambiguity_of(recurrence):
             log.warning("%s: %s", self.name, warning)
         return for_ticks(
-            self._declared, recurrence, 1, missed, timeout, name, concurrency, retry, during, days, roll
+            self._declared,
+            recurrence,
+            1,
+            missed,
+            timeout,
+            name,
+            concurrency,
+            retry,
+            during,
+            self._named(after),
+            days,
+            roll,
         )
 
     @overload
@@ -209,6 +247,7 @@ class Subscriber:
         payload_type: Any = None,
         rate: str | None = None,
         during: Hours | Calendar | None = None,
+        after: "After" = (),
     ) -> Callable[[Callable[..., object]], Countdown]:
         """Turn a function into a Countdown. With `batch` it takes a list of up to that many Dues.
 
@@ -233,6 +272,7 @@ class Subscriber:
                 zone=its_zone,
                 during=None if during is None else During(during, self._declared.calendars),
                 rate=rate,
+                after=self._named(after),
             )
             self._declared.add(handler)
             return Countdown(self._access, handler, self._declared.calendars)
@@ -377,6 +417,30 @@ class Subscriber:
 
     def _zone_or(self, zone: str | ZoneInfo | None) -> str:
         return self.zone if zone is None else find_zone(zone).name
+
+    def _named(self, after: "After") -> tuple[str, ...]:
+        listed = after if isinstance(after, Iterable) and not isinstance(after, str) else [after]
+        return tuple(map(self._name_of, listed))
+
+    def _name_of(self, awaited: "Countdown | Subscriber | str") -> str:
+        handlers = self._declared.handlers.by_name
+        if isinstance(awaited, Countdown):
+            if handlers.get(awaited._name) is not awaited._handler:
+                raise ValueError(
+                    f"after= names {awaited._name!r} of another subscriber: name that subscriber"
+                )
+            return awaited._name
+        if not isinstance(awaited, Subscriber | str):
+            raise TypeError(f"after= takes countdowns, subscribers and their names, and not {awaited!r:.80}")
+        if isinstance(awaited, str) and awaited in handlers:
+            return awaited
+        name = awaited.name if isinstance(awaited, Subscriber) else check_name("after=", awaited)
+        if name == self.name:
+            raise ValueError(f"after= names {name!r} itself: name the countdowns that are to come first")
+        return name
+
+
+After: TypeAlias = "Countdown | Subscriber | str | Iterable[Countdown | Subscriber | str]"
 
 
 def runtime_of(subscriber: Subscriber) -> Runtime:

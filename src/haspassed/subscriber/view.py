@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import NamedTuple, get_args
 
 from haspassed import host
-from haspassed.stores.records import NEVER, Range, Ranks, State, WorkRow, rank_key
+from haspassed.stores.records import NEVER, Range, Ranks, State, Want, WorkRow, rank_key
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.events.sender import has_no_receiver
 from haspassed.subscriber.handlers import OUTBOX, Declared, TickHandler
 from haspassed.subscriber.keys.calendars import Known
+from haspassed.subscriber.progress.limits import Limits, Wait
+from haspassed.subscriber.progress.stored import read_peers
 from haspassed.subscriber.ticks.controls import NO_CONTROL, Control, Controls, read_controls
 from haspassed.subscriber.ticks.rows import position_of
 from haspassed.subscriber.ticks.schedules import Position, Timetable
@@ -44,6 +46,7 @@ class View:
         self.simulated = progress.simulated if progress else None
         self.reached = progress.reached if progress else None
         self.moved_to = progress.moved_to if progress else ""
+        self.peers = read_peers(progress.peers if progress else "")
         self.now = (self.reached or 0) if self.simulated else int(host.now())
 
     @cached_property
@@ -148,6 +151,22 @@ class View:
             name: each._replace(lag_seconds=self._lag(name, each.next_due), last_success=ended.get(name))
             for name, each in standings.items()
         }
+
+    def waits(self) -> list[Wait]:
+        """The handlers whose first due work waits for a publisher, or for what `after=` names."""
+        active = [
+            (each, each.kind) for each in self.declared.handlers.all if self.control(each.name).paused is None
+        ]
+        if self.reached is None or not (self.peers != read_peers("") or self.declared.handlers.has_after):
+            return []
+        wants = [Want(each.name, kind, 0, 1, True) for each, kind in active]
+        if not (look := self.tx.look(wants, self.ranks, len(wants))):
+            return []
+        limits = Limits(self.declared, active, self.tx, look, self.reached, bool(self.simulated))
+        for row, _ in look.rows:
+            if row.at <= self.reached:
+                limits.allow(row)
+        return list(limits.waits.values())
 
     def with_no_receiver(self, most: int = NEVER) -> dict[str, int]:
         """By type, how many events wait in the outbox for a receiver to come. They are not late."""

@@ -1,6 +1,7 @@
 """The fake clock."""
 
 import functools
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import ExitStack
 from datetime import datetime, timedelta
@@ -9,11 +10,11 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self
 
 from haspassed import host
-from haspassed.deadlines import check_count
+from haspassed.deadlines import check_count, months_later
 from haspassed.events.domain import Event
 from haspassed.events.series import choose_series, unit_series
 from haspassed.events.ticks import Tick, unit_of_event
-from haspassed.names import is_local, register_subscriber
+from haspassed.names import is_local, register_subscriber, suggest
 from haspassed.recurrence import (
     find_zone,
     format_instant,
@@ -27,12 +28,16 @@ from haspassed.stepping.link import Link
 from haspassed.stepping.stepper import Stepper
 from haspassed.stores import StoreSetting
 from haspassed.subscriber.subscriber import Subscriber
-from haspassed.testing.local import LocalLink
+from haspassed.testing.history import Ran
+from haspassed.testing.local import LocalLink, Only
 from haspassed.testing.patching import patched_time
 from haspassed.testing.portal import Portal
 from haspassed.testing.recording import check_recording, read_recording
 
 _Arguments = ParamSpec("_Arguments")
+
+# The clock that was entered last, whose history the pytest plugin shows under a failed test.
+LATEST: "deque[FakeClock]" = deque(maxlen=1)
 
 
 def _blocking(
@@ -56,7 +61,8 @@ class FakeClock:
     Without `start` it resumes where the subscribers are, or else begins at the host's time. `zone` and
     `units` choose the ticks that it sends. `settle` is called, and awaited, after each step with work.
     `timeout` is how many seconds a subscriber on the broker has to answer. With `patch_time`,
-    `datetime.now()` and `time.time()` follow it in this process.
+    `datetime.now()` and `time.time()` follow it in this process. With `only`, which lists handlers or their
+    names, no others run.
 
     Every call returns once all work has committed and no event is in flight, or raises HandlerFailed.
     """
@@ -75,6 +81,7 @@ class FakeClock:
         faults: Faults | None = None,
         timeout: float = 30,
         patch_time: bool = False,
+        only: Only | None = None,
     ) -> None:
         if broker and is_local(broker):
             raise ValueError(
@@ -88,6 +95,9 @@ class FakeClock:
             raise TypeError("give FakeClock subscribers (and store=), or else broker= (and wait_for=)")
         if len({each.name for each in subscribers}) < len(subscribers):
             raise ValueError("two of the subscribers have one name, and would share their state")
+        if broker and only is not None:
+            raise TypeError("only= needs subscribers of this process, and not broker=")
+        self._only = None if only is None else _several(only)
         self._subscribers = subscribers
         self._store = store
         self._broker = broker
@@ -127,29 +137,40 @@ class FakeClock:
         """The events that its subscribers in this process have sent, in order."""
         return list(self._last_link.published) if isinstance(self._last_link, LocalLink) else []
 
+    @property
+    def history(self) -> list[Ran]:
+        """The calls of handlers in this process, in order. It keeps the latest 100,000."""
+        return list(self._last_link.history) if isinstance(self._last_link, LocalLink) else []
+
     async def tick(self, event: type[Tick], times: int = 1, *, zone: str | None = None) -> None:
         """Go to the next boundary of a unit, or to the `times`-th."""
-        if zone is None and len(self._zones) > 1:
-            raise ValueError(
-                f"a tick ends at another instant in each of {', '.join(self._zones)}: give zone="
-            )
-        series = unit_series(unit_of_event(event), self._zones[0] if zone is None else zone)
+        series = unit_series(unit_of_event(event), self._one_zone("a tick", zone))
         await self._stepper.advance(series.nth_after(self._stepper.now, check_count("times", times)))
 
     async def advance(
         self,
         duration: timedelta | str = timedelta(),
         *,
+        years: int = 0,
+        months: int = 0,
         weeks: float = 0,
         days: float = 0,
         hours: float = 0,
         minutes: float = 0,
         seconds: float = 0,
+        zone: str | None = None,
     ) -> None:
-        """Let time elapse. A day here is 24 hours; `tick` goes from midnight to midnight."""
-        await self._stepper.advance(
-            self._after(duration, timedelta(days, seconds, 0, 0, minutes, hours, weeks))
-        )
+        """Let time elapse. A day here is 24 hours; `tick` goes from midnight to midnight.
+
+        Years and months are on the local calendar, and are counted first.
+        """
+        start = self._stepper.now
+        if years or months:
+            count = 12 * (years and check_count("years", years, 300))
+            count += months and check_count("months", months, 3600)
+            start = months_later(start, count, find_zone(self._one_zone("a month", zone)))
+        more = timedelta(days, seconds + start - self._stepper.now, 0, 0, minutes, hours, weeks)
+        await self._stepper.advance(self._after(duration, more))
 
     async def advance_to(self, instant: datetime | str) -> None:
         """Go to an instant: an aware datetime, or ISO 8601 with an offset."""
@@ -164,11 +185,34 @@ class FakeClock:
         hours: float = 0,
         minutes: float = 0,
         seconds: float = 0,
+        only: Subscriber | str | Iterable[Subscriber | str] | None = None,
     ) -> None:
-        """Let time elapse with no message getting through. The subscribers then hear of all of it at once."""
-        await self._stepper.outage(
-            self._after(duration, timedelta(days, seconds, 0, 0, minutes, hours, weeks))
+        """Let time elapse with no message getting through. The subscribers then hear of all of it at once.
+
+        With `only`, just those subscribers are down, and the others go on.
+        """
+        target = self._after(duration, timedelta(days, seconds, 0, 0, minutes, hours, weeks))
+        if only is None:
+            await self._stepper.outage(target)
+            return
+        if not isinstance(link := self._stepper.link, LocalLink):
+            raise TypeError("only= needs subscribers of this process: stop the others' processes yourself")
+        names, known = (
+            [getattr(each, "name", each) for each in _several(only)],
+            [each.name for each in self._subscribers],
         )
+        for name in names:
+            if name not in known:
+                raise ValueError(
+                    f"only= names {name!r}, which is not under this clock: {suggest(str(name), known)}"
+                )
+        await self._stepper.advance(self._stepper.now)
+        link.down = names
+        try:
+            await self._stepper.advance(target)
+        finally:
+            link.down = ()
+        await self._stepper.advance(target)
 
     async def replay(self, path: str | PathLike[str]) -> None:
         """Play a recording of `haspassed tail` as simulated ticks, duplicates and order included.
@@ -193,12 +237,13 @@ class FakeClock:
         if self._entered:
             raise RuntimeError("this FakeClock is already entered")
         self._last_link = link = self._link()
+        LATEST.append(self)
         try:
             start = self._choose_start(await link.open())
             units = self._units or (link.units() if isinstance(link, LocalLink) else ["day"])
             # Subscribers compute their own ticks, so in process only faults make it worth sending any.
             series = choose_series(units, self._zones) if self._broker or self._faults else []
-            alone = len(self._subscribers) == 1 and not self._settle
+            alone = isinstance(link, LocalLink) and link.is_alone and not self._settle
             move = self._patches.enter_context(patched_time(start)) if self._patch_time else None
             self._entered = Stepper(
                 link, start, series, self._settle, self._faults, ask_again=not alone, on_move=move
@@ -242,12 +287,19 @@ class FakeClock:
 
     def _link(self) -> Link:
         if not self._broker:
-            return LocalLink(self._subscribers, self._store)
+            return LocalLink(self._subscribers, self._store, self._only)
         from haspassed.rabbitmq.connection import Broker
         from haspassed.stepping.remote import RemoteLink
 
         # No heartbeat: a test may block its event loop, or sit in a debugger.
         return RemoteLink(Broker(self._broker, self._exchange, heartbeat=0), self._wait_for, self._timeout)
+
+    def _one_zone(self, what: str, zone: str | None) -> str:
+        if zone is None and len(self._zones) > 1:
+            raise ValueError(
+                f"{what} ends at another instant in each of {', '.join(self._zones)}: give zone="
+            )
+        return self._zones[0] if zone is None else zone
 
     def _choose_start(self, reached: dict[str, int]) -> int:
         if self._start is None:
@@ -276,3 +328,7 @@ class FakeClock:
 
 def _listed(words: str | Iterable[str]) -> list[str]:
     return [word for word in words.split(",") if word.strip()] if isinstance(words, str) else list(words)
+
+
+def _several(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

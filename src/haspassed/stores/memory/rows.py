@@ -24,6 +24,7 @@ from haspassed.stores.records import (
     Ranks,
     Want,
 )
+from haspassed.stores.store import SENT_AT_ONCE
 
 _ID = attrgetter("id")
 
@@ -118,9 +119,13 @@ class MemoryTransaction(Work):
             bool(claims) and not all(each.stuck for each in claims),
             bool(self._blocked),
             min(retries) if retries else None,
-            "" in self._outbox,
+            min(row.published_at for row in self._of_a_type("", SENT_AT_ONCE))
+            if "" in self._outbox
+            else None,
             any(self._outbox),
             bool(self._calendars),
+            progress.peers,
+            progress.own,
             [(row, bool(self._earlier(row, ranks))) for *_, row in found[:most]],
         )
 

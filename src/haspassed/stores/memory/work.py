@@ -12,6 +12,8 @@ from haspassed.stores.records import (
     Blocked,
     Change,
     Claim,
+    Earliest,
+    Kind,
     Named,
     Range,
     Ranks,
@@ -122,6 +124,19 @@ class Work:
             if last := [*self._lists.get(("publisher", publisher), [])[-1:], *islice(own, 1)]:
                 latest[publisher, subject] = max(last)[0]
         return latest
+
+    def earliest(self, handlers: Sequence[tuple[str, Kind]]) -> list[Earliest]:
+        found, others = [], [self._rows[named] for named in self._blocked]
+        for name, kind in handlers:
+            first = self._lists.get(("order", name, kind), ())[:1]
+            found += [Earliest(name, entry[0], True, None) for entry in first]
+            for state in "postponed", "deferred":
+                others += self._read(("retry_at_ms", name, state))
+        places: dict[tuple[str, str | None], int] = {}
+        for row in others:
+            if (row.name, row.kind) in handlers:
+                places[row.name, row.publisher] = min(row.place, places.get((row.name, row.publisher), NEVER))
+        return found + [Earliest(name, at, False, publisher) for (name, publisher), at in places.items()]
 
     def blocked(self, ranks: Ranks, start: str, limit: int) -> list[Blocked]:
         subjects = sorted(

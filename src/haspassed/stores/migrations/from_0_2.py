@@ -47,11 +47,11 @@ FROM (SELECT subscriber, name, key, worker, attempt, 0 AS token, 0 AS deaths FRO
 
 _MOVE = [
     f"""INSERT INTO {{progress}}
-    (subscriber, simulated, reached, changes, arrivals, sendings, marker, boot, moved_to)
+    (subscriber, simulated, reached, changes, arrivals, sendings, marker, boot, moved_to, peers, own)
 SELECT subscriber, simulated, reached, 0, COALESCE((
     SELECT max(due) FROM {{keys}} k WHERE k.subscriber = s.subscriber AND terms = {_EVENT}
         AND name NOT IN {_OWN_NAMES}
-), 0), 0, 0, '', '' FROM {{subscribers}} s""",
+), 0), 0, 0, '', '', '', '' FROM {{subscribers}} s""",
     """INSERT INTO {handlers} (subscriber, name, paused_at, schedules, holders)
 SELECT subscriber, h.key, NUMBER(h.value, paused), TEXT(h.value, eras), '[]' FROM {turns},
     FIELDS(controls, handlers) h""",

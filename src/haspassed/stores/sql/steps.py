@@ -10,7 +10,9 @@ from haspassed.stores.records import (
     Blocked,
     Change,
     Claim,
+    Earliest,
     HistoryRow,
+    Kind,
     Look,
     Named,
     Ranks,
@@ -20,12 +22,13 @@ from haspassed.stores.records import (
 from haspassed.stores.sql.base import columns, listed, rows_as
 from haspassed.stores.sql.history import HISTORY
 from haspassed.stores.sql.work import NAMED, SUBJECT, THIS_ROW, WORK, Work
-from haspassed.stores.store import PARKED_AT_ONCE, WOKEN_AT_ONCE
+from haspassed.stores.store import PARKED_AT_ONCE, SENT_AT_ONCE, WOKEN_AT_ONCE
 from haspassed.stores.tables import HOLDS_ITS_SUBJECT, IN_ORDER, RETRIED
 
 _WANT = columns(Want)
 _CLAIM = columns(Claim)
 _TRIED = columns(Claim, token=int)
+_OF_A_KIND = columns(name=str, kind=str)
 _HELD = columns(subject=str, number=int)
 
 # Scalar subqueries keep the planner on the indexes, where NOT EXISTS invites it to scan a table.
@@ -64,10 +67,13 @@ class Steps(Work):
                     SELECT w.retry_at_ms FROM {{work}} w WHERE w.subscriber = :subscriber AND {_DEFERRED}
                     ORDER BY w.retry_at_ms LIMIT 1
                 )) FROM g),
-                (SELECT min(kept_as) = '' FROM {{outbox}} WHERE subscriber = :subscriber),
+                (SELECT min(published_at) FROM (
+                    SELECT published_at FROM {{outbox}} WHERE subscriber = :subscriber AND kept_as = ''
+                    ORDER BY kept_as, id LIMIT {SENT_AT_ONCE}
+                ) unsent),
                 (SELECT max(kept_as) <> '' FROM {{outbox}} WHERE subscriber = :subscriber),
                 (SELECT true FROM {{calendars}} WHERE subscriber = :subscriber LIMIT 1),
-                {self._earlier("true")}, w.fields
+                p.peers, p.own, {self._earlier("true")}, w.fields
             FROM {{progress}} p LEFT JOIN (SELECT * FROM ({first}) w ORDER BY {merged} LIMIT :most) w ON true
             WHERE p.subscriber = :subscriber ORDER BY {merged}""",
             ranks=json.dumps(ranks),
@@ -78,8 +84,8 @@ class Steps(Work):
         )
         if not rows:
             return None
-        reached, changes, is_taken, is_busy, has_blocked, next_retry, *others = rows[0][:9]
-        has_unsent, has_kept, has_calendars = map(bool, others)
+        reached, changes, is_taken, is_busy, has_blocked, next_retry, unsent_from, *others = rows[0][:11]
+        has_kept, has_calendars, peers, own = others
         return Look(
             reached,
             changes,
@@ -87,11 +93,31 @@ class Steps(Work):
             bool(is_busy),
             bool(has_blocked),
             next_retry,
-            has_unsent,
-            has_kept,
-            has_calendars,
-            [(WorkRow._make(json.loads(row[10])), bool(row[9])) for row in rows if row[10] is not None],
+            unsent_from,
+            bool(has_kept),
+            bool(has_calendars),
+            peers,
+            own,
+            [(WorkRow._make(json.loads(row[12])), bool(row[11])) for row in rows if row[12] is not None],
         )
+
+    def earliest(self, handlers: Sequence[tuple[str, Kind]]) -> list[Earliest]:
+        ours = "FROM {work} w WHERE w.subscriber = :subscriber"
+        place = "SELECT name, kind, min(COALESCE(held_at, at)), false, publisher"
+        rows = self._select(
+            f"""WITH g AS {self._given(_OF_A_KIND)}
+            SELECT name, kind, (SELECT w.at {ours} AND {_ITS_OWN} AND {IN_ORDER} ORDER BY w.at LIMIT 1),
+                true, NULL FROM g
+            UNION ALL {place} {ours} AND blocked GROUP BY name, kind, publisher
+            UNION ALL {place} {ours} AND {self._among("name", "SELECT name FROM g")}
+                AND state IN ('postponed', 'deferred') AND {RETRIED} GROUP BY name, kind, publisher""",
+            **rows_as("rows", handlers),
+        )
+        return [
+            Earliest(name, at, bool(is_in_order), publisher)
+            for name, kind, at, is_in_order, publisher in rows
+            if at is not None and (name, kind) in handlers
+        ]
 
     def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> bool:
         where, order = _queue(retries_by)

@@ -18,6 +18,7 @@ from haspassed.stores.records import Range, State, WorkRow, new_token
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.handlers import Declared, Handlers
 from haspassed.subscriber.keys.firings import subject_of
+from haspassed.subscriber.progress.stored import change_peers, read_peers, with_publishers
 from haspassed.subscriber.time.time import Time
 from haspassed.subscriber.worker.link import StoreLink
 
@@ -96,6 +97,9 @@ class EventInbox:
         tx.set_progress("arrivals", len(events), add=True)
         if not (progress := tx.progress()):
             raise LookupError(f"the rows of {self.declared.subscriber!r} are gone")
+        sources = {each.source for _, each in events} - {*read_peers(progress.peers).publishers}
+        if sources and not self._time.is_simulated:
+            change_peers(partial(with_publishers, sources), tx)
         seen, rows = tx.received([each.key for _, each in events]), list[WorkRow]()
         stored, latest = (
             tx.latest_from(sorted({(each.publisher, _subject(each)) for _, each in events})),

@@ -14,15 +14,17 @@ from typing import Protocol
 from haspassed import host
 from haspassed.events.domain import NO_RECEIVER, decode_event
 from haspassed.events.encoding import BadMessage, Encoded
+from haspassed.events.progress import Report
 from haspassed.stores.records import Claim, Look, OutboxRow, new_token
-from haspassed.stores.store import Transaction
+from haspassed.stores.store import SENT_AT_ONCE, Transaction
 from haspassed.subscriber.handlers import OUTBOX
+from haspassed.subscriber.progress.reporter import Reporter, after_sending
+from haspassed.subscriber.progress.stored import Own, read_own
 from haspassed.subscriber.time.time import Time
 from haspassed.subscriber.worker.link import StoreLink
 
 log = logging.getLogger("haspassed.subscriber")
 
-SENT_AT_ONCE = 200
 DROPPED_AT_ONCE = 2000
 TRY_KEPT_EVERY = 2.0  # seconds
 KEPT_DAYS = 7  # for an event with no receiver. One that a receiver refuses is kept for as long as it takes.
@@ -57,7 +59,10 @@ class _Round:
 class Sender:
     """It holds a claim on the outbox during a round, which keeps the events in order among replicas."""
 
-    def __init__(self, link: StoreLink, time: Time, carrier: Carrier, wake: Callable[[], object]) -> None:
+    def __init__(
+        self, link: StoreLink, time: Time, carrier: Carrier, reporter: Reporter, wake: Callable[[], object]
+    ) -> None:
+        self._reporter = reporter
         self.number = 0  # of its claim, while it has one
         self.dropped = 0  # events that no receiver came for
         self._link = link
@@ -68,7 +73,7 @@ class Sender:
         self._reported: dict[str, str | None] = {}  # by type, why its events are kept
 
     def is_due(self, look: Look) -> bool:
-        return look.has_unsent or (look.has_kept and monotonic() >= self._try_kept_at)
+        return look.unsent_from is not None or (look.has_kept and monotonic() >= self._try_kept_at)
 
     def try_kept_now(self) -> None:
         self._try_kept_at = 0
@@ -79,27 +84,38 @@ class Sender:
             self.number = new_token()
         return is_free
 
-    async def send(self) -> None:
+    async def send(self, news: object = None) -> None:
+        """With `news` from the reporter, a report of progress follows the events."""
         claim = Claim(
             OUTBOX, OUTBOX, "", 0, self._link.worker, self.number, False, False, 0, 0, int(host.now() * 1e6)
         )
         done = _Round()
 
-        def take(tx: Transaction) -> list[OutboxRow] | None:
-            return tx.outbox(SENT_AT_ONCE) if tx.hold([claim]) else None
+        def take(tx: Transaction) -> tuple[Own, Report | None, list[OutboxRow]] | None:
+            if not tx.hold([claim]):
+                return None
+            progress = tx.progress() if self._reporter.audience else None
+            report = self._reporter.read(tx, progress) if progress and news else None
+            return read_own(progress.own if progress else ""), report, tx.outbox(SENT_AT_ONCE)
 
         def settle(tx: Transaction) -> dict[str, int]:
             # A fake clock must learn of it, whichever replica has sent.
             if self._time.is_simulated and done.sent:
                 tx.set_progress("sendings", 1, add=True)
+            if self._reporter.audience and own != stored:
+                tx.set_progress("own", own.model_dump_json())
             dropped = self._settle(done, tx)
             tx.release([claim])
             return dropped
 
         try:
-            if (rows := await self._link.work(take, "each")) is None:
+            if (taken := await self._link.work(take, "each")) is None:
                 return
+            stored, report, rows = taken
             is_complete = await self._carry(rows, done)
+            own = after_sending(stored, rows)
+            if report and is_complete and sum(not row.kept_as for row in rows) < SENT_AT_ONCE:
+                own = await self._reporter.send(own, report, news)
             dropped = await self._link.work(settle, "each")
         finally:
             self.number = 0

@@ -5,6 +5,7 @@ from collections import Counter
 from itertools import islice, pairwise
 
 from haspassed.events.encoding import BadMessage, decode
+from haspassed.events.progress import Report, decode_report
 from haspassed.events.stepping import TimeHasReached
 from haspassed.events.ticks import MODELS, Tick
 from haspassed.leaps import LEAP
@@ -36,6 +37,13 @@ class TickChecks:
         if isinstance(message, Tick) and not simulated:
             self._note(message, now)
         return message
+
+    def admit_report(self, body: bytes, now: float) -> Report | None:
+        try:
+            return decode_report(body)
+        except BadMessage as error:
+            self._drop(error, now)
+            return None
 
     def check_silence(self, now: float) -> None:
         """Warn, once, when the finest series is overdue."""

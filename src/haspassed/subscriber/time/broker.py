@@ -8,8 +8,10 @@ from time import monotonic
 from aio_pika.abc import AbstractConnection, AbstractIncomingMessage
 
 from haspassed import host
+from haspassed.events.progress import REPORT, Report
 from haspassed.events.stepping import Finished, TimeHasReached
 from haspassed.rabbitmq.connection import Broker
+from haspassed.rabbitmq.reports import Reports
 from haspassed.rabbitmq.subscription import Question, Subscription
 from haspassed.recurrence import to_datetime, to_seconds
 from haspassed.signals import stop_task
@@ -46,6 +48,9 @@ class BrokerTime:
         self._last_question: Question | None = None  # one may be sent twice
         self._counts_answered = self._counts_before = 0, 0  # of busy steps and of sendings
         self._events = events
+        self._reports = Reports(broker.exchange, self._name)
+        if not worker.time.is_simulated:
+            worker.reporter.audience = self._reports
         broker.on_unreadable = partial(checks.dropped.update, ["unreadable"])
 
     @property
@@ -68,11 +73,14 @@ class BrokerTime:
 
     def _lose(self, reason: str) -> None:
         self._trouble = reason
+        self._reports.use(None)
         self.attempted.set()
 
     async def _listen(self, connection: AbstractConnection) -> None:
         while True:
             subscription = await Subscription.open(connection, self._broker.exchange, self._name)
+            self._reports.use(connection)
+            await self._ask_for_reports()
             if self._worker.time.is_simulated:
                 await subscription.introduce(Finished(subscriber=self._name, reached=None))
             log.info("%s is listening to exchange %r on %s", self._name, self._broker.exchange, self._broker)
@@ -97,43 +105,67 @@ class BrokerTime:
         active = subscription.alone
         unstored_since: float | None = None
         latest: tuple[int, AbstractIncomingMessage] | None = None
+        reports: list[Report] = []
         while True:
             messages = await subscription.take(LONGEST_NAP if unstored_since is None else PAUSE)
-            now, questions = host.now(), []
+            now, questions, asked, has_ticks = host.now(), [], None, False
             for message in messages:
                 active, unstored_since = True, unstored_since or monotonic()
-                admitted = self._checks.admit(message.body, now, simulated=not real)
+                if (message.routing_key or "").startswith(REPORT):
+                    reports += filter(None, [self._checks.admit_report(message.body, now)])
+                    continue
+                admitted, has_ticks = self._checks.admit(message.body, now, simulated=not real), True
                 if admitted and admitted.end and (latest is None or to_seconds(admitted.end) >= latest[0]):
                     latest = to_seconds(admitted.end), message
                 if isinstance(admitted, TimeHasReached) and message.reply_to:
                     questions.append(Question(message.message_id or "", message.reply_to, admitted.retry))
+                    asked = admitted if admitted.end else asked
             if unstored_since is not None:
                 if (
                     real
-                    and messages
+                    and has_ticks
                     and latest
                     and latest[0] < now - STALE
                     and monotonic() - unstored_since < LONGEST_WAIT
                 ):
                     await subscription.acknowledge(before=latest[1])
                     continue
-                if latest or questions:
-                    await self._store(latest[0] if latest else None)
-                latest = unstored_since = None
+                if latest or questions or reports:
+                    await self._store(latest[0] if latest else None, reports if real else [], asked)
+                latest, unstored_since, reports = None, None, []
                 if questions:
                     await self._answer(subscription, questions)
                 else:
                     self._worker.wake()
                 await subscription.acknowledge()
+            await self._ask_for_reports()
             if real and active:
                 self._checks.check_silence(now)
 
-    async def _store(self, instant: int | None) -> None:
-        """The events that came before a tick are stored before it, so that no timer overtakes them."""
+    async def _ask_for_reports(self) -> None:
+        names = () if self._worker.time.is_simulated else self._worker.followed
+        if refusal := await self._reports.follow(names):
+            log.error("%s cannot hear of the progress of %s: %s", self._name, sorted(names), refusal)
+
+    async def _store(self, instant: int | None, reports: list[Report], asked: TimeHasReached | None) -> None:
+        """The events that came before a tick or a report are stored before it, so that none is overtaken."""
+        worker, known, followed = self._worker, self._worker.peers.reports, self._worker.followed
+        latest = {each.subscriber: each for each in reports if each.subscriber in followed}
+        has_no_events = all(
+            name in known and each.serial and each.last_sent == known[name].last_sent
+            for name, each in latest.items()
+        )
         try:
-            await self._events.flush()
-            if not (doubt := await self._doubt()) and instant is not None:
-                await self._worker.hear(instant)
+            if instant is not None or worker.time.is_simulated or not has_no_events:
+                await self._events.flush()
+            if asked:
+                others = {name: to_seconds(each) for name, each in asked.all_done_before.items()}
+                await worker.hear_limit(to_seconds(asked.limit) if asked.limit else None, others)
+            doubt = None if instant is None else await self._doubt()
+            if instant is not None and not doubt:
+                await worker.hear(instant)
+            if latest:
+                await worker.hear_reports(list(latest.values()))
         except EventsOutOfReach:
             raise
         except Exception as error:
@@ -159,5 +191,7 @@ class BrokerTime:
             worked=counts != self._counts_before,
             published=counts[1] != self._counts_before[1],
             failure=last.failure,
+            all_done_before=None if progress.reached is None else to_datetime(await worker.all_done_before()),
+            waiting_from=None if last.waiting_from is None else to_datetime(last.waiting_from),
         )
         await subscription.answer(questions, answer)

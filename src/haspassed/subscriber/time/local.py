@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from weakref import WeakKeyDictionary
 from haspassed import host
 from haspassed.events.domain import NO_RECEIVER
 from haspassed.events.encoding import Encoded
+from haspassed.events.progress import decode_report
 from haspassed.leaps import LEAP, TOLERATED_SKEW, LeapGuard
 from haspassed.names import suggest
 from haspassed.recurrence import format_duration, format_instant, parse_duration
@@ -27,7 +29,7 @@ log = logging.getLogger("haspassed.subscriber")
 
 
 # By exchange and subscriber. Any one of a subscriber's replicas can store its events.
-_RUNNING: list[tuple[str, EventInbox, asyncio.AbstractEventLoop]] = []
+_RUNNING: list[tuple[str, EventInbox, Worker, asyncio.AbstractEventLoop]] = []
 # Those that are opening their stores, and since when. Events wait for them, and so keep their order.
 _STARTING: "WeakKeyDictionary[LocalTime, float]" = WeakKeyDictionary()
 LONGEST_START = 30
@@ -90,10 +92,11 @@ class LocalTime:
         self._leaps = LeapGuard(guards.accept_leap_after, host.boot_id())
         self._noted: str | None = None
         self._agreed_at = host.since_boot()
+        worker.reporter.audience = LocalAudience(exchange, worker.declared.subscriber)
         _STARTING[self] = monotonic()
 
     async def run(self) -> None:
-        running = self._exchange, self._inbox, asyncio.get_running_loop()
+        running = self._exchange, self._inbox, self._worker, asyncio.get_running_loop()
         _RUNNING.append(running)
         _STARTING.pop(self, None)
         log.info("%s follows this host's time, with no broker", self._worker.declared.subscriber)
@@ -137,7 +140,7 @@ class LocalTime:
 
         return [
             await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(act(inbox), loop))
-            for exchange, inbox, loop in list(_RUNNING)
+            for exchange, inbox, _, loop in list(_RUNNING)
             if exchange == self._exchange
         ]
 
@@ -172,6 +175,34 @@ def _is_one_starting() -> bool:
     return any(monotonic() < since + LONGEST_START for since in list(_STARTING.values()))
 
 
+class LocalAudience:
+    is_connected = True
+
+    def __init__(self, exchange: str, subscriber: str) -> None:
+        self._exchange = exchange
+        self._subscriber = subscriber
+
+    @property
+    def may_listen(self) -> bool:
+        return bool(self._followers())
+
+    async def tell(self, report: Encoded) -> bool:
+        reports = [decode_report(report.body)]
+        for worker, loop in (followers := self._followers()):
+            with suppress(Exception):  # its own steps report its store's trouble, and the next report follows
+                await asyncio.wrap_future(
+                    asyncio.run_coroutine_threadsafe(worker.hear_reports(reports), loop)
+                )
+        return bool(followers)
+
+    def _followers(self) -> list[tuple[Worker, asyncio.AbstractEventLoop]]:
+        return [
+            (worker, loop)
+            for exchange, _, worker, loop in list(_RUNNING)
+            if exchange == self._exchange and self._subscriber in worker.followed
+        ]
+
+
 class LocalCarrier:
     def __init__(self, exchange: str) -> None:
         self._exchange = exchange
@@ -186,7 +217,7 @@ class LocalCarrier:
             raise ConnectionError(trouble)
         running = {
             inbox.declared.subscriber: (inbox, loop)
-            for exchange, inbox, loop in list(_RUNNING)
+            for exchange, inbox, _, loop in list(_RUNNING)
             if exchange == self._exchange
         }
         refusals = {

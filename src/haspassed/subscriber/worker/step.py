@@ -12,6 +12,8 @@ from haspassed.stores.store import LOCK_PATIENCE, Transaction
 from haspassed.subscriber.handlers import CountdownHandler, Declared, EventHandler, Handler, TickHandler
 from haspassed.subscriber.keys.calendars import Known
 from haspassed.subscriber.keys.retries import DEATHS_BEFORE_ALONE
+from haspassed.subscriber.progress.limits import Limits
+from haspassed.subscriber.progress.waiting import bring_forward
 from haspassed.subscriber.rates import Pace, Slot
 from haspassed.subscriber.ticks.deploys import Deployed, rows_are_gone
 from haspassed.subscriber.time.time import Time
@@ -29,6 +31,7 @@ class Step(NamedTuple):
     claimed: list[tuple[Work, list[Claim]]]
     again: bool = False  # the next step may find more at once
     waits_for_a_lock: bool = False
+    limits: Limits | None = None  # with the work that waits for others
 
 
 class Steps:
@@ -57,13 +60,22 @@ class Steps:
             return Step(look, [], again=True)
         is_patient = bool(self.locked) and monotonic() < self._locked_since + LOCK_PATIENCE
         now = Situation(room.concurrent, look.order_is_taken or room.order_is_taken, self.locked, is_patient)
-        fresh = choose(
-            look.rows, now, lambda row, has_chosen: self._time.may_start(row, has_chosen or look.is_busy)
-        )
+        limits, through = None, self._time.through
+        if look.peers or deployed.handlers.has_after:
+            limits = Limits(self._declared, deployed.active, tx, look, through, self._time.is_simulated)
+
+        def may_start(row: WorkRow, has_chosen: bool) -> bool:
+            return self._time.may_start(row, has_chosen or look.is_busy) and (not limits or limits.allow(row))
+
+        fresh = choose(look.rows, now, may_start)
+        for wait in limits.waits.values() if limits else ():
+            holds_all = wait.is_declared and wait.handler not in room.concurrent
+            if limits and holds_all and bring_forward(tx, limits, wait.at, through):
+                return Step(look, [], again=True)
         retries = choose_retries(failed, now) if failed else Choice({}, [])
         if not (fresh.lanes or fresh.to_park or failed):
             self._lost = 0
-            return Step(look, [], waits_for_a_lock=is_patient)
+            return Step(look, [], waits_for_a_lock=is_patient, limits=limits)
         claimed, has_lost = self._claim_lanes(tx, deployed, room, self._alternate(fresh, retries), retries_by)
         behind = [
             (row, by) for choice, by in ((fresh, None), (retries, retries_by)) for row in choice.to_park
@@ -71,7 +83,7 @@ class Steps:
         parked = [tx.park(_want(deployed, row, 1), deployed.ranks, by) for row, by in behind]
         # A row that can be neither claimed nor parked may be locked.
         self._lost = self._lost + 1 if (has_lost and not claimed) or not all(parked) else 0
-        return Step(look, claimed, has_lost or bool(behind), is_patient)
+        return Step(look, claimed, has_lost or bool(behind), is_patient, limits)
 
     def until_a_slot(self, most: float) -> float:
         """How long it is until a handler with a rate can have one."""

@@ -4,18 +4,23 @@ import asyncio
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
 from haspassed import host
-from haspassed.stores.records import HistoryRow, Look, Progress, Want
+from haspassed.events.progress import Report
+from haspassed.stores.records import HistoryRow, Look, Progress, Range, Want
 from haspassed.stores.store import Transaction, refuse_moved
 from haspassed.subscriber.events.inbox import adopt_unhandled
 from haspassed.subscriber.events.sender import Carrier, Sender
 from haspassed.subscriber.handlers import Declared
+from haspassed.subscriber.progress.limits import done_before, earliest_work
+from haspassed.subscriber.progress.reporter import WHILE_BUSY, Reporter
+from haspassed.subscriber.progress.stored import Peers, change_peers, read_peers, with_reports, write_peers
+from haspassed.subscriber.progress.waiting import Waiting
 from haspassed.subscriber.ticks import deploys
 from haspassed.subscriber.time.time import Time
 from haspassed.subscriber.worker import failed, heartbeat
@@ -36,8 +41,9 @@ AFTER_A_COMMIT = (0, 0.01, 0.04, 0.2)  # word of it comes just before others can
 
 
 class Drained(NamedTuple):
-    next_due: int | None
+    next_due: int | None  # it is not in the future, if work waits for a fake clock to raise its limit
     failure: str | None  # the first work that waits for a backoff, with its traceback
+    waiting_from: int | None = None  # the instant of the first work that `after=` holds back
 
 
 class Worker:
@@ -48,13 +54,17 @@ class Worker:
         self.link = link
         self.time = time
         self.busy_steps = 0
+        self.peers = Peers()  # as the store last showed them
         self.on_attempt: list[Callable[[Attempt], object]] = []  # each is called when an attempt has ended
         self._woken = asyncio.Event()
         self._slots = slots(link.store, self.wake)
         self.heartbeat = heartbeat.Heartbeat(link, time, self._slots.cut_off)
         self._steps = Steps(declared, link.worker, time)
         self._chores = Chores(declared, link, time, self._slots, self.wake)
-        self.sender = Sender(link, time, carrier, self.wake)
+        self.reporter = Reporter(declared, time)
+        self.sender = Sender(link, time, carrier, self.reporter, self.wake)
+        self._waiting = Waiting(link, time)
+        self._attempts_ended = 0
         self._deployed: deploys.Deployed | None = None
         self._last: Look | None = None
         self._check_claims_at = 0.0
@@ -91,6 +101,7 @@ class Worker:
                 f"the store of {declared.subscriber!r} follows {kind} clock, for good: {fix} another store"
             )
         self.time.see(progress.reached)
+        self.peers = read_peers(progress.peers)
         # Nothing is written that need not be: on SQLite it would wait for the handler of a replica at work.
         if not (is_stored or simulated):
             await self._deploy()
@@ -111,6 +122,29 @@ class Worker:
         await self.link.once(reach, "each")
         if is_first or is_rewound or instant > self.time.through:
             self.time.see(instant if is_rewound else max(instant, self.time.reached or instant))
+
+    @property
+    def followed(self) -> set[str]:
+        """The subscribers whose progress it wants to hear of."""
+        return {*self.declared.handlers.awaited, *(self.peers.publishers if self.declared.in_step else ())}
+
+    async def hear_reports(self, reports: Sequence[Report]) -> None:
+        """The events that were sent before them must be in the store."""
+        await self.link.once(partial(change_peers, partial(with_reports, reports, self.time.through)))
+        self.wake()
+
+    async def hear_limit(self, limit: int | None, all_done_before: Mapping[str, int]) -> None:
+        """A fake clock says how far its other subscribers have got."""
+        awaited = {name: at for name, at in all_done_before.items() if name in self.declared.handlers.awaited}
+        text = write_peers(Peers(limit=limit, all_done_before=awaited))
+        await self.link.once(lambda tx: tx.set_progress("peers", text), "each")
+
+    async def all_done_before(self) -> int:
+        """For a fake clock, once this worker has drained."""
+        active = self._deployed.active if self._deployed else ()
+        return done_before(
+            await self.link.work(lambda tx: earliest_work(tx, active), "each"), self.time.through
+        )
 
     def wake(self) -> None:
         self._woken.set()
@@ -140,13 +174,14 @@ class Worker:
             elif not (step := await self._step(int(host.now() * 1000))) or not step.again:
                 if step and step.claimed and all(work.handler.concurrency for work, _ in step.claimed):
                     await asyncio.sleep(COOLDOWN)
-                await self._nap(self._steps.until_a_slot(_time_to_nap(step)))
+                longest = WHILE_BUSY if self.reporter.has_news else POLL
+                await self._nap(self._steps.until_a_slot(min(longest, _time_to_nap(step))))
         while self._slots.tasks:
             await asyncio.wait(self._slots.tasks)
 
     async def drain(self) -> Drained:
         """Work until no replica has anything to do. What fails is left for later, so that this ends."""
-        began = int(host.now() * 1000)
+        began = 0 if self.time.is_simulated else int(host.now() * 1000)  # a fake clock ends backoffs itself
         while not self._stopping:
             is_idle = not self._slots.attempts or Room(self._slots, frozenset()).is_empty
             if not (step := await self._step(began)) or not (deployed := self._deployed):
@@ -168,7 +203,7 @@ class Worker:
                 look.has_blocked
                 and await self.link.work(partial(self._chores.sweep_all, deployed.ranks), "each")
             ):
-                return await self._outcome(deployed, look)
+                return await self._outcome(deployed, step)
         return Drained(None, None)
 
     def drained(self) -> asyncio.Future[Drained]:
@@ -246,6 +281,7 @@ class Worker:
             deployed = await self.link.persist(self._deploy)
         step = await self.link.persist(partial(self._claim, deployed, retries_by))
         self._last = look = step.look
+        self.peers = read_peers(look.peers)
         if look.changes < deployed.changes:  # the store was put back from a backup
             self._deployed = deployed._replace(changes=-1)
         for work, claims in () if self._stopping else step.claimed:
@@ -254,9 +290,13 @@ class Worker:
             )
             self._slots.attempts.add(attempt)
             await self._slots.start(self._make(attempt))
-        if self.sender.is_due(look) and self.sender.reserve():
+        is_busy, audience = bool(self._slots.attempts), self.reporter.audience
+        has_news = self.reporter.is_due(look, deployed.active, self._attempts_ended, is_busy=is_busy)
+        if (has_news or self.sender.is_due(look)) and self.sender.reserve():
             self._forget_timers()
-            await self._slots.start(self.sender.send())
+            await self._slots.start(self.sender.send(has_news and self.reporter.begin()))
+        if await self._waiting.note(look, step.limits, is_listening=bool(audience and audience.is_connected)):
+            self.wake()
         if now >= self._chores.due_at:
             self._chores.due_at = math.inf  # until they are done
             await self._slots.start(self._chores.do(deployed, look))
@@ -291,6 +331,7 @@ class Worker:
             raise
         finally:
             self._slots.attempts.discard(attempt)
+            self._attempts_ended += 1
             if attempt.unfinished:
                 self._slots.keep_until_it_ends(attempt)
                 attempt.unfinished.add_done_callback(lambda _: self._expect_stray_claims())
@@ -302,14 +343,22 @@ class Worker:
                 listener(attempt)
             self.wake()
 
-    async def _outcome(self, deployed: deploys.Deployed, look: Look) -> Drained:
+    async def _outcome(self, deployed: deploys.Deployed, step: Step) -> Drained:
+        look, waits = step.look, step.limits.waits.values() if step.limits else ()
         rows, failure = look.rows, None
         if deployed.handlers.concurrent and not self._slots.is_inline:  # whose later rows a step does not see
             wants = [Want(each.name, kind, 0, 1, True) for each, kind in deployed.active]
             rows = (await self.link.work(lambda tx: tx.look(wants, deployed.ranks, 1), "each") or look).rows
         if look.next_retry_ms is not None or look.has_kept:
             failure = await self.link.work(partial(failed.first_failure, deployed), "each")
-        return Drained(next((row.at for row, _ in rows if row.at > self.time.through), None), failure)
+        dues = [row.at for row, _ in rows if row.at > self.time.through]
+        dues += [wait.at for wait in waits if not wait.is_declared]
+        if waiting := [wait.at for wait in waits if wait.is_declared]:  # it may hide what it is waiting for
+            after = 1000 * self.time.through + 1
+            ranges = [Range(each.name, "postponed", after) for each, _ in deployed.active]
+            firsts = await self.link.work(lambda tx: tx.scan(ranges, "retry_at_ms", 1), "each")
+            dues += [row.at for rows in firsts for row in rows]
+        return Drained(min(dues, default=None), failure, min(waiting, default=None))
 
     def _expect_stray_claims(self) -> None:
         self._check_claims_at = 0

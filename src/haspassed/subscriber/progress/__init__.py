@@ -1,0 +1,1 @@
+"""Catching up in step: what a subscriber reports of its progress, and what it waits for."""

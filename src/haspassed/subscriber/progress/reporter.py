@@ -1,0 +1,121 @@
+"""Reporting a subscriber's progress. The sender does it behind the events, while it has the outbox."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime
+from time import monotonic
+from typing import Protocol
+from uuid import uuid4
+
+from haspassed import host
+from haspassed.events.encoding import Encoded
+from haspassed.events.progress import Report, Sending, encode_report
+from haspassed.recurrence import FIRST_INSTANT, to_datetime, to_seconds
+from haspassed.stores.records import Look, OutboxRow, Progress
+from haspassed.stores.store import Transaction
+from haspassed.subscriber.handlers import Declared
+from haspassed.subscriber.progress.bounds import upstream
+from haspassed.subscriber.progress.limits import Active, done_before, earliest_work
+from haspassed.subscriber.progress.stored import Own, read_own, read_peers
+from haspassed.subscriber.time.time import Time
+
+WHILE_BUSY = 0.1  # the least seconds between two reports
+WHILE_BEHIND = 1.0  # the most, as a cancel or a pause can end the work that is owed
+SENDINGS_KEPT = 8
+
+
+class Audience(Protocol):
+    """What takes reports to the subscribers that wait for this one."""
+
+    @property
+    def is_connected(self) -> bool: ...
+
+    @property
+    def may_listen(self) -> bool:
+        """False while a report would reach nobody."""
+
+    async def tell(self, report: Encoded) -> bool:
+        """False if nobody got it."""
+
+
+class Reporter:
+    def __init__(self, declared: Declared, time: Time) -> None:
+        self.audience: Audience | None = None  # the source of real time sets it
+        self.has_news = False
+        self._declared = declared
+        self._time = time
+        self._active: Active = ()
+        self._news: object = None
+        self._reported: object = None
+        self._tried_at = -math.inf
+        self._is_behind = False
+
+    def is_due(self, look: Look, active: Active, work_done: int, *, is_busy: bool) -> bool:
+        """`work_done` counts the attempts that have ended."""
+        self.has_news = False
+        if not (self.audience and self.audience.may_listen and look.reached is not None):
+            return False
+        through, unreported = self._time.through, read_own(look.own).unreported
+        self._active, self._news = active, (through, look.peers, look.changes, self._is_behind and work_done)
+        age = monotonic() - self._tried_at
+        self.has_news = (
+            self._news != self._reported
+            or (unreported is not None and unreported <= through)  # later events hold back nobody yet
+            or (self._is_behind and age >= WHILE_BEHIND)
+        )
+        return self.has_news and (age >= WHILE_BUSY or not is_busy)
+
+    def begin(self) -> object:
+        """Returns the news that this report is to tell."""
+        self._tried_at = monotonic()
+        return self._news
+
+    def read(self, tx: Transaction, progress: Progress) -> Report:
+        """Read the progress before this and the outbox after it, and no work is lost between them."""
+        me, through, peers = self._declared.subscriber, self._time.through, read_peers(progress.peers)
+        work = earliest_work(tx, self._active)
+        followed = {*peers.publishers} - peers.behind.keys() if self._declared.in_step else set()
+        followed = (followed | self._declared.handlers.awaited) & peers.reports.keys()
+        return Report(
+            subscriber=me,
+            done_before=_moment(done_before((each for each in work if each.is_in_order), through)),
+            all_done_before=_moment(done_before(work, through)),
+            seen={name: peers.reports[name].last_sent for name in sorted(followed)},
+            upstream=tuple(upstream(me, peers, sorted(followed), peers.behind.keys() - followed).values()),
+        )
+
+    async def send(self, own: Own, report: Report, news: object) -> Own:
+        """Returns what to store. It is sent first, since a report that is sent twice does no harm."""
+        assert self.audience
+        report = _numbered(report, own)
+        if report == own.report or await self.audience.tell(encode_report(report, uuid4().hex)):
+            self._reported = news
+            self._is_behind = to_seconds(report.all_done_before or report.done_before) <= self._time.through
+            return Own(report=report)
+        return own
+
+
+def after_sending(own: Own, tried: Sequence[OutboxRow]) -> Own:
+    """An event that was kept before has lost its place, and nobody waits for it."""
+    times = [row.published_at for row in tried if not row.kept_as]
+    times += [] if own.unreported is None else [own.unreported]
+    return Own(report=own.report, unreported=min(times, default=None))
+
+
+def _moment(instant: int) -> datetime:
+    return to_datetime(max(FIRST_INSTANT, instant))
+
+
+def _numbered(report: Report, own: Own) -> Report:
+    """Serials follow the host's time, so that they also rise after a store is put back from a backup."""
+    serial, sent = (own.report.serial, own.report.sent) if own.report else (0, ())
+    report = report.model_copy(update={"serial": serial, "sent": sent})
+    if own.report and own.unreported is None and report.stage == own.report.stage:
+        return report
+    serial = max(serial + 1, int(host.now() * 1e6))
+    if own.unreported is not None:
+        sent = (*sent, Sending(serial=serial, earliest=_moment(own.unreported)))
+    if len(sent) > SENDINGS_KEPT:
+        first, second, *rest = sent
+        sent = (Sending(serial=second.serial, earliest=min(first.earliest, second.earliest)), *rest)
+    return report.model_copy(update={"serial": serial, "sent": sent})

@@ -1,0 +1,98 @@
+"""What a worker does about work that waits for others: it says so, and stops waiting for one that stands."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from time import monotonic
+
+from haspassed.recurrence import FIRST_INSTANT, format_instant
+from haspassed.stores.records import NEVER, Look, Range
+from haspassed.stores.store import Transaction
+from haspassed.subscriber.keys.firings import postponed
+from haspassed.subscriber.progress.limits import Limits, Wait
+from haspassed.subscriber.progress.stored import change_peers, read_peers, with_behind, without
+from haspassed.subscriber.time.time import Time
+from haspassed.subscriber.worker.link import StoreLink
+
+log = logging.getLogger("haspassed.subscriber")
+
+PATIENCE = 30  # seconds, with a publisher whose progress stands still
+LOGGED_AFTER = 5
+RETIRED_AFTER = 7 * 86400
+
+
+def bring_forward(tx: Transaction, limits: Limits, before: int, through: int) -> bool:
+    """Put back in its place the work that `Later` has moved behind an ordered handler which is waiting.
+
+    Somebody may be waiting for just that work, which would otherwise never start. True if there was any.
+    """
+    names = {each.name for each in limits.own_work if not each.is_in_order and each.at < before}
+    ranges = [Range(name, "postponed", 1000 * before, before=1000 * through + 1) for name in names]
+    rows = [row for rows in tx.scan(ranges, "retry_at_ms", NEVER) for row in rows] if ranges else []
+    changes = [(row, postponed(row, row.place, row.place)) for row in rows if row.place < before <= row.at]
+    return bool(changes and tx.replace(changes))
+
+
+def in_words(wait: Wait) -> str:
+    who = repr(wait.waits_for) if wait.waits_for else "the other subscribers of the fake clock"
+    if wait.done_before == FIRST_INSTANT:
+        return f"{who}, which has not reported its progress"
+    return f"{who} to finish the work of {format_instant(wait.done_before)}"
+
+
+class Waiting:
+    def __init__(self, link: StoreLink, time: Time) -> None:
+        self._link = link
+        self._time = time
+        self._standing: tuple[int, float] | None = None  # how far the publishers have got, and since when
+        self._waits: dict[str, tuple[float, float]] = {}  # by whom: since when, and when to log it next
+        self._behind: set[str] | None = None
+
+    async def note(self, look: Look, limits: Limits | None, *, is_listening: bool) -> bool:
+        """After each step. True if work may now go on."""
+        waits = [wait for wait in limits.waits.values() if wait.waits_for] if limits else []
+        if waits or self._waits:
+            self._log(waits)
+        if self._time.is_simulated:
+            return False
+        await self._follow_the_behind(read_peers(look.peers).behind)
+        # While the broker is away no report can come, and the publishers are not to blame.
+        if not (limits and is_listening and any(not wait.is_declared for wait in waits)):
+            self._standing = None
+            return False
+        reached = limits.in_step[0]
+        if not self._standing or self._standing[0] != reached:
+            self._standing = reached, monotonic()
+        if monotonic() < self._standing[1] + PATIENCE:
+            return False
+        slowest = [name for name, at in limits.of_publishers.items() if at == reached]
+        await self._link.work(partial(change_peers, partial(with_behind, slowest, self._time.through)))
+        self._standing = None
+        return True
+
+    def _log(self, waits: Sequence[Wait]) -> None:
+        """After a few seconds, and then each time that the wait has doubled."""
+        now, earlier = monotonic(), self._waits
+        self._waits = {}
+        for wait in {wait.waits_for: wait for wait in reversed(waits)}.values():
+            since, log_after = earlier.get(wait.waits_for, (now, LOGGED_AFTER))
+            if now - since >= log_after:
+                log.warning(
+                    "%s/%s is due at %s, and has waited %.0f s for %s",
+                    *(self._link.subscriber, wait.handler, format_instant(wait.at), now - since),
+                    in_words(wait),
+                )
+                log_after = 2 * (now - since)
+            self._waits[wait.waits_for] = since, log_after
+
+    async def _follow_the_behind(self, behind: dict[str, int]) -> None:
+        name, before, self._behind = self._link.subscriber, self._behind or set(), {*behind}
+        for each in sorted(behind.keys() - before):
+            log.warning(
+                "%s does not wait for %r until it has caught up, as its progress stood still for %d s",
+                *(name, each, PATIENCE),
+            )
+        for each in sorted(before - behind.keys()):
+            log.info("%s waits for %r again, whenever that reports its progress", name, each)
+        if retired := [each for each, since in behind.items() if since < self._time.through - RETIRED_AFTER]:
+            await self._link.work(partial(change_peers, partial(without, retired)))
