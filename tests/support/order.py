@@ -11,6 +11,7 @@ LONGEST = [
     "tests/stores/test_migration.py",
     "tests/system/",
     "tests/examples/",
+    "tests/progress/",
     "tests/django/",
     "tests/chaos/",
     "tests/staging/",

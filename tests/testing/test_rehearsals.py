@@ -112,7 +112,7 @@ def test_a_retry_does_not_expect_a_rehearsed_failure_and_a_batch_loses_no_key():
 
     def story(clock):
         done.clear()
-        lapse.start_many_sync("abcdefg", days=1)
+        lapse.start_many_sync([*"abcdefg"], days=1)
         clock.advance_sync(days=2)
         return done, clock.failures
 
@@ -235,7 +235,7 @@ def test_a_close_waits_for_work_that_later_has_moved_behind_it():
 
     def story(clock):
         renewed.clear(), books.clear()
-        renew.start_many_sync("ab", at="2028-01-31T12:00:00Z")
+        renew.start_many_sync(["a", "b"], at="2028-01-31T12:00:00Z")
         clock.advance_sync(months=2)
         return books["simulated/month/UTC/2028-02-01T00:00:00Z"]
 

@@ -249,10 +249,10 @@ class Transaction(Protocol):
     def forget(self, before: int, limit: int) -> int:
         """Delete keys that were last received before an instant, and return how many."""
 
-    def latest_from(self, wanted: Sequence[tuple[str, str]]) -> dict[tuple[str, str], int]:
-        """For a publisher and a subject, the last instant of the publisher's waiting events.
+    def latest_from(self, wanted: Sequence[tuple[str, str]]) -> list[tuple[int | None, int | None]]:
+        """For each publisher and subject, the last instant of the publisher's events that are in order.
 
-        Events that have failed or are blocked count only if they are of that subject.
+        With it comes that of its events of that subject, which may also have failed or be blocked.
         """
 
     def count_set_aside(self, most: int) -> int: ...

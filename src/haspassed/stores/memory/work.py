@@ -116,14 +116,12 @@ class Work:
             )
         return [entry[-2:] for entry in found[:limit]]
 
-    def latest_from(self, wanted: Sequence[tuple[str, str]]) -> dict[tuple[str, str], int]:
-        latest = {}
-        for publisher, subject in wanted:
-            of_subject = reversed(self._lists.get(("subject", subject), []))
-            own = (entry for entry in of_subject if self._rows[entry[-2:]].publisher == publisher)
-            if last := [*self._lists.get(("publisher", publisher), [])[-1:], *islice(own, 1)]:
-                latest[publisher, subject] = max(last)[0]
-        return latest
+    def latest_from(self, wanted: Sequence[tuple[str, str]]) -> list[tuple[int | None, int | None]]:
+        def latest(publisher: str, which: Entry) -> int | None:
+            entries = reversed(self._lists.get(which, []))
+            return next((each[0] for each in entries if self._rows[each[-2:]].publisher == publisher), None)
+
+        return [(latest(name, ("publisher", name)), latest(name, ("subject", each))) for name, each in wanted]
 
     def earliest(self, handlers: Sequence[tuple[str, Kind]]) -> list[Earliest]:
         found, others = [], [self._rows[named] for named in self._blocked]

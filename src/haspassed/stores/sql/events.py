@@ -74,7 +74,7 @@ class Events(Sql):
         statement = f"DELETE FROM {{received}} WHERE {self._among(self._row, oldest)}"
         return self._run(statement, before=before, limit=limit).changed
 
-    def latest_from(self, wanted: Sequence[tuple[str, str]]) -> dict[tuple[str, str], int]:
+    def latest_from(self, wanted: Sequence[tuple[str, str]]) -> list[tuple[int | None, int | None]]:
         def latest(place: str, where: str) -> str:
             rows = f"{{work}} w WHERE w.{_OURS} AND w.publisher = g.publisher AND {where}"
             return f"(SELECT {place} FROM {rows} ORDER BY {place} DESC LIMIT 1)"
@@ -85,8 +85,8 @@ class Events(Sql):
             FROM {self._given(columns(publisher=str, subject=str))} g""",
             **rows_as("rows", wanted),
         )
-        found = (((publisher, subject), {*instants} - {None}) for publisher, subject, *instants in rows)
-        return {pair: max(instants) for pair, instants in found if instants}
+        found = {(publisher, subject): (last, of_subject) for publisher, subject, last, of_subject in rows}
+        return [found[pair] for pair in wanted]
 
     def count_set_aside(self, most: int) -> int:
         rows = f"SELECT 1 FROM {{received}} WHERE {_OURS} AND set_aside IS NOT NULL ORDER BY key LIMIT :most"

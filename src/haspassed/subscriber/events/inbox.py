@@ -14,11 +14,12 @@ from haspassed.leaps import LEAP
 from haspassed.masking import printable
 from haspassed.names import LONGEST_TEXT
 from haspassed.recurrence import LAST_INSTANT
-from haspassed.stores.records import Range, State, WorkRow, new_token
+from haspassed.stores.records import NEVER, Range, State, WorkRow, new_token
 from haspassed.stores.store import Transaction
+from haspassed.subscriber.events.places import USUAL_LAG, Places
 from haspassed.subscriber.handlers import Declared, Handlers
 from haspassed.subscriber.keys.firings import subject_of
-from haspassed.subscriber.progress.stored import change_peers, read_peers, with_publishers
+from haspassed.subscriber.progress.stored import Peers, change_peers, read_peers, with_publishers
 from haspassed.subscriber.time.time import Time
 from haspassed.subscriber.worker.link import StoreLink
 
@@ -91,26 +92,29 @@ class EventInbox:
         is_the_hosts_time = not envelope.haspassedsimulated and abs(time - host.now()) < LEAP
         return LAST_INSTANT if is_the_hosts_time else time
 
+    def _slack(self, envelope: Envelope, peers: Peers) -> int:
+        """By how much an event may be moved, to stay behind its publisher's events of other subjects."""
+        if envelope.source in self.declared.handlers.awaited:
+            return 0
+        return USUAL_LAG if envelope.source in peers.reports or envelope.haspassedsimulated else NEVER
+
     def _receive(self, arrivals: Sequence[Arrival], tx: Transaction) -> None:
         events = [(body, each) for body, each in arrivals if isinstance(each, Envelope)]
         # This takes a lock, which keeps two replicas from both finding one event new.
         tx.set_progress("arrivals", len(events), add=True)
         if not (progress := tx.progress()):
             raise LookupError(f"the rows of {self.declared.subscriber!r} are gone")
-        sources = {each.source for _, each in events} - {*read_peers(progress.peers).publishers}
+        peers = read_peers(progress.peers)
+        sources = {each.source for _, each in events} - {*peers.publishers}
         if sources and not self._time.is_simulated:
             change_peers(partial(with_publishers, sources), tx)
         seen, rows = tx.received([each.key for _, each in events]), list[WorkRow]()
-        stored, latest = (
-            tx.latest_from(sorted({(each.publisher, _subject(each)) for _, each in events})),
-            dict[str, int](),
-        )
+        places = Places(tx, [(each.publisher, _subject(each)) for _, each in events])
         for number, (body, each) in enumerate(events, progress.arrivals - len(events) + 1):
             if each.key not in seen:
                 seen.add(each.key)
-                at, token, subject = self._instant(each), new_token(), _subject(each)
-                at = latest[each.publisher] = max(at, latest.get(each.publisher, at))
-                at = max(at, stored.get((each.publisher, subject), at))
+                token, subject = new_token(), _subject(each)
+                at = places.take(each.publisher, subject, self._instant(each), self._slack(each, peers))
                 row = WorkRow(
                     _unhandled(each.type), each.key, "event", subject, token, token, at, at, at, "idle"
                 )

@@ -1,0 +1,1 @@
+from tests.subscriber.conftest import host_time, replica, subscriber_on  # noqa: F401
