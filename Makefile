@@ -22,8 +22,10 @@ help:
 run: .venv/.run ## Start a RabbitMQ and the clock, and show the ticks
 	@exec $(BIN)/python -m scripts.run
 
-demo: .venv/.run ## Take a five-day policy through its life on the fake clock
+demo: .venv/.run ## Fast-forward a five-day policy, and catch a double charge in a rehearsal
 	@$(BIN)/python examples/five_days.py
+	@echo
+	@$(BIN)/python examples/double_charge.py
 
 dashboard: .venv/.run ## Open the dashboard on an example with a fake year behind it
 	@exec $(BIN)/python -m scripts.dashboard $(ARGS)

@@ -52,7 +52,9 @@ async def test_python_runs(page, request, tmp_path, monkeypatch, capsys):
             await clock.advance(days=6)
     for test in tests:
         capsys.readouterr()
-        outcome = test(*map(request.getfixturevalue, inspect.signature(test).parameters))
+        given = {mark.args[0]: mark.args[1][0] for mark in getattr(test, "pytestmark", ())}  # its first case
+        wanted = inspect.signature(test).parameters
+        outcome = test(*(given.get(name) or request.getfixturevalue(name) for name in wanted))
         if inspect.isawaitable(outcome):
             await outcome
     assert list(tmp_path.glob("*.db")) == []

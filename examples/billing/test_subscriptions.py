@@ -7,6 +7,8 @@ from sqlalchemy import create_engine, select
 from sqlalchemy.orm import Session
 from subscriptions import Cards, Letter, Plan, billing
 
+from haspassed.testing import rehearse_sync
+
 CHARGED, DECLINED = "we have charged 9.90", "your card was declined"
 
 
@@ -131,3 +133,19 @@ def test_a_busy_provider_delays_a_charge_and_is_no_decline(sign_up):
     service.cards.busy_for = 6
     customer.at("2027-01-25 12:00")
     assert (customer.letters()[1:], customer.clock.failures) == ([("24 Jan 00:03", CHARGED)], [])
+
+
+def test_no_outage_or_crash_changes_who_is_charged(monkeypatch):
+    def story(clock):
+        monkeypatch.setattr(service, "cards", Cards())
+        engine = create_engine(clock.store)  # each run has a database of its own
+        service.Base.metadata.create_all(engine)
+        customer = Customer(clock, engine, zone="Europe/London")
+        customer.at("2027-03-01 12:00", service.cancel_plan)
+        customer.at("2027-04-01 12:00")
+        charges = [text for _, text in customer.letters() if text == CHARGED]
+        engine.dispose()
+        return sorted(service.cards.charged), charges
+
+    keys, letters = rehearse_sync(story, billing, start="2027-01-10T15:00:00Z", runs=12)
+    assert len(keys) == len(letters) == 2

@@ -54,8 +54,8 @@ def stop_billing(event: Event, db: Session) -> None:
     db.execute(delete(Account).where(Account.id == event.data["id"]))
 
 
-# After downtime every missed month is still invoiced, once.
-@billing.on(MonthHasPassed)
+# After downtime every missed month is still invoiced, once, and only when its policies have expired.
+@billing.on(MonthHasPassed, after="policies")
 def close_the_month(tick: MonthHasPassed, db: Session) -> None:
     for account in db.scalars(select(Account).order_by(Account.id)).all():
         db.add(Invoice(account=account.id, month=tick.date, pence=account.monthly_pence))

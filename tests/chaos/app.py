@@ -186,6 +186,19 @@ async def audited(event, db):
         await asyncio.sleep(pause)
 
 
+CLOSED = text("INSERT INTO effects (handler, key, instant, verb) VALUES ('audited', '', :instant, :verb)")
+
+
+@audit.schedule("*/2 * * * * *")
+async def look(tick, db):
+    await db.execute(CLOSED, {"instant": int(tick.end.timestamp()), "verb": "look"})
+
+
+@audit.schedule("*/2 * * * * *", after=ledger, concurrency=1)
+async def close(tick, db):
+    await db.execute(CLOSED, {"instant": int(tick.end.timestamp()), "verb": "close"})
+
+
 def die(name, due):
     with visit(name, due, dawdle=0):
         time.sleep(0.5)  # so that other work is running, if any may be

@@ -87,6 +87,7 @@ class Record:
     steps: list[Step] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
     rewinds: list[float] = field(default_factory=list)
+    shared_outages: list[tuple[int, int]] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     incidents: list[str] = field(default_factory=list)  # a process that died, or a recovery that never came
     broker_logs: dict[str, str] = field(default_factory=dict)

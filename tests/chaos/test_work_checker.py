@@ -172,3 +172,20 @@ def test_the_events_of_one_subject_are_handled_as_they_were_published(record, ha
     record.effects += [Effect(T + 10, "audited", key, T + n, "publish") for n, key in enumerate("ab")]
     record.effects += [Effect(T + 11, "audited", key, T) for key in handled]
     assert broken(record) == rules
+
+
+@pytest.mark.parametrize(
+    ("look", "close", "rules"),
+    [(21, 23, set()), (19, 23, {"out of step"}), (21, 21.5, {"out of step"}), (21, None, {"out of step"})],
+)
+def test_after_a_shared_outage_the_second_service_must_be_in_step(look, close, rules):
+    record = clean_record()
+    record.shared_outages.append((T + 10, T + 18))
+    rows = [
+        (20, "e1", 11, "publish"),
+        (22, "e1", 11, "run"),
+        (look, "", 12, "look"),
+        (close, "", 12, "close"),
+    ]
+    record.effects += [Effect(T + when, "audited", key, T + at, verb) for when, key, at, verb in rows if when]
+    assert broken(record) == rules

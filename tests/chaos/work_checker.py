@@ -1,7 +1,7 @@
 """Judges what the subscriber's handlers did: how often, in which order, and beside what."""
 
 from collections import Counter, defaultdict
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 
 from tests.chaos.expected import (
     AS_DECLARED,
@@ -33,6 +33,7 @@ def check_work(record):
         *_races_have_one_winner(record, visits),
         *_committed_events_have_one_effect(record),
         *_a_subjects_events_are_in_order(record),
+        *_a_shared_outage_changes_no_outcome(record),
         *_a_deadly_key_is_contained(record, visits),
     ]
 
@@ -180,6 +181,21 @@ def _a_subjects_events_are_in_order(record):
     for first, second in pairwise(handled):
         if instants[first] > instants[second]:
             yield Violation("event out of order", f"{first} was handled before {second}")
+
+
+def _a_shared_outage_changes_no_outcome(record):
+    """The second service looks once earlier events are published, and closes once they are handled too."""
+    rows = [row for row in record.effects if row.handler == EVENTS]
+    handled = {row.key: row.written for row in rows if row.verb == "run"}
+    for began, ended in record.shared_outages:
+        events = [row for row in rows if row.verb == "publish" and began <= row.instant <= ended]
+        for verb in "look", "close":
+            if not (own := [row for row in rows if row.verb == verb and began <= row.instant <= ended]):
+                yield Violation("out of step", f"no {verb} for the outage of {began}")
+            for row, event in product(own, events):
+                done = event.written if verb == "look" else handled.get(event.key, float("inf"))
+                if event.instant < row.instant and done > row.written:
+                    yield Violation("out of step", f"the {verb} of {row.instant} missed {event.key}")
 
 
 def _a_deadly_key_is_contained(record, visits):

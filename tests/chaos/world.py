@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import sys
 import time
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
@@ -165,6 +166,13 @@ class World:
         return await self._query(
             f"SELECT 1 FROM haspassed_progress WHERE subscriber = 'ledger' AND reached >= {instant}"
         )
+
+    async def is_in_step(self):
+        [[text]] = await self._query("SELECT peers FROM haspassed_progress WHERE subscriber = 'audit'")
+        return (peers := json.loads(text or "{}")).get("reports") and not peers["behind"]
+
+    async def has_closed(self, instant):
+        return await self._query(f"SELECT 1 FROM effects WHERE verb = 'close' AND instant >= {instant}")
 
     async def has_started_a_key(self, since):
         return await self._query(f"SELECT 1 FROM effects WHERE verb = 'start' AND written > {since}")

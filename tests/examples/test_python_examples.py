@@ -1,12 +1,15 @@
 import ast
+import asyncio
 import importlib
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from haspassed.testing import rehearse
 from tests.support.processes import clean_environment
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -16,6 +19,23 @@ def test_the_five_day_policy_prints_the_time_line_in_the_readme():
     printed = subprocess.check_output([sys.executable, EXAMPLES / "five_days.py"], text=True)
     assert printed.endswith("expired\n")
     assert f"$ python examples/five_days.py\n{printed}```" in (EXAMPLES / "README.md").read_text()
+
+
+def test_the_five_day_policy_passes_a_rehearsal(capsys):
+    example = runpy.run_path(EXAMPLES / "five_days.py")
+
+    async def story(clock):
+        await example["create"]("policy-1")
+        await clock.advance(days=6)
+        return {*capsys.readouterr().out.splitlines()}  # a line may be printed twice
+
+    assert len(asyncio.run(rehearse(story, example["policies"], start="2027-03-25T15:00:00Z"))) == 9
+
+
+def test_the_double_charge_is_caught_as_in_the_readme():
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "double_charge.py"], text=True)
+    assert "['customer-1', 'customer-1']" in printed
+    assert f"$ python examples/double_charge.py\n{printed}```" in (EXAMPLES / "README.md").read_text()
 
 
 def count_passed(folder, tmp_path, *files, **environment):
@@ -31,11 +51,12 @@ def count_passed(folder, tmp_path, *files, **environment):
 
 
 def test_the_billing_example_passes_its_own_tests(tmp_path):
-    assert count_passed("billing", tmp_path) == 7
+    assert count_passed("billing", tmp_path) == 8
 
 
 @pytest.mark.parametrize(
-    ("files", "passed"), [(["test_policies.py", "test_billing.py"], 8), (["test_a_year.py"], 2)]
+    ("files", "passed"),
+    [(["test_policies.py", "test_billing.py", "test_rehearsal.py"], 9), (["test_a_year.py"], 2)],
 )
 def test_the_insurance_example_passes_its_own_tests(haspassed_broker, tmp_path, files, passed):
     assert count_passed("insurance", tmp_path, *files, HASPASSED_TEST_BROKER=haspassed_broker) == passed

@@ -6,7 +6,7 @@ from django.core import mail
 from django.test import TestCase
 
 from haspassed import DayHasPassed
-from haspassed.testing import FakeClock
+from haspassed.testing import FakeClock, rehearse_sync
 from lending.models import Book, Fine, Hold, Loan
 from lending.timers import library, overdue
 
@@ -79,3 +79,19 @@ class LendingTest(TestCase):
         self.assertEqual(self.mails(), [("third", "Middlemarch is ready for you")])
         self.assertEqual(self.borrow(self.third).status_code, 201)
         self.assertEqual((Hold.objects.count(), len(library.pending_sync())), (0, 1))
+
+
+class RehearsalTest(TestCase):
+    def test_no_outage_or_crash_changes_the_fines(self):
+        book, member = Book.objects.create(title="Middlemarch"), User.objects.create(username="member")
+
+        def story(clock):
+            Fine.objects.all().delete()
+            Loan.objects.all().delete()
+            self.client.force_login(member)  # a session lasts only two weeks
+            self.client.post(f"/books/{book.pk}/borrow")
+            clock.advance_sync(days=24)
+            return sorted(Fine.objects.values_list("day", flat=True))
+
+        fines = rehearse_sync(story, library, start="2027-03-01T10:00:00Z", patch_time=True, runs=12)
+        self.assertEqual(fines, [date(2027, 3, day) for day in (23, 24, 25)])
