@@ -85,7 +85,8 @@ def samples() -> dict[str, encoding.Encoded]:
     ticks["simulated-day-has-passed"] = ticks["day-has-passed"].model_copy(update={"simulated": True})
     question = encoding.encode_question(TimeHasReached(end=end), "0123456789abcdef0123456789abcdef")
     due = parse_instant("2027-03-29T23:00:00Z")
-    answer = Finished(subscriber="policies", reached=end, next_due=due, worked=True)
+    after_it = parse_instant("2027-03-28T23:00:01Z")
+    answer = Finished(subscriber="policies", reached=end, next_due=due, worked=True, all_done_before=after_it)
     expired = Event("5b0f6a52-3c1e-4d7a-9b44-0c8e2f6d1a37", "policy-expired", "policies", end, {"id": "p1"})
     return {
         "event": encode_event(expired),

@@ -16,13 +16,16 @@ from cloudevents.core.formats.json import JSONFormat
 from haspassed import Subscriber
 from haspassed.events.domain import decode_event
 from haspassed.events.encoding import decode
+from haspassed.events.progress import decode_report
 from haspassed.testing import FakeClock
 from scripts.contracts import CONTRACTS, generate
 from tests.support.needs import need
 from tests.support.processes import HASPASSED, until
+from tests.support.system import tick
 
 ASYNCAPI = yaml.safe_load((CONTRACTS / "asyncapi.yaml").read_text())
 MESSAGE_OF_TYPE = {"time-has-reached": "timeHasReached", "subscriber-has-finished": "subscriberHasFinished"}
+MESSAGE_OF_TYPE["haspassed:progress"] = "progress"
 SAMPLES = sorted(CONTRACTS.glob("samples/*.json"))
 PAGE = Path(__file__).parent.parent / "docs/reference/contract.md"
 
@@ -90,6 +93,8 @@ def test_each_sample_fits_its_schema_and_is_read(sample):
     validate(event)
     if sample.stem == "event":
         assert decode_event(sample.read_bytes()).model_dump(mode="json", exclude_unset=True) == event
+    elif sample.stem == "progress":
+        assert decode_report(sample.read_bytes()).model_dump(mode="json") == event["data"]
     else:
         assert decode(sample.read_bytes()).model_dump(mode="json") == event["data"]
 
@@ -175,6 +180,18 @@ async def test_a_real_subscriber_publishes_what_the_contract_says(channel, haspa
     event, sample = check_on_the_wire(message), json.loads((CONTRACTS / "samples/event.json").read_text())
     assert event == sample | {"id": event["id"], "time": event["time"]}
     assert message.delivery_mode == ASYNCAPI["operations"]["publishEvent"]["bindings"]["amqp"]["deliveryMode"]
+
+
+async def test_a_real_subscriber_reports_what_the_contract_says(channel, haspassed_exchange, exchange):
+    heard, own = asyncio.Queue(), haspassed_exchange
+    events = await channel.declare_exchange(f"{own.exchange}:events", "topic", durable=True)
+    await listen(
+        channel, heard.put, events, ASYNCAPI["channels"]["progress"]["address"].format(source="policies")
+    )
+    async with Subscriber("policies", zone="UTC", store="memory://").lifespan(own.url, exchange=own.exchange):
+        await exchange.publish(aio_pika.Message(tick(1_700_000_000)), "second-has-passed.UTC")
+        report = check_on_the_wire(await heard.get())
+    assert (report["source"], report["data"]["done_before"]) == ("policies", "2023-11-14T22:13:21Z")
 
 
 async def test_a_service_that_knows_only_the_contract_joins_a_fake_clock(

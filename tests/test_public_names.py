@@ -10,7 +10,7 @@ import pytest_haspassed
 from haspassed.cli import haspassed as command_line
 
 UNITS = ["Second", "Minute", "Hour", "Day", "Week", "Month", "Quarter", "Year"]
-TICK = "* zone missed timeout name concurrency retry during"
+TICK = "* zone missed timeout name concurrency retry during after"
 AMOUNTS = "minutes hours days weeks months years business_days working_hours working_minutes"
 START = f"* {AMOUNTS} at schedule time since whole repeat times until zone calendar roll payload group"
 TERMS = f"{START} replace db"
@@ -31,13 +31,13 @@ MEMBERS = {
         "fields": None,
     },
     haspassed.Subscriber: {
-        "__init__": "name * zone store simulated table_prefix grace kept_runs history",
+        "__init__": "name * zone store simulated table_prefix grace kept_runs history in_step",
         "name": None,
         "zone": None,
         "on": f"event {TICK}",
         "every": f"n event {TICK}",
         "schedule": f"declaration {TICK} dialect calendar roll",
-        "countdown": "name * zone timeout batch concurrency retry missed payload_type rate during",
+        "countdown": "name * zone timeout batch concurrency retry missed payload_type rate during after",
         "calendar": "name * zone weekend hours holidays",
         "set_calendar+": "name * zone weekend hours holidays db",
         "pending+": "* countdown group state before limit after db",
@@ -67,15 +67,16 @@ MEMBERS = {
     },
     haspassed.testing.FakeClock: {
         "__init__": "subscribers * start store broker exchange wait_for zone units settle faults timeout "
-        "patch_time",
+        "patch_time only",
         "now": None,
         "store": None,
         "failures": None,
         "published": None,
+        "history": None,
         "tick+": "event times * zone",
-        "advance+": ELAPSED,
+        "advance+": "duration * years months weeks days hours minutes seconds zone",
         "advance_to+": "instant",
-        "outage+": ELAPSED,
+        "outage+": f"{ELAPSED} only",
         "replay+": "path",
     },
 }
@@ -85,7 +86,7 @@ FLAGS = {
     "tail": "broker exchange",
     "preview": "zone after count json dialect",
     "subscribe": "broker exchange simulated http log-level log-format",
-    "advance": "broker exchange wait-for timeout start units zone to speed drop",
+    "advance": "broker exchange wait-for timeout start units zone to speed drop json",
     "simulate": "broker exchange start speed wait-for units zone http log-level log-format",
     "reset": "broker exchange yes",
     "replay": "broker exchange wait-for timeout",
@@ -126,7 +127,11 @@ def test_exports():
         "Faults",
         "HandlerFailed",
         "NoBroker",
+        "OutcomeChanged",
+        "awkward_starts",
         "rabbitmq_broker",
+        "rehearse",
+        "rehearse_sync",
     ]
     assert {"fake_clock", "haspassed_broker", "haspassed_exchange"} <= set(vars(pytest_haspassed))
 
@@ -140,7 +145,7 @@ def test_members_and_their_arguments():
 
 
 def test_values():
-    assert " ".join(haspassed.Tick.model_fields) == "series zone start end date sequence simulated"
+    assert " ".join(haspassed.Tick.model_fields) == "series zone start end date sequence simulated next_end"
     assert arguments(haspassed.Due) == "id key at payload attempt error idempotency_key number next_at group"
     assert arguments(haspassed.Event) == "id type source time data subject"
     assert arguments(haspassed.Start) == f"key {START}"
@@ -149,6 +154,9 @@ def test_values():
     assert arguments(haspassed.Later) == f"{ELAPSED} at"
     assert arguments(haspassed.testing.Faults) == "* seed double drop reorder"
     assert arguments(haspassed.testing.rabbitmq_broker) == "url"
+    assert arguments(haspassed.testing.awkward_starts) == "zone year"
+    for each in haspassed.testing.rehearse, haspassed.testing.rehearse_sync:
+        assert arguments(each) == "story subscribers options * start runs seed"
 
 
 def test_flags():

@@ -27,6 +27,7 @@ DAY = {
         "date": "2027-03-28",
         "sequence": 20906,
         "simulated": False,
+        "next_end": "2027-03-29T23:00:00Z",
     },
 }
 NAMED = DAY | {"type": "payroll-has-passed", "data": DAY["data"] | {"series": "payroll"}}
@@ -64,6 +65,12 @@ def test_every_kind_of_tick_comes_back_as_its_own_model(simulated):
     ticks = list(Timeline(series, end - 1, simulated=simulated).take(end))
     assert len({type(tick) for tick in ticks}) == 9
     assert [decode(encode_tick(tick).body) for tick in ticks] == ticks
+
+
+def test_a_tick_of_an_earlier_release_has_no_next_end():
+    data = {name: value for name, value in DAY["data"].items() if name != "next_end"}
+    tick = decode(json.dumps(DAY | {"data": data}).encode())
+    assert (tick.id, tick.next_end) == (DAY["id"], None)
 
 
 def test_a_tick_is_frozen():

@@ -174,7 +174,7 @@ async def test_two_processes_on_one_store_do_each_thing_once(spawn, tmp_path):
     ]
 
     def printed(kind):
-        lines = [line.split() for each in both for line in each.output.splitlines()]
+        lines = [line.split() for each in both for line in each.output.split("\n")[:-1]]
         return sorted(int(number) for what, number in lines if what == kind)
 
     await until(lambda: all("this host's time" in each.log for each in both), 60)

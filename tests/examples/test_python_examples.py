@@ -73,3 +73,17 @@ def test_the_examples_use_only_public_names():
     assert {node.module for node in imports} == {"haspassed", "haspassed.testing"}
     for node in imports:
         assert {alias.name for alias in node.names} <= set(importlib.import_module(node.module).__all__)
+
+
+def test_the_dashboards_example_passes_a_rehearsal():
+    example = runpy.run_path(EXAMPLES / "subscriptions.py")
+
+    async def story(clock):
+        example["done"].clear()
+        await example["end_trial"].start("customer-1", days=14, payload={"team": "team-1"})
+        await clock.advance(months=3)
+        return [(each.key, each.at.month) for each in await example["billing"].pending()]
+
+    subscribers, only = (example["billing"], example["accounts"]), ["trial-end", "start_billing", "charge"]
+    outcome = asyncio.run(rehearse(story, *subscribers, start="2027-03-25T15:00:00Z", only=only))
+    assert outcome == [("customer-1", 7)]

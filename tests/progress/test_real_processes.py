@@ -40,6 +40,15 @@ class Service:
     async def peers(self):
         return read_peers((await self.view._access.store.read(self.name, lambda tx: tx.progress())).peers)
 
+    async def kill(self):
+        """Once it is idle, as a dead worker's claim stays for 10 s."""
+
+        async def is_idle():
+            return not await self.view._access.store.read(self.name, lambda tx: tx.claims())
+
+        await until(is_idle)
+        self.process.kill()
+
     async def due(self, *offsets):
         """Keys that were started long ago."""
         with patch.object(host, "now", lambda: self.system.base):
@@ -48,7 +57,7 @@ class Service:
 
     @property
     def ran(self):
-        lines = map(str.split, self.process.output.splitlines())
+        lines = map(str.split, self.process.output.split("\n")[:-1])
         return [(int(at) - self.system.base, what) for at, what in lines]
 
 
@@ -110,7 +119,7 @@ async def test_services_that_publish_to_each_other_return_in_any_order_and_stay_
     shop, bank = services
     await meet(system, shop, bank)
     for base, (first, second) in (10_000, (shop, bank)), (30_000, (bank, shop)):
-        shop.process.kill(), bank.process.kill()
+        await shop.kill(), await bank.kill()
         await shop.due(*range(base, base + 8000, 1000))
         await bank.due(*range(base + 1500, base + 8000, 1000))
         await system.tick(base + 9000)
@@ -132,7 +141,7 @@ async def _waiting(service):
 async def test_one_that_stands_still_is_not_waited_for_until_it_has_caught_up(system, services):
     shop, bank = services
     await meet(system, shop, bank, PATIENCE=1.5)
-    bank.process.kill()
+    await bank.kill()
     await shop.due(2000, 4000)
     await bank.due(1000, 3000)
     await system.tick(2500)
@@ -145,7 +154,7 @@ async def test_one_that_stands_still_is_not_waited_for_until_it_has_caught_up(sy
     await until(lambda: metric(shop.view, "publisher_behind", publisher="bank") == 0)
 
     # A long backlog is waited for, as long as it moves. A fresh event in the middle of it changes nothing.
-    bank.process.kill()
+    await bank.kill()
     await bank.due(*range(5000, 5015))
     await bank.view.publish("from-bank", subject="fresh")
     await shop.due(6000)

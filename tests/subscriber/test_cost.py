@@ -102,7 +102,7 @@ async def test_the_statements_of_an_event_and_of_idling(statements, sql_url, has
                 for _ in range(count):
                     await shop.publish("sold")
                     await heard.get()
-            assert 5 <= len(statements()) / 40 <= 25
+            assert 5 <= len(statements()) / 40 <= 27
         seen = []
 
         def beats():

@@ -22,6 +22,7 @@ async def test_a_handler_gets_each_tick_since_it_was_added(subscriber_on, replic
         end="2027-03-28T23:00:00Z",
         date="2027-03-28",
         sequence=20906,
+        next_end="2027-03-29T23:00:00Z",
     )
 
 

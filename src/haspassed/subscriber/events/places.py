@@ -26,6 +26,7 @@ class Places:
     def take(self, publisher: str, subject: str, at: int, slack: int) -> int:
         """One subject's events always keep their order."""
         last = self._of_publisher[publisher]
+        self._of_publisher[publisher] = max(at, last)
         at = max(at, self._of_subject[publisher, subject], last if last - at <= slack else at)
-        self._of_publisher[publisher], self._of_subject[publisher, subject] = max(at, last), at
+        self._of_subject[publisher, subject] = at
         return at
