@@ -190,6 +190,13 @@ components:
         $ref: schemas/event.json
     progress:
       summary: All of a publisher's work before an instant is done.
+      headers:
+        description: AMQP basic properties, and not entries in the table of headers.
+        type: object
+        properties:
+          message_id:
+            type: string
+            description: The event's `id`.
       payload:
         $ref: schemas/progress.json
     timeHasReached:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from haspassed import DayHasPassed, MonthHasPassed, Subscriber, host
+from haspassed import DayHasPassed, Later, MonthHasPassed, Subscriber, host
 from haspassed.subscriber.progress import waiting
 from haspassed.testing import FakeClock
 from tests.subscriber.rig import metric
@@ -129,3 +129,46 @@ def test_what_cannot_be_waited_for_is_refused():
     ]:
         with pytest.raises(error, match=words):
             billing.on(DayHasPassed, after=after)
+    with pytest.raises(ValueError, match="a handler here has that name too"):
+        billing.on(DayHasPassed, name="policies", after=policies)(print)
+
+
+async def test_a_fake_clock_warns_of_a_misspelt_name():
+    billing, policies, _ = insurance([], after="polices")
+    with pytest.warns(UserWarning, match="did you mean 'policies'"):
+        FakeClock(billing, policies)._link()
+
+
+async def test_it_does_not_wait_for_ever_for_a_retired_publisher_of_the_one_it_names(monkeypatch):
+    monkeypatch.setattr(waiting, "PATIENCE", 0.5)
+    old, policies, billing = (Subscriber(name, zone="UTC", store="memory://") for name in ("old", "a", "b"))
+    policies.on_event("imported", name="take")(id)
+    close = billing.countdown("close", after=policies)((closed := []).append)
+    async with policies.lifespan("local://"), billing.lifespan("local://"):
+        async with old.lifespan("local://"):
+            await old.publish("imported")
+            await until(lambda: metric(policies, "publisher_behind", publisher="old") == 0)
+        await close.start("k", at=datetime.now(UTC) + timedelta(seconds=2))
+        await until(lambda: closed, 10)
+
+
+async def test_two_services_do_not_wait_for_each_other_over_work_that_has_raised_later():
+    (policies, billing), log = (Subscriber(name, zone="UTC", store="memory://") for name in "pb"), []
+    policies.on_event("invoiced", name="take")(id)
+    close = billing.countdown("close", after=policies)(lambda due: log.append("close"))
+    other = policies.countdown("other")(lambda due: log.append("other"))
+
+    @policies.countdown("job")
+    async def job(due):
+        log.append("job")
+        if log == ["job"]:
+            raise Later(seconds=2)
+
+    async with policies.lifespan("local://"), billing.lifespan("local://"):
+        await billing.publish("invoiced")
+        await until(lambda: metric(policies, "publisher_behind", publisher="b") == 0)
+        now = datetime.now(UTC)
+        for seconds, countdown in enumerate([job, close, other], 1):
+            await countdown.start(str(seconds), at=now + timedelta(seconds=seconds))
+        await until(lambda: len(log) == 4, 15)
+    assert log == ["job", "job", "close", "other"]

@@ -8,6 +8,7 @@ from sqlalchemy import create_engine, text
 from haspassed import DayHasPassed, Later, MonthHasPassed, Retry, Subscriber
 from haspassed.testing import (
     FakeClock,
+    Faults,
     HandlerFailed,
     OutcomeChanged,
     awkward_starts,
@@ -119,6 +120,24 @@ def test_a_retry_does_not_expect_a_rehearsed_failure_and_a_batch_loses_no_key():
     assert rehearse_sync(story, shop, start=START) == ({*"abcdefg"}, [])
 
 
+@pytest.mark.parametrize("faults", [None, Faults(double=0.2)])
+def test_work_that_an_outage_has_only_put_off_is_not_accused(faults):
+    billing, done = Subscriber("billing", zone="UTC"), set()
+    dunning = Retry(["6h", "12h"], on=ZeroDivisionError, then=lambda due: done.add("closed"))
+    charge = billing.countdown("charge", retry=dunning)(lambda due: 1 / 0)
+    mail = billing.countdown("mail", during="08:00-21:00")(lambda due: done.add("mailed"))
+
+    def story(clock):
+        done.clear()
+        charge.start_sync("c1", days=1)
+        mail.start_sync("c2", days=1, time="10:00")
+        clock.advance_to_sync("2028-01-08T00:00:00Z")
+        return done
+
+    runs = 3 if faults else 30
+    assert rehearse_sync(story, billing, start=START, faults=faults, runs=runs) == {"closed", "mailed"}
+
+
 def test_a_handler_that_cannot_run_twice_is_found_by_its_error():
     shop, orders = Subscriber("shop", zone="UTC"), {}
     lapse = shop.countdown("lapse")(lambda due: orders.pop(due.key))
@@ -149,6 +168,8 @@ def test_a_story_that_cannot_be_rehearsed_is_told_why():
         (lambda clock: next(numbers), {}, OutcomeChanged, "two calm runs"),
         (lambda clock: None, {}, TypeError, "returns None"),
         (lambda clock: iter([]), {}, TypeError, "an iterator"),
+        (lambda clock: {}.values(), {}, TypeError, "a view of a dict"),
+        (lambda clock: [object()], {}, TypeError, "not equal to a copy"),
         (awaited, {}, TypeError, "use await rehearse"),
         (failing, {}, HandlerFailed, "ZeroDivisionError"),
         (repr, {"runs": 0}, ValueError, "runs"),

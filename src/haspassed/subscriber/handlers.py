@@ -190,6 +190,7 @@ class Declared:
         self.history = _check_history(history)
         self.calendars: dict[str, Calendar] = {}
         self.counters: list[str] = []
+        self.named_in_after: set[str] = set()  # the subscribers that were given as such, and not by name
         self.handlers = Handlers((), ())
         DECLARED.add(self)
 
@@ -214,6 +215,11 @@ class Declared:
             raise ValueError(
                 f"subscriber {self.subscriber!r} already has something named {name!r}: "
                 "state is kept by name, so give this one another with name="
+            )
+        if not isinstance(item, str) and (both := self.named_in_after & {name, *self.handlers.by_name}):
+            raise ValueError(
+                f"after= names the subscriber {min(both)!r}, and a handler here has that name too: "
+                "give the handler another with name="
             )
         ticks, countdowns, events = self.handlers.ticks, self.handlers.countdowns, self.handlers.events
         if isinstance(item, str):

@@ -437,6 +437,8 @@ class Subscriber:
         name = awaited.name if isinstance(awaited, Subscriber) else check_name("after=", awaited)
         if name == self.name:
             raise ValueError(f"after= names {name!r} itself: name the countdowns that are to come first")
+        if isinstance(awaited, Subscriber):
+            self._declared.named_in_after.add(name)
         return name
 
 

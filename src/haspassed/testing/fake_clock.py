@@ -202,6 +202,8 @@ class FakeClock:
             [each.name for each in self._subscribers],
         )
         for name in names:
+            if not isinstance(name, str):
+                raise TypeError(f"an outage's only= takes subscribers, and not a {type(name).__name__}")
             if name not in known:
                 raise ValueError(
                     f"only= names {name!r}, which is not under this clock: {suggest(str(name), known)}"

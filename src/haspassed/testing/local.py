@@ -1,8 +1,10 @@
 """The link to subscribers in this process: their own workers, on a store that is lent to them."""
 
+import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
+from difflib import get_close_matches
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -59,6 +61,7 @@ class LocalLink:
         runtimes = [runtime_of(each) for each in subscribers]
         chosen = None if only is None else _chosen(runtimes, only)
         self._runtimes = [self._with_handlers(each, chosen) for each in runtimes]
+        _warn_of_misspellings(runtimes)
         self.is_alone = len(runtimes) == 1
         self._carrier = Carrier()
         self._workers: list[Worker] = []
@@ -76,6 +79,8 @@ class LocalLink:
     def units(self) -> list[str]:
         """Those that a real clock would have to publish for the tick handlers to be on time."""
         names = {handler.series.name for each in self._runtimes for handler in each.declared.handlers.ticks}
+        if any(handler.during for each in self._runtimes for handler in each.declared.handlers.all):
+            names.add("minute")
         return ["day", *(name if name in UNITS else "minute" for name in names)]
 
     async def open(self) -> dict[str, int]:
@@ -214,8 +219,21 @@ def _chosen(runtimes: list[Runtime], only: Only) -> list[Handler]:
     for wanted in only:
         own = wanted._handler if isinstance(wanted, Countdown) else wanted
         if not (found := [each for each in handlers if own in (each, each.name, each.function.call)]):
+            if isinstance(wanted, Subscriber):
+                raise TypeError(f"only= takes handlers: name those of {wanted.name!r} that are to run")
             name = own.name if isinstance(own, Handler) else str(getattr(own, "__name__", own))
             hint = suggest(name, [each.name for each in handlers])
             raise ValueError(f"only= names {name!r}, which is no handler of these subscribers: {hint}")
         chosen += found
     return chosen
+
+
+def _warn_of_misspellings(runtimes: list[Runtime]) -> None:
+    """Here a subscriber that is not under the clock is not waited for. In production it is, for ever."""
+    present = [each.declared.subscriber for each in runtimes]
+    for declared in (each.declared for each in runtimes):
+        for name in sorted(declared.handlers.awaited - {*present}):
+            others = [each for each in (*present, *declared.handlers.by_name) if each != declared.subscriber]
+            if near := get_close_matches(name, others, 1, 0.85):
+                message = f"after= of {declared.subscriber!r} names {name!r}: did you mean {near[0]!r}?"
+                warnings.warn(message, stacklevel=2)

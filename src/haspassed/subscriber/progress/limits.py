@@ -86,15 +86,16 @@ class Limits:
         if name in self._declared.handlers.by_name:
             return done_before((each for each in self.own_work if each.name == name), self._through), name
         events = [(each.at, each.name) for each in self.own_work if each.publisher == name]
-        return min([(self._reported(name), name), *events])
+        return min([self._reported(name), *events])
 
-    def _reported(self, name: str) -> int:
+    def _reported(self, name: str) -> tuple[int, str]:
+        """It may be one of that subscriber's own publishers that has not got far enough."""
         me, peers = self._declared.subscriber, self._peers
         if self._simulated:
             limit = NEVER if peers.limit is None else peers.limit
-            return min(peers.all_done_before[name], limit) if name in peers.all_done_before else NEVER
+            return min(peers.all_done_before[name], limit) if name in peers.all_done_before else NEVER, name
         if not (report := peers.reports.get(name)):
-            return FIRST_INSTANT
+            return FIRST_INSTANT, name
         mine = own_sendings(read_own(self._look.own), self._look.unsent_from)
-        others = bounds(me, mine, upstream(me, peers, [name])).values()
-        return min(to_seconds(report.all_done_before or report.done_before), *others)
+        others = [(at, who) for who, at in bounds(me, mine, upstream(me, peers, [name])).items()]
+        return min((to_seconds(report.all_done_before or report.done_before), name), *others)

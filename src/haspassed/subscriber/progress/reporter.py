@@ -75,13 +75,13 @@ class Reporter:
         me, through, peers = self._declared.subscriber, self._time.through, read_peers(progress.peers)
         work = earliest_work(tx, self._active)
         followed = {*peers.publishers} - peers.behind.keys() if self._declared.in_step else set()
-        followed = (followed | self._declared.handlers.awaited) & peers.reports.keys()
+        followed &= peers.reports.keys()
         return Report(
             subscriber=me,
             done_before=_moment(done_before((each for each in work if each.is_in_order), through)),
             all_done_before=_moment(done_before(work, through)),
             seen={name: peers.reports[name].last_sent for name in sorted(followed)},
-            upstream=tuple(upstream(me, peers, sorted(followed), peers.behind.keys() - followed).values()),
+            upstream=tuple(upstream(me, peers, sorted(followed), peers.behind).values()),
         )
 
     async def send(self, own: Own, report: Report, news: object) -> Own:

@@ -1,13 +1,14 @@
 """What a worker does about work that waits for others: it says so, and stops waiting for one that stands."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from time import monotonic
 
 from haspassed.recurrence import FIRST_INSTANT, format_instant
 from haspassed.stores.records import NEVER, Look, Range
 from haspassed.stores.store import Transaction
+from haspassed.subscriber.handlers import Declared
 from haspassed.subscriber.keys.firings import postponed
 from haspassed.subscriber.progress.limits import Limits, Wait
 from haspassed.subscriber.progress.stored import change_peers, read_peers, with_behind, without
@@ -18,15 +19,15 @@ log = logging.getLogger("haspassed.subscriber")
 
 PATIENCE = 30  # seconds, with a publisher whose progress stands still
 LOGGED_AFTER = 5
+BRING_FORWARD_AFTER = 0.5
 RETIRED_AFTER = 7 * 86400
 
 
-def bring_forward(tx: Transaction, limits: Limits, before: int, through: int) -> bool:
-    """Put back in its place the work that `Later` has moved behind an ordered handler which is waiting.
+def bring_forward(names: Iterable[str], before: int, through: int, tx: Transaction) -> bool:
+    """Put back in its place the due work that `Later` has moved to or behind work which is waiting.
 
-    Somebody may be waiting for just that work, which would otherwise never start. True if there was any.
+    An `after=` may be waiting for just that work, which would otherwise never start. True if there was any.
     """
-    names = {each.name for each in limits.own_work if not each.is_in_order and each.at < before}
     ranges = [Range(name, "postponed", 1000 * before, before=1000 * through + 1) for name in names]
     rows = [row for rows in tx.scan(ranges, "retry_at_ms", NEVER) for row in rows] if ranges else []
     changes = [(row, postponed(row, row.place, row.place)) for row in rows if row.place < before <= row.at]
@@ -41,7 +42,8 @@ def in_words(wait: Wait) -> str:
 
 
 class Waiting:
-    def __init__(self, link: StoreLink, time: Time) -> None:
+    def __init__(self, declared: Declared, link: StoreLink, time: Time) -> None:
+        self._declared = declared
         self._link = link
         self._time = time
         self._standing: tuple[int, float] | None = None  # how far the publishers have got, and since when
@@ -56,15 +58,21 @@ class Waiting:
         if self._time.is_simulated:
             return False
         await self._follow_the_behind(read_peers(look.peers).behind)
-        # While the broker is away no report can come, and the publishers are not to blame.
-        if not (limits and is_listening and any(not wait.is_declared for wait in waits)):
+        if not limits:
+            return False
+        reached, through = limits.in_step[0], self._time.through
+        # While the broker is away no report can come, and the publishers are not to blame. Otherwise the time
+        # counts even if no work waits here, since a receiver's `after=` may be waiting through this service.
+        if reached >= through or not is_listening:
             self._standing = None
             return False
-        reached = limits.in_step[0]
         if not self._standing or self._standing[0] != reached:
             self._standing = reached, monotonic()
-        if monotonic() < self._standing[1] + PATIENCE:
-            return False
+        if (age := monotonic() - self._standing[1]) < PATIENCE:
+            if not waits or age < BRING_FORWARD_AFTER:
+                return False
+            first, names = min(wait.at for wait in waits), self._declared.handlers.by_name
+            return await self._link.work(partial(bring_forward, names, first, through), "each")
         slowest = [name for name, at in limits.of_publishers.items() if at == reached]
         await self._link.work(partial(change_peers, partial(with_behind, slowest, self._time.through)))
         self._standing = None

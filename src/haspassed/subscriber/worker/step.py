@@ -69,9 +69,10 @@ class Steps:
 
         fresh = choose(look.rows, now, may_start)
         for wait in limits.waits.values() if limits else ():
-            holds_all = wait.is_declared and wait.handler not in room.concurrent
-            if limits and holds_all and bring_forward(tx, limits, wait.at, through):
-                return Step(look, [], again=True)
+            if limits and wait.is_declared and wait.handler not in room.concurrent:
+                names = {each.name for each in limits.own_work if not each.is_in_order and each.at < wait.at}
+                if bring_forward(names, wait.at, through, tx):
+                    return Step(look, [], again=True)
         retries = choose_retries(failed, now) if failed else Choice({}, [])
         if not (fresh.lanes or fresh.to_park or failed):
             self._lost = 0

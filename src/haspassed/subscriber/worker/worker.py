@@ -63,7 +63,7 @@ class Worker:
         self._chores = Chores(declared, link, time, self._slots, self.wake)
         self.reporter = Reporter(declared, time)
         self.sender = Sender(link, time, carrier, self.reporter, self.wake)
-        self._waiting = Waiting(link, time)
+        self._waiting = Waiting(declared, link, time)
         self._attempts_ended = 0
         self._deployed: deploys.Deployed | None = None
         self._last: Look | None = None

@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from functools import partial
+from itertools import chain
+from operator import methodcaller
 from typing import Any
 
 from haspassed.events.domain import decode_event
 from haspassed.events.encoding import Encoded
 from haspassed.stepping.link import Answer, Question, first
 from haspassed.stores import StoreSetting
+from haspassed.stores.records import NEVER, Range, State
 from haspassed.stores.store import Store, Transaction
 from haspassed.subscriber.handlers import Function, Handler
 from haspassed.subscriber.later import Later
@@ -19,6 +22,8 @@ from haspassed.subscriber.subscriber import Subscriber
 from haspassed.subscriber.worker.attempt import Attempt
 from haspassed.testing.local import Carrier, LocalLink, Only
 from haspassed.testing.rehearsal.troubles import Call, Kind, LateEvents, Mishap, Outage, Repeats, Trouble
+
+_PUT_OFF: tuple[State, ...] = "delayed", "postponed"
 
 
 class Rehearsed(SystemExit):
@@ -59,6 +64,7 @@ class TroubledLink(LocalLink):
         troubles: Sequence[Trouble],
     ) -> None:
         self.calls: dict[Call, str | None] = {}  # each with its key or subject
+        self.put_off: set[tuple[object, ...]] = set()  # the work that still waited as each call returned
         self.concurrent: set[tuple[str, str]] = set()
         super().__init__(subscribers, store, only)
         self.is_alone = False  # so that it is asked again after a retry
@@ -95,6 +101,14 @@ class TroubledLink(LocalLink):
                 raise failure
         ends = [each.end for each in self._outages if each.end > question.instant]
         return answer._replace(next_due=first([answer.next_due, *ends]))
+
+    async def rest(self) -> None:
+        await super().rest()
+        for worker in self._workers:
+            ranges = [Range(name, state) for name in worker.declared.handlers.by_name for state in _PUT_OFF]
+            found = await worker.link.work(methodcaller("scan", ranges, "retry_at_ms", NEVER), "each")
+            when = self._question.instant, worker.declared.subscriber
+            self.put_off |= {(*when, row.name, row.due, row.expected_errors) for row in chain(*found)}
 
     def _down(self, question: Question) -> Collection[str]:
         """All troubles are over before the call that moves time returns."""

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterator, MappingView, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from datetime import datetime
@@ -23,6 +23,7 @@ _Result = TypeVar("_Result")
 _Plan = Generator[Sequence[Trouble], Lived, _Result]
 
 MOST_RUNS = 100_000
+HALVINGS = 3
 
 
 class OutcomeChanged(AssertionError):
@@ -62,8 +63,6 @@ def rehearse_sync(
     **options: Any,
 ) -> _Outcome:
     """`rehearse`, for a plain story. It moves the clock with the `_sync` calls."""
-    if inspect.iscoroutinefunction(story):
-        raise TypeError("this story is async: use await rehearse(...)")
     rehearsal = _Rehearsal(subscribers, start, runs, seed, options)
     while clock := rehearsal.next_clock():
         with clock, rehearsal.living(clock):
@@ -115,9 +114,17 @@ class _Rehearsal:
 
     def keep(self, outcome: object) -> None:
         """The next run may well empty the very list that this one has returned."""
-        if isinstance(outcome, Iterator):
-            raise TypeError("the story returns an iterator, which == cannot compare: wrap it in list()")
+        if inspect.iscoroutine(outcome):
+            outcome.close()
+            raise TypeError("this story is async: use await rehearse(...)")
+        if isinstance(outcome, Iterator | MappingView):
+            raise TypeError("the story returns an iterator or a view of a dict: wrap it in list()")
         self._kept = deepcopy(outcome)
+        if self._kept != outcome:
+            raise TypeError(
+                "the story's outcome is not equal to a copy of itself, so == cannot compare two runs: "
+                "return plain data, such as numbers, text, lists and dataclasses"
+            )
 
     @contextmanager
     def living(self, clock: _TroubledClock) -> Iterator[None]:
@@ -141,7 +148,7 @@ class _Rehearsal:
         day = CalmDay(
             names, start, int(clock.now.timestamp()), [*link.calls], frozenset(link.concurrent), publishers
         )
-        self._last = Lived(self._kept, error, clock.history, link.calls, day)
+        self._last = Lived(self._kept, error, clock.history, link.calls, day, link.put_off)
 
     def _rehearse(self) -> _Plan[None]:
         calm = yield ()
@@ -151,12 +158,33 @@ class _Rehearsal:
             raise OutcomeChanged(not_repeatable(calm, again))
         self.outcome = calm.outcome
         for number, troubles in enumerate(plans(calm.day, self._seed, self._runs), 1):
-            if troubles and (changed := (yield troubles)).differs_from(calm):
+            troubles, changed = yield from _over_in_time(troubles, calm)
+            if changed.differs_from(calm):
                 if (again := (yield ())).differs_from(calm):
                     raise OutcomeChanged(not_repeatable(calm, again))
                 troubles, changed = yield from _shrink(troubles, changed, calm)
                 text = what_changed(troubles, calm, changed, self._seed, number)
                 raise OutcomeChanged(text) from changed.error
+
+
+def _over_in_time(troubles: list[Trouble], calm: Lived) -> _Plan[tuple[list[Trouble], Lived]]:
+    """Live some troubles. An outage that has only left work waiting is halved, and in the end left out."""
+    for tries_left in reversed(range(HALVINGS + 1)):
+        lived = yield troubles
+        if not lived.differs_from(calm) or _changes(troubles, lived, calm):
+            return troubles, lived
+        troubles = [
+            each._replace(end=(each.start + each.end) // 2) if isinstance(each, Outage) else each
+            for each in troubles
+            if tries_left or not isinstance(each, Outage)
+        ]
+    return troubles, (yield troubles)
+
+
+def _changes(troubles: list[Trouble], lived: Lived, calm: Lived) -> bool:
+    """A Retry, `Later` and `during=` count from the actual time. After an outage their work is only late."""
+    is_late = any(isinstance(each, Outage) for each in troubles) and lived.put_off - calm.put_off
+    return lived.differs_from(calm) and not is_late
 
 
 def _shrink(troubles: list[Trouble], changed: Lived, calm: Lived) -> _Plan[tuple[list[Trouble], Lived]]:
@@ -166,7 +194,7 @@ def _shrink(troubles: list[Trouble], changed: Lived, calm: Lived) -> _Plan[tuple
         count, start = len(troubles), 0
         while start < len(troubles):
             fewer = troubles[:start] + troubles[start + size :]
-            if fewer and (lived := (yield fewer)).differs_from(calm):
+            if fewer and _changes(fewer, lived := (yield fewer), calm):
                 troubles, changed = fewer, lived
             else:
                 start += size
@@ -181,7 +209,7 @@ def _shrink(troubles: list[Trouble], changed: Lived, calm: Lived) -> _Plan[tuple
                 middle = len(inside) // 2
                 shorter = outage._replace(**{side: inside[middle]})  # type: ignore[arg-type]
                 tried = [*troubles[:place], shorter, *troubles[place + 1 :]]
-                if (lived := (yield tried)).differs_from(calm):
+                if _changes(tried, lived := (yield tried), calm):
                     troubles, changed, outage, inside = tried, lived, shorter, inside[middle + 1 :]
                 else:
                     inside = inside[:middle]

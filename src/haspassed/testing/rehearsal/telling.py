@@ -1,6 +1,6 @@
 """Telling a developer what changed an outcome, and what usually repairs it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from difflib import unified_diff
 from itertools import islice, zip_longest
 from pprint import pformat
@@ -32,6 +32,7 @@ class Lived(NamedTuple):
     history: Sequence[Ran]
     keys: Mapping[Call, str | None]
     day: CalmDay
+    put_off: Set[object]  # by a Retry, `Later` or `during=`, past the end of a call that moved time
 
     def differs_from(self, calm: "Lived") -> bool:
         return self.error is not None or bool(self.outcome != calm.outcome)
@@ -54,7 +55,7 @@ def what_changed(troubles: Sequence[Trouble], calm: Lived, changed: Lived, seed:
     if (parting := next((place for place, (one, other) in pairs if one != other), None)) is None:
         lines.append("The same handlers ran in the same order.")
     else:
-        lines.append(f"The two histories part at their run {parting + 1}:")
+        lines.append(f"The two histories part at their entry {parting + 1}:")
         for title, history in ("calm:", calm.history), ("troubled:", changed.history):
             shown = [str(each) for each in history[parting : parting + 2]] or ["nothing more ran"]
             lines += [f"  {each:<9} {line}" for each, line in zip((title, ""), shown, strict=False)]
