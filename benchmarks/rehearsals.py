@@ -65,7 +65,7 @@ policies, waiting, free = make("policies"), make("waiting"), make("free", in_ste
 
 
 def thirty_rehearsals() -> float:
-    policies, billing, ended = Subscriber("policies", zone="UTC"), Subscriber("billing", zone="UTC"), set()
+    policies, billing, ended = Subscriber("policies", zone="UTC"), Subscriber("billing", zone="UTC"), {}
     invoices = {}
 
     @policies.countdown("expiry")
@@ -74,11 +74,11 @@ def thirty_rehearsals() -> float:
 
     @billing.on_event("expired")
     async def stop(event):
-        ended.add(event.subject)
+        ended[event.subject] = event.time
 
     @billing.on(MonthHasPassed, after=policies)
     async def close(tick):
-        invoices.setdefault(tick.id, 100 - len(ended))
+        invoices.setdefault(tick.id, sum(at < tick.end for at in ended.values()))
 
     def story(clock):
         ended.clear()

@@ -49,6 +49,7 @@ MEMBERS = {
         "run+": "broker * exchange",
         "lifespan": "broker * exchange",
         "metrics": "",
+        "around": "function",
     },
     haspassed.Countdown: {
         "start+": f"key {TERMS}",
@@ -94,6 +95,8 @@ FLAGS = {
     "rewind": "broker exchange",
     "dashboard": "http broker exchange allow-host show-payloads",
     "inspect": "key runs retry skip yes json",
+    "check": "max-lag json",
+    "manage retire": "broker exchange yes json",
     "manage upcoming": "within group limit json",
     "manage runs": "key since json",
     "manage pause": "json",

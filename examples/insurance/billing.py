@@ -2,10 +2,10 @@
 
 import logging
 import os
-from datetime import date
+from datetime import date, datetime
 
 from pydantic import BaseModel
-from sqlalchemy import create_engine, delete, func, select
+from sqlalchemy import DateTime, create_engine, func, or_, select
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from haspassed import Event, MonthHasPassed, Subscriber, Tick
@@ -25,6 +25,8 @@ class Account(Base):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     monthly_pence: Mapped[int]
+    started: Mapped[datetime] = mapped_column(DateTime(timezone=True))
+    ended: Mapped[datetime | None] = mapped_column(DateTime(timezone=True))
 
 
 class Invoice(Base):
@@ -46,18 +48,20 @@ Base.metadata.create_all(engine)
 
 @billing.on_event("policy-started", data=Started)
 def start_billing(event: Event, db: Session) -> None:
-    db.add(Account(id=event.data.id, monthly_pence=event.data.monthly_pence))
+    db.add(Account(id=event.data.id, monthly_pence=event.data.monthly_pence, started=event.time))
 
 
 @billing.on_event("policy-expired")
 def stop_billing(event: Event, db: Session) -> None:
-    db.execute(delete(Account).where(Account.id == event.data["id"]))
+    db.get_one(Account, event.data["id"]).ended = event.time
 
 
 # After downtime every missed month is still invoiced, once, and only when its policies have expired.
 @billing.on(MonthHasPassed, after="policies")
 def close_the_month(tick: MonthHasPassed, db: Session) -> None:
-    for account in db.scalars(select(Account).order_by(Account.id)).all():
+    # It goes by dates, since later events can be handled before a close that has failed is tried again.
+    was_open = (Account.started < tick.end) & or_(Account.ended.is_(None), Account.ended >= tick.end)
+    for account in db.scalars(select(Account).where(was_open).order_by(Account.id)).all():
         db.add(Invoice(account=account.id, month=tick.date, pence=account.monthly_pence))
 
 

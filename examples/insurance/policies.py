@@ -110,7 +110,7 @@ def pay(id: PolicyId, db: Db) -> dict[str, Any]:
     policy.record("paid", policies.now_sync())
     remind.start_sync(id, days=policy.days - REMIND_DAYS_BEFORE, zone=policy.zone, db=db)
     expire.start_sync(id, days=policy.days, zone=policy.zone, db=db)
-    policies.publish_sync("policy-started", {"id": id, "monthly_pence": MONTHLY_PENCE}, db=db)
+    policies.publish_sync("policy-started", {"id": id, "monthly_pence": MONTHLY_PENCE}, subject=id, db=db)
     db.commit()
     return show(id, db)
 

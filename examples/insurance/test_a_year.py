@@ -61,7 +61,7 @@ def live_a_year(clock, api, billing_database):
 
     with closing(sqlite3.connect(billing_database)) as ledger:
         invoices = ledger.execute("SELECT month, account FROM invoices ORDER BY id").fetchall()
-        assert ledger.execute("SELECT id FROM accounts").fetchall() == []
+        assert ledger.execute("SELECT id FROM accounts WHERE ended IS NULL").fetchall() == []
     assert invoices == [
         (f"2027-{month:02}-01", account)
         for month in range(1, 13)

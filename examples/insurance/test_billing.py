@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import UTC, date, datetime
 
 import pytest
 from billing import Account, Base, Invoice, billing
@@ -11,7 +11,7 @@ def clock(engine, fake_clock, caplog):
     caplog.set_level("INFO", logger="billing")
     Base.metadata.create_all(engine)
     with Session(engine) as db, db.begin():
-        db.add(Account(id="a1", monthly_pence=1200))
+        db.add(Account(id="a1", monthly_pence=1200, started=datetime(2027, 3, 1, tzinfo=UTC)))
     return fake_clock(billing, store=engine, start="2027-03-25T15:00:00Z")
 
 

@@ -24,6 +24,27 @@ groups:
 
   - name: haspassed-subscribers
     rules:
+      # A replica that is gone exports nothing, so this also looks for a subscriber that was there lately.
+      - alert: HaspassedWorkerIsGone
+        expr: >
+          max by (subscriber) (haspassed_workers) == 0
+          or max by (subscriber) (max_over_time(haspassed_workers[1d])) * 0
+          unless max by (subscriber) (haspassed_store_up)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No worker of {{ $labels.subscriber }} is running."
+
+      # Put your own daily jobs' names here, and copy the rule for other periods.
+      - alert: HaspassedJobDidNotRun
+        expr: >
+          time() - max by (subscriber, handler) (
+            max_over_time(haspassed_last_success_timestamp_seconds{handler=~"close_the_day|send_digest"}[3d])
+          ) > 26 * 3600
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.subscriber }}/{{ $labels.handler }} has not succeeded for 26 hours."
+
       - alert: HaspassedSubscriberHearsNothing
         expr: min by (subscriber) (haspassed_heard_lag_seconds) > 180
         for: 2m

@@ -169,3 +169,33 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, subscriber: shop, type: sold }
             exp_annotations: { summary: "Nobody receives shop's events of type sold." }
+
+  - name: a restart is quiet, and a worker that stays away is not, whether or not a web process is scraped
+    interval: 1m
+    input_series:
+      - { series: 'haspassed_workers{subscriber="alone"}', values: "1x2 stale 1x3 stale" }
+      - { series: 'haspassed_store_up{subscriber="alone"}', values: "1x2 stale 1x3 stale" }
+      - { series: 'haspassed_workers{subscriber="web"}', values: "1x2 0 1x3 0x9" }
+      - { series: 'haspassed_store_up{subscriber="web"}', values: "1x17" }
+    alert_rule_test:
+      - { alertname: HaspassedWorkerIsGone, eval_time: 6m }
+      - alertname: HaspassedWorkerIsGone
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: critical, subscriber: alone }
+            exp_annotations: { summary: No worker of alone is running. }
+          - exp_labels: { severity: critical, subscriber: web }
+            exp_annotations: { summary: No worker of web is running. }
+
+  - name: a daily job is missed, even once its subscriber is gone
+    interval: 1h
+    input_series:
+      - series: 'haspassed_last_success_timestamp_seconds{subscriber="billing", handler="close_the_day"}'
+        values: "0x10"
+    alert_rule_test:
+      - { alertname: HaspassedJobDidNotRun, eval_time: 25h }
+      - alertname: HaspassedJobDidNotRun
+        eval_time: 27h
+        exp_alerts:
+          - exp_labels: { severity: critical, subscriber: billing, handler: close_the_day }
+            exp_annotations: { summary: billing/close_the_day has not succeeded for 26 hours. }

@@ -142,6 +142,12 @@ def events_forgotten():
     plant(EventInbox, "take", lambda inbox, bodies: take(inbox, [*bodies, *bodies]))
 
 
+def out_of_step():
+    from haspassed.subscriber.progress.limits import Limits
+
+    plant(Limits, "allow", lambda limits, row: True)
+
+
 FLAWS = {
     flaw.__name__: flaw
     for flaw in (
@@ -157,6 +163,7 @@ FLAWS = {
         tokens_ignored,
         done_when_claimed,
         events_forgotten,
+        out_of_step,
     )
 }
 

@@ -114,3 +114,21 @@ def test_the_gist_of_a_traceback_is_the_line_that_names_the_error():
         except ValueError:
             assert gist(traceback.format_exc()) == "ValueError: no such card"
     assert [gist(text) for text in ("the process ended", "")] == ["the process ended", ""]
+
+
+def test_a_json_record_keeps_its_extra_fields(capsys):
+    start_logging("info", "json")
+    extra = {
+        "order": 7,
+        "level": "mine",
+        "at": {"url": ["amqp://me:" + "s3" + "cret@host"]},
+        "sum": float("nan"),
+    }
+    log.info("sold", extra=extra)
+    record = json.loads(capsys.readouterr().err)
+    assert {name: record[name] for name in record.keys() - {"time", "logger", "message"}} == {
+        "order": 7,
+        "level": "info",
+        "at": {"url": ["amqp://me:***@host"]},
+        "sum": "nan",
+    }

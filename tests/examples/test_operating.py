@@ -67,13 +67,19 @@ async def test_the_rules_name_metrics_and_labels_that_are_exported(haspassed_exc
     await earlier._access.store.close()
     (tmp_path / "app.py").write_text(
         "from billing import billing\nfrom haspassed import Retry\n"
-        "billing.countdown('dunning', retry=Retry(['1d'], on=KeyError))(print)"
+        "billing.countdown('dunning', retry=Retry(['1d'], on=KeyError))(print)\n"
+        "billing.schedule('* * * * * *', name='pulse')(id)"
     )
     settings["PYTHONPATH"] = EXAMPLES / "insurance"
     spawn(*HASPASSED, "subscribe", "app:billing", *flags, subscriber, env=settings, cwd=tmp_path)
     await until(
         lambda: (
-            {"haspassed_heard_lag_seconds", "haspassed_events_with_no_receiver"} <= {*samples(subscriber)}
+            {
+                "haspassed_heard_lag_seconds",
+                "haspassed_events_with_no_receiver",
+                "haspassed_last_success_timestamp_seconds",
+            }
+            <= {*samples(subscriber)}
         ),
         90,
     )

@@ -48,10 +48,6 @@ def runbook(request, tmp_path, monkeypatch, command_line):
 
     def run(line):
         words = shlex.split(os.path.expandvars(line))
-        if words[0] == "rabbitmqctl":
-            exchange = request.getfixturevalue("own").exchange
-            request.getfixturevalue("private_node").control(words[1], words[2].replace("haspassed", exchange))
-            return subprocess.CompletedProcess(words, 0, "", "")
         if "haspassed" not in words[:2]:
             return subprocess.run(["bash", "-ec", line], capture_output=True, text=True)
         with monkeypatch.context() as patch:  # in this process, which is much quicker
@@ -220,7 +216,9 @@ async def test_a_wrong_host_clock(runbook, app_on, own, sqlite_url, monkeypatch)
         pass
 
 
-async def test_retire_a_subscriber(runbook, app_on, private_node, own, postgresql_url):
+async def test_retire_a_subscriber(runbook, app_on, private_node, own, postgresql_url, monkeypatch):
+    monkeypatch.setenv("HASPASSED_BROKER", own.url)
+    monkeypatch.setenv("HASPASSED_EXCHANGE", own.exchange)
     app, other = app_on(postgresql_url), Subscriber("other", zone="UTC", store=postgresql_url)
     await other.countdown("kept")(print).start("key", days=1)
     await other._access.store.close()

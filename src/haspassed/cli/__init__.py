@@ -6,6 +6,7 @@ import sys
 import click
 
 from haspassed.cli.advance import advance
+from haspassed.cli.check import check
 from haspassed.cli.dashboard import dashboard
 from haspassed.cli.inspect import inspect
 from haspassed.cli.loading import Project
@@ -56,6 +57,7 @@ for command in (
     status,
     rewind,
     inspect,
+    check,
     manage,
     dashboard,
 ):

@@ -115,6 +115,7 @@ def _show_overview(report: Row, declared: Declared) -> None:
 
     lag = format_duration(report["lag_seconds"] or 0)
     print_line(f"subscriber: {report['subscriber']}{' (simulated)' if report['simulated'] else ''}")
+    print_line(f"workers: {report['workers'] or 'none is running'}")
     if report["moved_to"]:
         print_line(f"moved to: {report['moved_to']}, so nothing runs on this store")
     reached = local(report["reached"], declared.zone) or "no tick yet"

@@ -4,9 +4,10 @@ import click
 
 from haspassed.cli.manage_changes import forget, pause, recount, rename, rerun, resume, trigger
 from haspassed.cli.manage_reports import runs, upcoming
+from haspassed.cli.manage_retire import retire
 from haspassed.cli.manage_store import copy, migrate, sql
 
-VERBS = upcoming, runs, pause, resume, trigger, rerun, rename, recount, forget, sql, migrate, copy
+VERBS = upcoming, runs, pause, resume, trigger, rerun, rename, recount, forget, sql, migrate, copy, retire
 
 
 def _not_a_verb(_: click.Context, __: click.Parameter, app: str) -> str:
@@ -20,7 +21,7 @@ def _not_a_verb(_: click.Context, __: click.Parameter, app: str) -> str:
 def manage(app: str) -> None:
     """Look ahead and back, pause, run again, and move a subscriber's state.
 
-    APP is MODULE:SUBSCRIBER. The verbs work on its store while replicas run, and need no broker. Times are
+    APP is MODULE:SUBSCRIBER. Most verbs work on its store while replicas run, and need no broker. Times are
     shown in the handler's zone, and so is one read that has no offset.
 
     \b

@@ -7,14 +7,21 @@ from typing import Any, TypeVar
 
 import click
 
+from haspassed.environment import broker_url
 from haspassed.recurrence import parse_duration
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
+class _BrokerOption(click.Option):
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        return broker_url()
+
+
 def broker_options(*, required: bool = True) -> Callable[[Command], Command]:
     broker = click.option(
         "--broker",
+        cls=_BrokerOption,
         metavar="URL",
         required=required,
         help="amqp://user:password@host:5672/vhost, or amqps://...?cafile=ca.pem",

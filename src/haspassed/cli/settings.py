@@ -118,7 +118,7 @@ def _as_typed(path: Path, option: click.Option, value: object) -> str | list[str
 
 def _warn_of_misspelt_variables(keys: list[str]) -> None:
     # Only near misses: Kubernetes sets HASPASSED_PORT and the like for a service of that name.
-    known = [_variable(key).removeprefix(PREFIX) for key in [*keys, "config"]]
+    known = [_variable(key).removeprefix(PREFIX) for key in [*keys, "config", "broker-file"]]
     for variable in os.environ:
         name = variable.removeprefix(PREFIX)
         if name != variable and name not in known:

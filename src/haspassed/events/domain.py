@@ -1,6 +1,7 @@
 """The events that services send to each other, as CloudEvents 1.0 in structured mode."""
 
 import json
+import re
 from base64 import b64decode
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -23,7 +24,11 @@ _Text = Annotated[str, Field(min_length=1, max_length=LONGEST_ID, pattern=r"^[^\
 _Subject = Annotated[
     str | None, BeforeValidator(lambda each: str(each) if isinstance(each, str | int) else None)
 ]
-
+_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+# Nor is it refused for its trace.
+_Traceparent = Annotated[
+    str | None, BeforeValidator(lambda each: each if _TRACEPARENT.fullmatch(str(each)) else None)
+]
 
 _Data = TypeVar("_Data", covariant=True, default=Any)
 
@@ -61,6 +66,7 @@ class Envelope(BaseModel):
         default=None, description="What it is about. Work of one subject runs in order."
     )
     datacontenttype: str | None = None
+    traceparent: _Traceparent = Field(default=None, description="The publisher's span, in W3C Trace Context.")
     haspassedversion: int = Field(
         default=1, ge=1, le=VERSION, description="The version of the format. Do not act on a later one."
     )
@@ -90,7 +96,9 @@ class Envelope(BaseModel):
         )
 
 
-def encode_event(event: Event, *, simulated: bool = False, cause: Envelope | None = None) -> Encoded:
+def encode_event(
+    event: Event, *, simulated: bool = False, cause: Envelope | None = None, traceparent: str | None = None
+) -> Encoded:
     """What no receiver would take is refused here, where its publisher can see why."""
     check_data(f"the data of {event.type!r}", event.data, LARGEST_MESSAGE)
     try:
@@ -106,6 +114,8 @@ def encode_event(event: Event, *, simulated: bool = False, cause: Envelope | Non
     fields |= {"time": event.time, "datacontenttype": "application/json"}
     if event.subject is not None:
         fields["subject"] = event.subject
+    if traceparent:
+        fields["traceparent"] = traceparent
     if simulated:
         fields["haspassedsimulated"] = True
         if cause:

@@ -10,10 +10,10 @@ from haspassed.operations.rows import Row, instant
 from haspassed.recurrence import to_seconds
 from haspassed.stores.records import NEVER, Conflict, WorkRow
 from haspassed.stores.store import Result, refuse_moved
-from haspassed.subscriber.handlers import CountdownHandler, EventHandler, Handler, TickHandler
+from haspassed.subscriber.handlers import OUTBOX, CountdownHandler, EventHandler, Handler, TickHandler
 from haspassed.subscriber.keys.countdowns import Countdown
 from haspassed.subscriber.subscriber import Subscriber, runtime_of
-from haspassed.subscriber.view import Standing, View
+from haspassed.subscriber.view import GONE_AFTER, Standing, View
 
 OnProgress = Callable[[int], object]  # told how many more keys have been looked at
 _TOO_LATE = "that work has just been done or changed: look again"
@@ -205,6 +205,31 @@ class Operator:
             "left": left,
             "position": instant(position.through if position else None),
         }
+
+    async def retire(self, *, really: bool = True) -> dict[str, int]:
+        """Delete all of the subscriber's rows. Gives, by name, how much work is lost with them."""
+
+        def retire(view: View) -> dict[str, int]:
+            if view.live_workers:
+                raise ValueError(
+                    f"a worker of {self.declared.subscriber!r} is running, or was in the last {GONE_AFTER} "
+                    "seconds and did not stop cleanly: stop it first"
+                )
+            lost = {name: each.live for name, each in view.standings().items() if each.live}
+            lost |= {name: 1 for name in view.positions if name not in lost}
+            if unreceived := sum(view.with_no_receiver().values()):
+                lost[OUTBOX] = lost.get(OUTBOX, 0) + unreceived
+            if really:
+                view.tx.erase()
+            return lost
+
+        if not really:
+            return await self.read(retire)
+        lost = dict[str, int]()  # a store that has moved can be retired too, so this is no `_change`
+        await self._access.store.write(
+            self.declared.subscriber, lambda tx: lost.update(retire(View(self.declared, tx)))
+        )
+        return lost
 
     async def record(self, name: str, status: str, key: str | None = None) -> None:
         """Put in the history what an operator has done to a key through the countdown's own calls."""

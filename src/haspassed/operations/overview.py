@@ -63,6 +63,7 @@ def overview(view: View, most: int = NEVER) -> Row:
     return {
         "subscriber": declared.subscriber,
         "moved_to": view.moved_to or None,
+        "workers": view.live_workers,
         "simulated": view.simulated,
         "reached": instant(view.reached),
         "lag_seconds": None if view.reached is None else max(0, view.now - view.reached),

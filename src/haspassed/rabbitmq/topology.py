@@ -10,6 +10,7 @@ from contextlib import suppress
 from aio_pika import ExchangeType
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractQueue
 from aiormq.exceptions import ChannelAccessRefused, ChannelNotFoundEntity, ChannelPreconditionFailed
+from pamqp.commands import Queue
 from pamqp.common import FieldTable
 
 from haspassed.rabbitmq.connection import BrokerRefused, describe
@@ -135,10 +136,15 @@ async def count_simulators(connection: AbstractConnection, exchange: str) -> int
 
 async def count_consumers(connection: AbstractConnection, queue: str) -> int | None:
     """How many consume a queue; None when there is no such queue."""
+    found = await find_queue(connection, queue)
+    return None if found is None else found.consumer_count
+
+
+async def find_queue(connection: AbstractConnection, queue: str) -> Queue.DeclareOk | None:
     channel = await connection.channel()
     try:
         found = await channel.declare_queue(queue, passive=True)
     except ChannelNotFoundEntity:
         return None
     await channel.close()
-    return found.declaration_result.consumer_count
+    return found.declaration_result

@@ -66,6 +66,7 @@ class WorkRow(NamedTuple):
     held_at: int | None = None  # its place among its subject's work, if that is not `at`
     calendar: str | None = None  # the one that its terms count on
     revision: int | None = None  # of that calendar, when it was counted; 0 for one that is declared
+    traceparent: str | None = None  # of the span that started the key or published the event
 
     @property
     def named(self) -> Named:

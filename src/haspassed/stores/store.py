@@ -196,6 +196,9 @@ class Transaction(Protocol):
     def workers(self) -> dict[int, int]:
         """The count of heartbeats of every worker that has beaten, or has claims."""
 
+    def live_workers(self, silence: int) -> int:
+        """How many have beaten within so many seconds, by the database's clock."""
+
     def end_transactions(self, worker: int) -> None:
         """Roll back all that a worker has open, where the database can."""
 

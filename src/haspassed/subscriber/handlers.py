@@ -18,6 +18,7 @@ from haspassed.subscriber.keys.payloads import Payloads
 from haspassed.subscriber.keys.retries import CheckedRetry, Retry
 from haspassed.subscriber.rates import Rate, read_rate
 from haspassed.subscriber.ticks.schedules import Schedule
+from haspassed.subscriber.tracing import Around
 
 Missed = Literal["all", "latest"]
 Timeout = float | timedelta | None
@@ -190,6 +191,7 @@ class Declared:
         self.history = _check_history(history)
         self.calendars: dict[str, Calendar] = {}
         self.counters: list[str] = []
+        self.arounds: list[Around] = []
         self.named_in_after: set[str] = set()  # the subscribers that were given as such, and not by name
         self.handlers = Handlers((), ())
         DECLARED.add(self)

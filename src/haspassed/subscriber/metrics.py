@@ -117,6 +117,9 @@ class SubscriberMetrics(Collector):
         paused = {name: view.control(name).paused is not None for name in everyone}
         ahead = {each.name: view.seconds_ahead(each) for each in handlers.ticks}
         return [
+            self._gauge(
+                "workers", "Replicas that have had a heartbeat lately.", [], [([], view.live_workers)]
+            ),
             self._gauge("heard_lag_seconds", "The age of the latest instant heard.", [], heard),
             *(
                 gauge(name, meaning, {handler: getattr(each, field) for handler, each in of.items()})

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from copy import copy
 from weakref import WeakSet
 
+from haspassed.environment import broker_url
 from haspassed.names import check_name, is_local
 from haspassed.stores.records import SUCCESSFUL
 from haspassed.subscriber.access import StoreAccess, check_handlers
@@ -59,7 +60,7 @@ class Runtime:
 
     def make_service(self, url: str | None, exchange: str | None) -> Service:
         name, time = self.declared.subscriber, FakeTime() if self.access.simulated else RealTime()
-        if not (url := url or os.environ.get("HASPASSED_BROKER")):
+        if not (url := url or broker_url()):
             raise ValueError(f"subscriber {name!r} has no broker: give its URL, or set HASPASSED_BROKER")
         exchange = exchange or os.environ.get("HASPASSED_EXCHANGE") or "haspassed"
         if is_local(url):

@@ -1,7 +1,9 @@
 """The subscriber, as its user declares and runs it."""
 
+import inspect
 import logging
-from collections.abc import Callable, Collection, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import date, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, TypeAlias, TypedDict, Unpack, overload
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("haspassed.subscriber")
 
 _Event = TypeVar("_Event", bound=Tick)
+_Around = TypeVar("_Around", bound=Callable[[Any], Iterator[object]])
 _Data = TypeVar("_Data", default=Any)
 
 
@@ -394,6 +397,7 @@ class Subscriber:
         """Follow the clock until cancelled, through any loss of the broker or the database.
 
         `broker` and `exchange` default to HASPASSED_BROKER and HASPASSED_EXCHANGE, and that to "haspassed".
+        The URL may also be in a file that HASPASSED_BROKER_FILE names.
         With "local://" it needs no RabbitMQ, and follows the host's time.
         """
         await self._runtime.make_service(broker, exchange).run()
@@ -408,6 +412,19 @@ class Subscriber:
         Under a FakeClock in this process it does nothing.
         """
         return Lifespan(lambda: None if self._access.lent else self._runtime.make_service(broker, exchange))
+
+    def around(self, function: _Around) -> _Around:
+        """Have a generator function surround each call of a handler. It is given the run, and yields once.
+
+        The run has `name`, `key`, `id`, `at` and `attempt`. A handler's error is raised at the yield.
+        """
+        is_generator = inspect.isgeneratorfunction(function)
+        if not is_generator:
+            raise TypeError(
+                "around takes a plain function, not an async one, that takes the run and yields once"
+            )
+        self._declared.arounds.append(contextmanager(function))
+        return function
 
     def metrics(self) -> "Collector":
         """Lag, overdue countdowns, failures and durations, for a Prometheus registry's `register`."""

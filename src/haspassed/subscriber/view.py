@@ -18,6 +18,7 @@ from haspassed.subscriber.ticks.rows import position_of
 from haspassed.subscriber.ticks.schedules import Position, Timetable
 from haspassed.subscriber.ticks.wrong_time import seconds_ahead
 
+GONE_AFTER = 30  # seconds with no heartbeat
 _STATES = get_args(State)
 _IN_ITS_PLACE: tuple[State, ...] = "waiting", "deferred"
 _MOVED: tuple[State, ...] = "delayed", "postponed"
@@ -70,6 +71,10 @@ class View:
     @cached_property
     def names_with_keys(self) -> list[str]:
         return self.tx.names()
+
+    @cached_property
+    def live_workers(self) -> int:
+        return self.tx.live_workers(GONE_AFTER)
 
     @property
     def undeclared(self) -> list[str]:
@@ -151,6 +156,16 @@ class View:
             name: each._replace(lag_seconds=self._lag(name, each.next_due), last_success=ended.get(name))
             for name, each in standings.items()
         }
+
+    def failing_unexpectedly(self, names: list[str], most: int) -> dict[str, int]:
+        """By name, how much work waits for its backoff to end."""
+        return dict(
+            zip(
+                names,
+                self.tx.count([Range(name, "deferred", 1) for name in names], "retry_at_ms", most),
+                strict=True,
+            )
+        )
 
     def waits(self) -> list[Wait]:
         """The handlers whose first due work waits for a publisher, or for what `after=` names."""

@@ -174,6 +174,9 @@ class MemoryTransaction(Work):
     def workers(self) -> dict[int, int]:
         return {claim.worker: 0 for claim in self._claims.values()} | self._beats
 
+    def live_workers(self, silence: int) -> int:
+        return len(self._beats)
+
     def end_transactions(self, worker: int) -> None:
         pass
 

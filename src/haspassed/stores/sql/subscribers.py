@@ -59,6 +59,11 @@ class Subscribers(Sql):
         )
         return {row[0]: row[1] for row in rows}
 
+    def live_workers(self, silence: int) -> int:
+        query = f"""SELECT count(*) FROM {{heartbeats}} WHERE subscriber = :subscriber
+            AND seen_at >= {self._now} - :silence"""
+        return int(self._select(query, silence=silence)[0][0])
+
     def end_transactions(self, worker: int) -> None:
         """Each transaction of a worker holds the advisory lock of its number.
 

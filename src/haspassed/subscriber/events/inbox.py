@@ -118,7 +118,12 @@ class EventInbox:
                 row = WorkRow(
                     _unhandled(each.type), each.key, "event", subject, token, token, at, at, at, "idle"
                 )
-                row = row._replace(payload=body.decode(), arrival=number, publisher=each.publisher)
+                row = row._replace(
+                    payload=body.decode(),
+                    arrival=number,
+                    publisher=each.publisher,
+                    traceparent=each.traceparent,
+                )
                 rows += _for_each_handler(row, self.declared.handlers.of_event(each.type)) or [row]
         tx.put(rows)
         # An id is remembered anew each time, as a publisher may go on sending an event for ever.

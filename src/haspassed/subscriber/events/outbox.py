@@ -10,6 +10,7 @@ from haspassed.stores.store import Db, Transaction
 from haspassed.subscriber.access import StoreAccess
 from haspassed.subscriber.handlers import OUTBOX
 from haspassed.subscriber.run import Call, current_run
+from haspassed.subscriber.tracing import current_traceparent
 
 
 async def publish(
@@ -26,7 +27,10 @@ async def publish(
         str(uuid4()), check_event_type(event_type), access.subscriber, await access.now(db), data, subject
     )
     message = encode_event(
-        event, simulated=bool(access.lent) or access.simulated, cause=run.work.cause if run else None
+        event,
+        simulated=bool(access.lent) or access.simulated,
+        cause=run.work.cause if run else None,
+        traceparent=current_traceparent(),
     )
 
     def post(tx: Transaction, _: object) -> None:

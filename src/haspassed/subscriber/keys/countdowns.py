@@ -33,6 +33,7 @@ from haspassed.subscriber.keys.firings import (
 from haspassed.subscriber.keys.keys import Keys, optional_text, several
 from haspassed.subscriber.keys.listing import Pending, as_pending
 from haspassed.subscriber.run import Call
+from haspassed.subscriber.tracing import current_traceparent
 
 _Payload = TypeVar("_Payload", default=Any)
 _Unchanged = EllipsisType
@@ -288,7 +289,8 @@ class Countdown(Keys, Generic[_Payload]):
     def _plan(self, start: Start, now: dt.datetime, known: Known, payload: str | None) -> WorkRow:
         deadline = deadlines.plan(start, now.timestamp(), self._zone, known)
         key, group = check_text("key", start.key), optional_text("group", start.group)
-        return new_key(self._name, key, to_seconds(now), deadline, payload, group, known.revisions)
+        row = new_key(self._name, key, to_seconds(now), deadline, payload, group, known.revisions)
+        return row._replace(traceparent=parent) if (parent := current_traceparent()) else row
 
     async def _change(
         self,

@@ -55,7 +55,7 @@ def with_deadline(row: WorkRow, deadline: Deadline) -> WorkRow:
     """A new firing of the same key."""
     return new_key(
         row.name, row.key, row.started, deadline, row.payload, row.group_name, {row.calendar: row.revision}
-    )
+    )._replace(traceparent=row.traceparent)
 
 
 def successor_of(row: WorkRow, calendars: Calendars) -> WorkRow | None:

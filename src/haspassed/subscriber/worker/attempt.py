@@ -31,6 +31,7 @@ from haspassed.subscriber.keys.retries import DEATHS_BEFORE_ALONE, backed_off, i
 from haspassed.subscriber.later import postponed_to
 from haspassed.subscriber.run import Run
 from haspassed.subscriber.time.time import Time
+from haspassed.subscriber.tracing import Around, is_traced, note_failure, report_failure, surrounded, traced
 from haspassed.subscriber.worker.batches import BatchSize
 from haspassed.subscriber.worker.calling import HandlerCall, Overran
 from haspassed.subscriber.worker.link import CallFailed, StoreLink
@@ -52,7 +53,9 @@ class Attempt:
         claims: list[Claim],
         sizes: BatchSize | None,
         wake: Callable[[], object],
+        arounds: Sequence[Around],
     ) -> None:
+        self._arounds = arounds
         self.work = work
         self.claims = claims
         self.numbers = claims[0].number, new_token()  # of its claims, and of those that a hung call keeps
@@ -98,7 +101,12 @@ class Attempt:
         try:
             argument = None if failure else work.argument(self.run.subscriber, self._time)
         except Exception as unreadable:
-            failure = unreadable
+            argument, failure = None, unreadable
+        parents = [row.traceparent for row in work.rows]
+        with traced(self.run.subscriber, work.info(argument), parents) if is_traced() else nullcontext():
+            await self._run(argument, failure, in_a_test)
+
+    async def _run(self, argument: object, failure: BaseException | None, in_a_test: bool) -> None:
         if was_called := failure is None:
             failure = await self._link.persist(partial(self._call, argument, in_a_test), fatal=Conflict)
         self.duration = monotonic() - self.since
@@ -112,6 +120,7 @@ class Attempt:
             await self._postpone(until)
             return
         self.status = TERMINATED if isinstance(failure, Overran) else FAILED
+        note_failure(failure)
         await self._fail(failure, was_called, in_a_test)
 
     def cut_short(self, error: BaseException) -> list[HistoryRow]:
@@ -173,7 +182,8 @@ class Attempt:
         function, link = self.work.function, self._link
         if function.takes_db or link.store.is_ambient:
             self.run.session = link.store.session(link.subscriber, asynchronous=function.is_async)
-        call = HandlerCall(self.run, argument, self._begin, self._end, in_a_test=in_a_test)
+        around = surrounded(self._arounds, self.work.info(argument)) if self._arounds else nullcontext()
+        call = HandlerCall(self.run, argument, self._begin, self._end, around, in_a_test=in_a_test)
         takes_turns = self.run.session and link.store.has_one_writer and not self._time.is_simulated
         try:
             async with link.turns.take() if takes_turns else nullcontext():
@@ -291,10 +301,13 @@ class Attempt:
 
     def _report(self, error: BaseException, row: WorkRow, *, is_expected: bool) -> None:
         self.error, self.was_expected = error, is_expected
+        is_given_up = "given_up" in (row.state, row.state_before_pause)
+        if is_given_up or not is_expected:
+            report_failure(error)
         if not is_expected:
             wait = (row.retry_at_ms or 0) / 1000 - host.now()
             log.error("%s failed, and is retried in %.0f s", self.run, wait, exc_info=error)
-        elif "given_up" in (row.state, row.state_before_pause):
+        elif is_given_up:
             advice = ": fire or skip it" if row.kind == "key" else ""
             log.error("%s failed, and is given up%s", self.run, advice, exc_info=error)
         else:

@@ -6,6 +6,7 @@ import logging
 import threading
 import traceback
 from collections.abc import Awaitable
+from contextlib import AbstractContextManager
 from time import monotonic
 from typing import Any
 
@@ -35,13 +36,21 @@ class HandlerCall:
     """A plain handler's begin, call and commit happen on one thread. An async one's are the same code."""
 
     def __init__(
-        self, run: Run, argument: object, first: Action[object], last: Action[object], *, in_a_test: bool
+        self,
+        run: Run,
+        argument: object,
+        first: Action[object],
+        last: Action[object],
+        around: AbstractContextManager[None],
+        *,
+        in_a_test: bool,
     ) -> None:
         """`first` and `last` are the store's statements in the handler's transaction, if it has one.
 
         In a test it runs in the task that moves the fake clock, which anybody may cancel.
         """
         self._first, self._last = first, last
+        self._around = around
         self._in_a_test = in_a_test
         self.unfinished: asyncio.Future[Any] | None = None  # a call that was given up on, and goes on
         self._run = run
@@ -124,10 +133,11 @@ class HandlerCall:
         self._began = monotonic()
         token = CURRENT.set(run)
         try:
-            if loop is None:
-                await self._call_in_this_task(call, keywords)
-            else:
-                self._call_plainly(loop, call, keywords)
+            with self._around:
+                if loop is None:
+                    await self._call_in_this_task(call, keywords)
+                else:
+                    self._call_plainly(loop, call, keywords)
             with self._deciding:
                 self._returned = run.status == PENDING
             if session and self._returned:

@@ -39,6 +39,7 @@ from haspassed.subscriber.rates import Slot
 from haspassed.subscriber.ticks.rows import after_tick, moved_to, next_tick
 from haspassed.subscriber.ticks.schedules import Timetable
 from haspassed.subscriber.time.time import Time
+from haspassed.subscriber.tracing import RunInfo
 
 _Payload = TypeVar("_Payload", covariant=True, default=Any)
 
@@ -108,6 +109,13 @@ class Work:
 
     def argument(self, subscriber: str, time: Time) -> Any:
         raise NotImplementedError
+
+    def info(self, argument: object) -> RunInfo:
+        """`argument` is None for work that could not be read."""
+        row = self.rows[0]
+        return RunInfo(
+            row.name, self.subject, getattr(argument, "id", None), to_datetime(row.due), row.attempts + 1
+        )
 
     def completion(self, rows: Sequence[WorkRow]) -> list[Change]:
         return [(row, self._failed(row)) for row in rows] if self._failed else self._successors(rows)

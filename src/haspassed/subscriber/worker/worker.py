@@ -285,9 +285,8 @@ class Worker:
         if look.changes < deployed.changes:  # the store was put back from a backup
             self._deployed = deployed._replace(changes=-1)
         for work, claims in () if self._stopping else step.claimed:
-            attempt = Attempt(
-                self.link, self.time, work, claims, self._slots.batch_size(work.handler), self.wake
-            )
+            sizes = self._slots.batch_size(work.handler)
+            attempt = Attempt(self.link, self.time, work, claims, sizes, self.wake, self.declared.arounds)
             self._slots.attempts.add(attempt)
             await self._slots.start(self._make(attempt))
         is_busy, audience = bool(self._slots.attempts), self.reporter.audience

@@ -112,7 +112,8 @@ def _remedy(troubles: Sequence[Trouble], day: CalmDay, *, has_parted: bool) -> s
         return (
             f"later work has overtaken {mishaps[0].call.handler!r}. If both concern one customer or order, "
             "give them one key, or publish the event with that key as its subject=. Otherwise declare the "
-            f"later handler with after=, and name the countdown, or the subscriber that the work comes from."
+            f"later handler with after=, and name the countdown, or the subscriber that the work comes from. "
+            "If what was overtaken is a close or a report, have it choose its rows by their dates."
         )
     if outages and has_parted and len(outages[0].subscribers) < len(day.subscribers):
         name = outages[0].subscribers[0]

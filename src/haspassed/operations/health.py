@@ -1,0 +1,30 @@
+"""Whether a subscriber needs somebody's attention."""
+
+from haspassed.recurrence import format_duration
+from haspassed.subscriber.handlers import OUTBOX
+from haspassed.subscriber.view import View
+
+MOST_COUNTED = 10_000
+
+
+def problems(max_lag: int, view: View) -> list[str]:
+    """Each in a sentence. Work that is paused, or waits for a Retry's delay, is as it was meant to be."""
+    found = [] if view.live_workers else ["no worker is running"]
+    if view.moved_to:
+        found.append(f"the subscriber has moved to {view.moved_to}")
+    declared, standings = view.declared, view.standings(MOST_COUNTED)
+    names = [name for name in declared.handlers.by_name if view.control(name).paused is None]
+    failing = view.failing_unexpectedly(names, MOST_COUNTED)
+    for name in *names, *({OUTBOX} & standings.keys()):
+        each = standings[name]
+        if each.lag_seconds > max_lag:
+            found.append(f"{name!r} is {format_duration(each.lag_seconds)} late")
+        if count := failing.get(name, each.failing):
+            found.append(f"{name!r} has failing work: {_counted(count)}")
+        if count := each.given_up or sum(row.state == "given_up" for row in view.ticks[name]):
+            found.append(f"{name!r} has work that was given up: {_counted(count)}")
+    return found
+
+
+def _counted(count: int) -> str:
+    return f"{MOST_COUNTED:,} or more" if count >= MOST_COUNTED else f"{count:,}"
