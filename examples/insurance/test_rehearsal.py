@@ -27,5 +27,5 @@ def test_an_expired_policy_is_never_invoiced(engine, monkeypatch, start):
             invoices = db.scalars(select(billing.Invoice.account)).all()
         return invoices, api.get("/policies/short").json()["history"]["expired"]
 
-    outcome = rehearse_sync(story, policies.policies, billing.billing, store=engine, start=start)
+    outcome = rehearse_sync(story, policies.policies, billing.billing, store=engine, start=start, runs=12)
     assert outcome == (["long"], "2028-03-30T00:00:00+01:00")

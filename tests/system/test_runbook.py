@@ -216,7 +216,7 @@ async def test_a_wrong_host_clock(runbook, app_on, own, sqlite_url, monkeypatch)
         pass
 
 
-async def test_retire_a_subscriber(runbook, app_on, private_node, own, postgresql_url, monkeypatch):
+async def test_retire_a_subscriber(runbook, app_on, own, postgresql_url, monkeypatch):
     monkeypatch.setenv("HASPASSED_BROKER", own.url)
     monkeypatch.setenv("HASPASSED_EXCHANGE", own.exchange)
     app, other = app_on(postgresql_url), Subscriber("other", zone="UTC", store=postgresql_url)

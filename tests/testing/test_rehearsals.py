@@ -69,9 +69,9 @@ def test_a_seed_gives_these_troubles_on_any_machine():
     drawn = list(plans(CalmDay(("a", "b"), 0, 50, calls, frozenset(), ("a",)), 3, 6))
     assert drawn[5] == [
         Outage(("b",), 0, 50),
-        Mishap("failure", Call("a", "h", 20, 1)),
         Mishap("failure", Call("a", "h", 40, 1)),
         Mishap("failure", Call("a", "h", 30, 1)),
+        Mishap("failure", Call("a", "h", 20, 1)),
         LateEvents("a"),
     ]
     assert drawn != list(plans(CalmDay(("a", "b"), 0, 50, calls, frozenset(), ("a",)), 4, 6))

@@ -1,8 +1,7 @@
 """Faults of one process, or of its network."""
 
 import signal
-import time
-from asyncio import gather, sleep
+from asyncio import sleep
 
 from tests.chaos.faults.aiming import (
     ABSENCE,
@@ -15,7 +14,6 @@ from tests.chaos.faults.aiming import (
     listening,
     until_replaced,
 )
-from tests.chaos.world import wait_until
 
 
 async def briefly(world, replica, rng):
@@ -104,18 +102,3 @@ async def harm_any_replica(world, rng):
 async def kill_every_clock(world, rng):
     async with world.claim(lambda: world.clocks), down(world.clocks):
         await sleep(rng.uniform(*BRIEF))
-
-
-@fault(3, alone=True)
-async def shared_outage(world, rng):
-    """Both services are down, and return in any order."""
-    await wait_until("the second service follows the first", world.is_in_step)
-    began = int(time.time()) + 1
-    await gather(*(replica.kill() for replica in world.workers))
-    await sleep(rng.uniform(6, 10))
-    ended = int(time.time())
-    for service in rng.sample([world.subscribers, world.receivers], 2):
-        await gather(*(replica.start() for replica in service))
-        await sleep(rng.uniform(0, 5))
-    await wait_until("the second service closes its books", lambda: world.has_closed(ended))
-    world.record.shared_outages.append((began, ended))

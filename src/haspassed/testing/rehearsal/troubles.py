@@ -77,7 +77,7 @@ def plans(calm: CalmDay, seed: int, runs: int) -> Iterator[list[Trouble]]:
         calls[call.subscriber, call.handler].append(call)
     kinds: tuple[Kind, ...] = "crash", "failure", "slow"
     cards = [(kind, each) for each in calls for kind in kinds if kind != "slow" or each in calm.concurrent]
-    decks = [_Deck(cards, random) for _ in range(3)]
+    decks = defaultdict[object, _Deck[tuple[Kind, tuple[str, str]]]](lambda: _Deck(cards, random))
     hand = ceil(len(cards) / 2) if runs >= 6 else len(cards)
     alone = _Deck([(name,) for name in calm.subscribers], random)
     late = _Deck([LateEvents(name) for name in calm.publishers], random)
@@ -89,7 +89,7 @@ def plans(calm: CalmDay, seed: int, runs: int) -> Iterator[list[Trouble]]:
             if (number // 3) // (len(calm.subscribers) if shape == 2 else 1) % 2:
                 start, end = sorted(_sample(instants, 2, random))
             troubles.append(Outage(calm.subscribers if shape == 1 else alone.deal(1)[0], start, end))
-        for kind, handler in decks[shape].deal(hand):
+        for kind, handler in decks[shape, (start, end) == (calm.start, calm.end)].deal(hand):
             within = [call for call in calls[handler] if start <= call.due <= end] or calls[handler]
             troubles += [Mishap(kind, call) for call in _sample(within, CALLS_PER_CARD, random)]
         troubles += late.deal(number % 2) if calm.publishers else []
