@@ -27,6 +27,14 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
     return text.translate({ord(char): ascii(char)[1:-1] for char in unsafe})
 
 
+def shown_error(error: BaseException) -> str:
+    """Its repr, which is the application's code and may itself raise."""
+    try:
+        return printable(repr(error))
+    except Exception:
+        return type(error).__qualname__
+
+
 def without_passwords(text: str) -> str:
     """For text that is escaped in another way, as JSON is."""
     return _SETTING.sub(r"\1***", re.sub(r"\S+", _mask_url, text))

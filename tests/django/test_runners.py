@@ -8,7 +8,7 @@ from tests.django.conftest import PROJECT
 def test_djangos_own_runner_on_sqlite(library_on):
     library = library_on()
     printed = library.manage("test", "lending", "test_with_unittest", PYTHONWARNINGS="error::RuntimeWarning")
-    assert "Ran 15 tests" in printed
+    assert "Ran 16 tests" in printed
     assert [path for path in library.folder.glob("*.db") if path.stat().st_size] == []
 
 

@@ -1,5 +1,6 @@
 """A handler's exception is somebody else's text, wherever it goes."""
 
+import importlib
 import json
 import sqlite3
 from contextlib import closing
@@ -19,6 +20,8 @@ class Unspeakable(Exception):
     def __str__(self):
         raise TypeError
 
+    __repr__ = __str__
+
 
 def leaks(text):
     return [each for each in ("s3cret", "\u202e", "\x1b") if each in text]
@@ -26,6 +29,7 @@ def leaks(text):
 
 async def test_an_exception_is_masked_in_the_store_the_log_and_then(sqlite_url, tmp_path, caplog):
     caplog.set_level("INFO")
+    importlib.import_module("opentelemetry.trace")  # a span is given the error too
     billing, errors = Subscriber("billing", zone="UTC"), []
 
     def fail(due):
@@ -42,7 +46,7 @@ async def test_an_exception_is_masked_in_the_store_the_log_and_then(sqlite_url, 
     assert errors == [f"OSError: {SHOWN}", "Unspeakable: <exception str() failed>"]
     with closing(sqlite3.connect(tmp_path / "store.db")) as database:
         stored = "".join(database.iterdump()).replace("\u202ekey", "")
-    for text in stored, caplog.text, str(failed.value), pending.error:
+    for text in stored, caplog.text, str(failed.value), pending.error, str(clock.history[-1]):
         assert (SHOWN in text, leaks(text)) == (True, [])
     assert isinstance(caplog.records[-1].exc_info[1], OSError)
 

@@ -12,7 +12,7 @@ import pytest
 from aiormq.exceptions import ChannelAccessRefused
 from yarl import URL
 
-from haspassed import Subscriber
+from haspassed import SecondHasPassed, Subscriber
 from haspassed.clock.status import read_status
 from haspassed.rabbitmq.connection import Broker
 from haspassed.rabbitmq.topology import LEASE_ARGUMENTS, STATUS_ARGUMENTS
@@ -106,6 +106,21 @@ async def test_events_need_their_own_permissions_which_forge_no_tick(users, capl
             async with open_channel(users.billing.url) as channel:
                 with pytest.raises(ChannelAccessRefused):
                     await attempt(await channel.get_underlay_channel())
+
+
+async def test_after_needs_the_permissions_for_events_and_says_so(users, caplog):
+    billing, policies = (Subscriber(name, zone="UTC", store="memory://") for name in ("billing", "policies"))
+    billing.countdown("close", after=policies)(print)
+    policies.countdown("close", after=billing, concurrency=1)(print)
+    policies.on(SecondHasPassed, name="second")((ticks := []).append)
+    async with (
+        running_clock(users.clock, time.time, units=["second"]),
+        billing.lifespan(users.billing.url),
+        policies.lifespan(users.policies.url),
+    ):
+        await until(lambda: len(ticks) > 1)
+    assert re.findall(r"(\w+) cannot hear of the progress .*ACCESS_REFUSED", caplog.text) == ["policies"]
+    assert "trying again" not in caplog.text
 
 
 async def test_staging_can_be_moved_read_and_reset(users):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from haspassed.masking import printable, without_passwords
+from haspassed.masking import shown_error
 
 MOST_LINKS = 128  # of one batch's span, which is the limit that OpenTelemetry has by default
 _SYSTEM = "haspassed"
@@ -78,7 +78,7 @@ def traced(subscriber: str, run: RunInfo, traceparents: Sequence[str | None]) ->
 def note_failure(error: BaseException) -> None:
     """On the run's span."""
     if trace := sys.modules.get("opentelemetry.trace"):
-        span, text = trace.get_current_span(), without_passwords(printable(str(error)))
+        span, text = trace.get_current_span(), shown_error(error)
         span.set_attribute("error.type", type(error).__qualname__)
         span.set_status(trace.Status(trace.StatusCode.ERROR, text))
 

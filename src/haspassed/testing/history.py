@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from haspassed.masking import printable
+from haspassed.masking import printable, shown_error
 from haspassed.recurrence import format_instant, to_datetime, to_seconds
 from haspassed.stores.records import SUCCESSFUL
 from haspassed.subscriber.worker.attempt import Attempt
@@ -36,7 +36,7 @@ class Ran:
 def ran_in(attempt: Attempt) -> list[Ran]:
     """Work that was only moved or postponed has not run."""
     work, status = attempt.work, attempt.status
-    error = None if status == SUCCESSFUL else f"{attempt.error!r:.200}" if attempt.error else status
+    error = None if status == SUCCESSFUL else shown_error(attempt.error)[:200] if attempt.error else status
     return [
         Ran(
             to_datetime(row.due),

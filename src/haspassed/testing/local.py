@@ -11,6 +11,7 @@ from typing import Any
 from haspassed.events.domain import Event, decode_event
 from haspassed.events.encoding import Encoded
 from haspassed.events.ticks import Tick
+from haspassed.masking import shown_error
 from haspassed.names import suggest
 from haspassed.recurrence import FIRST_INSTANT, UNITS, to_datetime, to_seconds
 from haspassed.stepping.link import Answer, HandlerFailed, Question, first
@@ -205,7 +206,7 @@ class LocalLink:
         self.history += ran_in(attempt)
         if error := attempt.hook_error:
             self._failed_hook = HandlerFailed(
-                f"{attempt.run} has committed, and a hook then failed: {error!r}"
+                f"{attempt.run} has committed, and a hook then failed: {shown_error(error)}"
             )
             self._failed_hook.__cause__ = error
         elif attempt.was_expected and attempt.error is not None:

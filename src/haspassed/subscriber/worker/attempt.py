@@ -10,7 +10,7 @@ from time import monotonic
 from typing import cast
 
 from haspassed import host
-from haspassed.masking import gist, printable, shortened
+from haspassed.masking import gist, printable, shortened, shown_error
 from haspassed.recurrence import format_instant
 from haspassed.stores.records import (
     FAILED,
@@ -277,7 +277,7 @@ class Attempt:
         failed = await self._settle(work.rows, fail)
         self.claims, self.is_released = still_held, self.is_released and not self.unfinished
         if is_halved:
-            log.warning("%s failed (%s); halving the batch to find the key", self.run, printable(repr(error)))
+            log.warning("%s failed (%s); halving the batch to find the key", self.run, shown_error(error))
             return
         if not failed:
             log.warning("%s failed%s", self.run, "" if failed is None else f", and {_LOST}", exc_info=error)
@@ -311,7 +311,7 @@ class Attempt:
             advice = ": fire or skip it" if row.kind == "key" else ""
             log.error("%s failed, and is given up%s", self.run, advice, exc_info=error)
         else:
-            shown = printable(repr(error))
+            shown = shown_error(error)
             log.info("%s failed as expected (%s), and goes on at %s", self.run, shown, format_instant(row.at))
 
     async def _settle(

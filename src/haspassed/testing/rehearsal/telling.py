@@ -7,7 +7,7 @@ from pprint import pformat
 from textwrap import fill, indent
 from typing import NamedTuple
 
-from haspassed.masking import printable, shortened
+from haspassed.masking import printable, shortened, shown_error
 from haspassed.recurrence import format_instant
 from haspassed.testing.history import Ran
 from haspassed.testing.rehearsal.troubles import Call, CalmDay, LateEvents, Mishap, Outage, Trouble
@@ -83,7 +83,7 @@ def _outcomes(one: Lived, other: Lived, *titles: str) -> list[str]:
     texts = [
         printable(pformat(each.outcome, width=_WIDTH, sort_dicts=False), keep_lines=True)
         if each.error is None
-        else f"the story raised {shortened(printable(repr(each.error)), 500)}"
+        else f"the story raised {shortened(shown_error(each.error), 500)}"
         for each in (one, other)
     ]
     lines, split = list[str](), [text.splitlines() for text in texts]
