@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 
 _USER = re.compile(r"://[^:/]*:")
 _SETTING = re.compile(r"(?i)(password=)(?:'[^']*'|[^\s&]+)")
@@ -38,6 +39,23 @@ def shown_error(error: BaseException) -> str:
 def without_passwords(text: str) -> str:
     """For text that is escaped in another way, as JSON is."""
     return _SETTING.sub(r"\1***", re.sub(r"\S+", _mask_url, text))
+
+
+def masked(value: object, other: Callable[[object], object], depth: int = 20) -> object:
+    """Dicts and lists without their passwords. `other` is given any value but those and text."""
+    if isinstance(value, str):
+        return without_passwords(value)
+    if not isinstance(value, dict | list | tuple):
+        return other(value)
+    if not depth:
+        return "..."
+    if not isinstance(value, dict):
+        return [masked(each, other, depth - 1) for each in value]
+    named = ((without_passwords(str(key)), each) for key, each in value.items())
+    return {
+        key: "***" if key.lower().endswith("password") else masked(each, other, depth - 1)
+        for key, each in named
+    }
 
 
 def mask_record(record: logging.LogRecord) -> bool:

@@ -65,6 +65,10 @@ async def test_check_tells_of_a_dead_worker_and_of_late_failing_and_lost_work(
     gone, late, *rest = await problems()
     assert (gone, late.startswith("'fine' is 1h"), rest) == ("no worker is running", True, wrong)
     assert await problems("--max-lag", "2h") == [gone, *wrong]
+    earlier = Subscriber("billing", zone="UTC", store=sqlite_url)
+    await earlier.countdown("renamed")(id).start("r", at=now - timedelta(hours=1))
+    await earlier._access.store.close()
+    assert (await problems())[-1] == "'renamed' has work that is due, and no handler"
     assert "workers: none is running" in (await run("inspect", "app:billing")).stdout
 
 

@@ -124,11 +124,14 @@ def test_a_json_record_keeps_its_extra_fields(capsys):
         "at": {"url": ["amqp://me:" + "s3" + "cret@host"]},
         "sum": float("nan"),
     }
-    log.info("sold", extra=extra)
+    mute = type("Mute", (), {"__str__": lambda _: 1 / 0})()
+    log.info("sold", extra=extra | {"DB_Password": "hunter2", "odd": mute})
     record = json.loads(capsys.readouterr().err)
     assert {name: record[name] for name in record.keys() - {"time", "logger", "message"}} == {
         "order": 7,
         "level": "info",
         "at": {"url": ["amqp://me:***@host"]},
         "sum": "nan",
+        "DB_Password": "***",
+        "odd": "Mute",
     }

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from haspassed import DayHasPassed, Subscriber
+from haspassed import DayHasPassed, Retry, Subscriber
 from tests.subscriber.rig import event
+from tests.support.processes import until
 
 TOMORROW = "2027-03-26T00:00:00Z"
 
@@ -14,7 +15,7 @@ TOMORROW = "2027-03-26T00:00:00Z"
 def test_with_the_real_sdks_of_opentelemetry_and_sentry():
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", Path(__file__).with_name("traced.py")]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, "10 passed" in done.stdout) == (0, True), done.stdout
+    assert (done.returncode, "11 passed" in done.stdout) == (0, True), done.stdout
 
 
 def test_a_run_imports_neither():
@@ -81,6 +82,27 @@ async def test_an_around_that_does_not_yield_once_fails_the_run(subscriber_on, r
     await charge.start("c1", days=1)
     await (await replica(billing)).hear(TOMORROW)
     assert "generator didn't" in (await charge.get("c1")).error
+
+
+async def test_around_is_told_of_a_retrys_functions_and_of_a_timeout(subscriber_on, replica):
+    billing, log, release = subscriber_on("memory://"), [], threading.Event()
+
+    @billing.around
+    def note(run):
+        try:
+            yield
+            log.append(run.part)
+        except Exception as error:
+            log.append(f"{run.part} {isinstance(error, TimeoutError)}")
+
+    retry = Retry([], on=KeyError, each=id, then=id)
+    await billing.countdown("charge", retry=retry)(lambda due: {}[1]).start("a", days=1)
+    await (running := await replica(billing)).hear(TOMORROW)
+    assert log == ["handler False", "each", "then"]
+    await billing.countdown("slow", timeout=0.05)(lambda due: release.wait(10)).start("b", at=TOMORROW)
+    await running.wait(0)
+    release.set()
+    assert await until(lambda: log[3:]) == ["handler True"]
 
 
 def test_around_takes_only_a_plain_generator():

@@ -131,3 +131,17 @@ async def test_an_expected_error_is_reported_only_once_given_up(subscriber_on, r
     assert reported == []
     await running.hear("2027-03-26T01:00:00Z")
     assert len(reported) == 1
+
+
+async def test_a_halved_batch_is_reported_with_no_password(subscriber_on, replica, reported):
+    billing, calls = subscriber_on("memory://", "billing"), []
+
+    @billing.countdown("charge", batch=2)
+    def charge(dues):
+        calls.append(url := "postgresql://me:" + "s3" + "cret@db")
+        assert calls[1:], url
+
+    await charge.start_many(["a", "b"], days=1)
+    await (await replica(billing)).hear(TOMORROW)
+    [sent] = map(str, reported)
+    assert ("me:***@db" in sent, "me:s3" + "cret" in sent) == (True, False)

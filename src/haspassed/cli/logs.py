@@ -5,12 +5,13 @@ import logging
 import math
 from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import cast
 
 import click
 
 from haspassed.cli.loading import current_project
 from haspassed.cli.options import Command
-from haspassed.masking import printable, without_passwords
+from haspassed.masking import masked, printable, without_passwords
 
 _OF_EVERY_RECORD = {
     *vars(logging.LogRecord("", 0, "", 0, "", (), None)),
@@ -58,18 +59,17 @@ class _Formatter(logging.Formatter):
             line = {"time": moment, "level": record.levelname.lower(), "logger": record.name}
             extras = {"message": message, "run": run, "error": error}
             line |= {key: value for key, value in extras.items() if value}
-            own = {key: _plain(value) for key, value in vars(record).items() if key not in _OF_EVERY_RECORD}
-            return json.dumps(line | {key: value for key, value in own.items() if key not in line})
+            own = {key: each for key, each in vars(record).items() if key not in {*_OF_EVERY_RECORD, *line}}
+            return json.dumps(line | cast(dict[str, object], masked(own, _plain, 6)))
         text = printable(f"{moment} {record.levelname:<7} {f'[{run}] ' if run else ''}{message}")
         return "\n  ".join([text, *map(printable, error.splitlines())])
 
 
-def _plain(value: object, depth: int = 5) -> object:
-    """A value of `extra=`, as any reader of JSON takes it, and with no password."""
+def _plain(value: object) -> object:
+    """A value of `extra=`, as any reader of JSON takes it."""
     if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
-    if depth and isinstance(value, dict):
-        return {without_passwords(str(key)): _plain(each, depth - 1) for key, each in value.items()}
-    if depth and isinstance(value, list | tuple):
-        return [_plain(each, depth - 1) for each in value]
-    return without_passwords(str(value))
+    try:
+        return without_passwords(str(value))
+    except Exception:  # of the application's __str__
+        return type(value).__qualname__

@@ -23,6 +23,9 @@ def problems(max_lag: int, view: View) -> list[str]:
             found.append(f"{name!r} has failing work: {_counted(count)}")
         if count := each.given_up or sum(row.state == "given_up" for row in view.ticks[name]):
             found.append(f"{name!r} has work that was given up: {_counted(count)}")
+    for name in view.undeclared:
+        if name in standings and standings[name].lag_seconds > max_lag:
+            found.append(f"{name!r} has work that is due, and no handler")
     return found
 
 

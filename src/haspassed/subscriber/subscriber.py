@@ -416,7 +416,7 @@ class Subscriber:
     def around(self, function: _Around) -> _Around:
         """Have a generator function surround each call of a handler. It is given the run, and yields once.
 
-        The run has `name`, `key`, `id`, `at` and `attempt`. A handler's error is raised at the yield.
+        The run has `name`, `key`, `id`, `at`, `attempt` and `part`. A handler's error is raised at the yield.
         """
         is_generator = inspect.isgeneratorfunction(function)
         if not is_generator:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
-from haspassed.masking import shown_error
+from haspassed.masking import masked, shown_error
 
 MOST_LINKS = 128  # of one batch's span, which is the limit that OpenTelemetry has by default
 _SYSTEM = "haspassed"
@@ -27,6 +27,8 @@ class RunInfo:
     """That of the tick, the firing or the event. A batch has none."""
     at: datetime
     attempt: int
+    part: Literal["handler", "each", "then"]
+    """Whether it is the handler that is called, or one of its Retry's functions."""
 
 
 Around = Callable[[RunInfo], AbstractContextManager[object]]
@@ -66,6 +68,7 @@ def traced(subscriber: str, run: RunInfo, traceparents: Sequence[str | None]) ->
     sentry, trace = _sentry(), sys.modules.get("opentelemetry.trace")
     with sentry.isolation_scope() if sentry else nullcontext() as scope:
         if scope:
+            scope.add_event_processor(lambda event, _: masked(event, lambda other: other))
             scope.clear_breadcrumbs()
             scope.set_user(None)
             scope.set_tag("haspassed.subscriber", subscriber)
@@ -106,6 +109,7 @@ def _span(trace: Any, subscriber: str, run: RunInfo, traceparents: Sequence[str 
         "messaging.batch.message_count": None if run.id else len(traceparents),
         "haspassed.key": run.key,
         "haspassed.attempt": run.attempt,
+        "haspassed.part": run.part,
     }
     return trace.get_tracer(_SYSTEM).start_as_current_span(
         f"process {run.name}",

@@ -277,6 +277,8 @@ class Attempt:
         failed = await self._settle(work.rows, fail)
         self.claims, self.is_released = still_held, self.is_released and not self.unfinished
         if is_halved:
+            if not retry:
+                report_failure(error)
             log.warning("%s failed (%s); halving the batch to find the key", self.run, shown_error(error))
             return
         if not failed:

@@ -138,6 +138,8 @@ class HandlerCall:
                     await self._call_in_this_task(call, keywords)
                 else:
                     self._call_plainly(loop, call, keywords)
+                if run.status == TERMINATED:  # so that no `around` takes it for a success
+                    raise Overran(f"{run.work.handler.name} ran past its timeout")
             with self._deciding:
                 self._returned = run.status == PENDING
             if session and self._returned:

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache, cached_property, partial
-from typing import Any, Generic, Self
+from typing import Any, Generic, Literal, Self
 
 from typing_extensions import TypeVar
 
@@ -112,10 +112,10 @@ class Work:
 
     def info(self, argument: object) -> RunInfo:
         """`argument` is None for work that could not be read."""
-        row = self.rows[0]
-        return RunInfo(
-            row.name, self.subject, getattr(argument, "id", None), to_datetime(row.due), row.attempts + 1
-        )
+        row, its_id = self.rows[0], getattr(argument, "id", None)
+        is_own, is_each = self.function is self.handler.function, self.function is self.handler.each
+        part: Literal["handler", "each", "then"] = "handler" if is_own else "each" if is_each else "then"
+        return RunInfo(row.name, self.subject, its_id, to_datetime(row.due), row.attempts + 1, part)
 
     def completion(self, rows: Sequence[WorkRow]) -> list[Change]:
         return [(row, self._failed(row)) for row in rows] if self._failed else self._successors(rows)
