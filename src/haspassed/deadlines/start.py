@@ -120,7 +120,7 @@ def _with_its_end(start: Start, timer: Timer) -> Timer:
 
 
 def _still_to_come(timer: Timer, now: int) -> Timer:
-    """A repeating key that counts from the past passes over its firings up to now.
+    """A repeating key that counts from the past skips its firings up to now.
 
     But one that was asked for on the date of `since`, or before it, still has a first firing that is today.
     """

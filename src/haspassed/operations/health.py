@@ -2,9 +2,7 @@
 
 from haspassed.recurrence import format_duration
 from haspassed.subscriber.handlers import OUTBOX
-from haspassed.subscriber.view import View
-
-MOST_COUNTED = 10_000
+from haspassed.subscriber.view import MOST_COUNTED, View
 
 
 def problems(max_lag: int, view: View) -> list[str]:

@@ -13,12 +13,10 @@ from haspassed.stores.records import FAILED, TERMINATED
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.handlers import OUTBOX
 from haspassed.subscriber.runtime import DURATIONS, Runtime, Totals
-from haspassed.subscriber.view import Standing, View
+from haspassed.subscriber.view import MOST_COUNTED, Standing, View
 from haspassed.subscriber.worker.link import describe_trouble
 
 log = logging.getLogger("haspassed.subscriber")
-
-MOST_COUNTED = 10_000  # so that a scrape costs no more with a million keys
 
 
 class SubscriberMetrics(Collector):

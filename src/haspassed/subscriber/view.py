@@ -18,6 +18,7 @@ from haspassed.subscriber.ticks.rows import position_of
 from haspassed.subscriber.ticks.schedules import Position, Timetable
 from haspassed.subscriber.ticks.wrong_time import seconds_ahead
 
+MOST_COUNTED = 10_000  # so that a scrape or a check costs no more with a million keys
 GONE_AFTER = 30  # seconds with no heartbeat
 _STATES = get_args(State)
 _IN_ITS_PLACE: tuple[State, ...] = "waiting", "deferred"

@@ -206,7 +206,7 @@ class FakeClock:
                 raise TypeError(f"an outage's only= takes subscribers, and not a {type(name).__name__}")
             if name not in known:
                 raise ValueError(
-                    f"only= names {name!r}, which is not under this clock: {suggest(str(name), known)}"
+                    f"only= names {name!r}, which is not under this clock: {suggest(name, known)}"
                 )
         await self._stepper.advance(self._stepper.now)
         link.down = names

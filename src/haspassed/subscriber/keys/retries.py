@@ -29,7 +29,7 @@ class Retry:
     An error of a type in `on` is tried again after each delay in `after`, counted from when the attempt
     really ran. After the last, `then` is called like the handler and completes the work. With no `then`
     the key is given up: it is kept until somebody fires or skips it, or its next repeat is due. A tick
-    that is given up is passed over.
+    that is given up is skipped.
 
     `each` is called like the handler after every expected error. What it writes commits with the record of
     that error.

@@ -8,7 +8,7 @@ from haspassed.recurrence import FIRST_INSTANT, to_seconds
 from haspassed.stores.records import NEVER, Earliest, Kind, Look, WorkRow
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.handlers import Declared, Handler
-from haspassed.subscriber.progress.bounds import bounds, own_sendings, unseen, upstream
+from haspassed.subscriber.progress.bounds import Sendings, bounds, own_sendings, unseen, upstream
 from haspassed.subscriber.progress.stored import read_own, read_peers
 
 Active = Iterable[tuple[Handler, Kind]]
@@ -71,15 +71,18 @@ class Limits:
     @cached_property
     def of_publishers(self) -> dict[str, int]:
         me, peers = self._declared.subscriber, self._peers
-        mine = own_sendings(read_own(self._look.own), self._look.unsent_from)
-        found = bounds(me, mine, upstream(me, peers, peers.publishers, peers.behind))
+        found = bounds(me, self._sendings, upstream(me, peers, peers.publishers, peers.behind))
         if me in peers.reports and me not in peers.behind:  # it handles events of its own
-            found[me] = min(unseen(mine, peers.reports[me].last_sent), default=NEVER)
+            found[me] = min(unseen(self._sendings, peers.reports[me].last_sent), default=NEVER)
         return found
 
     @cached_property
     def own_work(self) -> list[Earliest]:
         return earliest_work(self._tx, self._active)
+
+    @cached_property
+    def _sendings(self) -> Sendings:
+        return own_sendings(read_own(self._look.own), self._look.unsent_from)
 
     def _how_far(self, name: str) -> tuple[int, str]:
         """For `after=`. A subscriber's work is done only once its events are handled here too."""
@@ -96,6 +99,5 @@ class Limits:
             return min(peers.all_done_before[name], limit) if name in peers.all_done_before else NEVER, name
         if not (report := peers.reports.get(name)):
             return FIRST_INSTANT, name
-        mine = own_sendings(read_own(self._look.own), self._look.unsent_from)
-        others = [(at, who) for who, at in bounds(me, mine, upstream(me, peers, [name])).items()]
+        others = [(at, who) for who, at in bounds(me, self._sendings, upstream(me, peers, [name])).items()]
         return min((to_seconds(report.all_done_before or report.done_before), name), *others)

@@ -20,7 +20,7 @@ from haspassed.subscriber.progress.stored import Own, read_own, read_peers
 from haspassed.subscriber.time.time import Time
 
 WHILE_BUSY = 0.1  # the least seconds between two reports
-WHILE_BEHIND = 1.0  # the most, as a cancel or a pause can end the work that is owed
+WHILE_BEHIND = 1.0  # the most, as a cancel or a pause can end the work that is due
 SENDINGS_KEPT = 8
 
 

@@ -34,11 +34,10 @@ def bring_forward(names: Iterable[str], before: int, through: int, tx: Transacti
     return bool(changes and tx.replace(changes))
 
 
-def in_words(wait: Wait) -> str:
-    who = repr(wait.waits_for) if wait.waits_for else "the other subscribers of the fake clock"
+def _in_words(wait: Wait) -> str:
     if wait.done_before == FIRST_INSTANT:
-        return f"{who}, which has not reported its progress"
-    return f"{who} to finish the work of {format_instant(wait.done_before)}"
+        return f"{wait.waits_for!r}, which has not reported its progress"
+    return f"{wait.waits_for!r} to finish the work of {format_instant(wait.done_before)}"
 
 
 class Waiting:
@@ -48,7 +47,7 @@ class Waiting:
         self._time = time
         self._standing: tuple[int, float] | None = None  # how far the publishers have got, and since when
         self._waits: dict[str, tuple[float, float]] = {}  # by whom: since when, and when to log it next
-        self._behind: set[str] | None = None
+        self._behind: set[str] = set()
 
     async def note(self, look: Look, limits: Limits | None, *, is_listening: bool) -> bool:
         """After each step. True if work may now go on."""
@@ -88,13 +87,13 @@ class Waiting:
                 log.warning(
                     "%s/%s is due at %s, and has waited %.0f s for %s",
                     *(self._link.subscriber, wait.handler, format_instant(wait.at), now - since),
-                    in_words(wait),
+                    _in_words(wait),
                 )
                 log_after = 2 * (now - since)
             self._waits[wait.waits_for] = since, log_after
 
     async def _follow_the_behind(self, behind: dict[str, int]) -> None:
-        name, before, self._behind = self._link.subscriber, self._behind or set(), {*behind}
+        name, before, self._behind = self._link.subscriber, self._behind, {*behind}
         for each in sorted(behind.keys() - before):
             log.warning(
                 "%s does not wait for %r until it has caught up, as its progress stood still for %d s",
