@@ -1,4 +1,4 @@
-"""The dashboard, in a process of its own, on a PostgreSQL store with a million keys."""
+"""The dashboard, in a process of its own, on PostgreSQL with a million keys and their history."""
 
 import asyncio
 import os
@@ -51,15 +51,30 @@ FILL = """
     WHERE kind = 'key'
 """
 
+# Ten entries for each key, over the last 90 days. One in 50 is a failure.
+FILL_HISTORY = """
+    INSERT INTO haspassed_history (subscriber, name, key, subject, group_name, due, attempt, size, status,
+        began_us, ended, duration_us, error, early, work_id, of_an_event)
+    SELECT 'shop', 'countdown-' || k %% 4, 'key-' || k, 'key:key-' || k,
+        CASE WHEN k %% 8 < 4 THEN 'everyone' ELSE 'team-' || k %% 5000 END, instant, 1, 1,
+        CASE WHEN n %% 50 = 0 THEN 'failed' ELSE 'successful' END, instant * 1000000, instant, 2500,
+        CASE WHEN n %% 50 = 0 THEN 'Declined' END, false,
+        'shop/countdown-' || k %% 4 || '/key-' || k || '/2026-12-01T00:00:00Z', false
+    FROM generate_series(1, 10 * %(keys)s::bigint) n, LATERAL (
+        SELECT n * 7919 %% %(keys)s + 1, %(now)s::bigint - 90 * 86400 + n * 90 * 8640 / %(keys)s
+    ) its (k, instant)
+"""
+
 
 @asynccontextmanager
 async def filled(postgres, count):
     """Gives the clock, and a call that fetches a view."""
     with postgres.database() as url:
         async with FakeClock(shop, start=START, store=url) as clock, aiohttp.ClientSession() as session:
-            await countdowns[0].start("first", hours=1, payload={"plan": "gold"})
+            await countdowns[0].start("first", hours=1, repeat=24 * 7, payload={"plan": "gold"})
             with psycopg.connect(url) as connection:
                 connection.execute(FILL, [count])
+                connection.execute(FILL_HISTORY, {"keys": count, "now": int(clock.now.timestamp())})
                 connection.execute("ALTER TABLE haspassed_work SET (autovacuum_enabled = false)")
                 connection.execute("ANALYZE")  # but not vacuumed, so counting must visit the rows
             command = *HASPASSED, "dashboard", "benchmarks.dashboard:shop", "--http", "0"

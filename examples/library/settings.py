@@ -5,6 +5,7 @@ import os
 SECRET_KEY = "only for this example"
 DEBUG = True
 ROOT_URLCONF = "urls"
+LOGIN_URL = "/login"
 STATIC_URL = "static/"
 TIME_ZONE = "Europe/London"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"

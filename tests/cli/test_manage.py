@@ -230,6 +230,8 @@ def test_users_text_is_escaped_and_no_password_is_printed(app, command_line):
         app.advance(days=1)
     for form in [], ["--json"]:
         for words in ["upcoming"], ["runs"], ["runs", "--key", key], ["trigger", "expiry", "--key", key]:
+            with suppress(HandlerFailed):
+                app.advance(minutes=1)  # so that the key is not still waiting from its last trigger
             outputs.append(command_line("manage", "app:billing", *words, *form))
         for words in [], ["--runs"], ["--key", key]:
             outputs.append(command_line("inspect", "app:billing", *words, *form))

@@ -1,7 +1,9 @@
 """The page in headless Chromium."""
 
 import asyncio
+import re
 import shutil
+from datetime import timedelta
 
 import pytest
 import pytest_asyncio
@@ -9,17 +11,21 @@ from playwright.async_api import async_playwright, expect
 
 from haspassed import DayHasPassed, Subscriber
 from haspassed.dashboard.staging import Staging
+from haspassed.operations import Operator
 from haspassed.rabbitmq.connection import Broker
 from haspassed.recurrence import parse_instant, to_seconds
 from haspassed.signals import stop_task
 from haspassed.staging import control
 from haspassed.staging.clock import Settings, StagingClock
-from tests.dashboard.helpers import MARKUP, START, busy_shop, serving
+from haspassed.testing import FakeClock, HandlerFailed
+from tests.dashboard.helpers import MARKUP, START, busy_shop, make_shop, serving
 from tests.support.needs import need
 from tests.support.processes import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 expect.set_options(timeout=30_000)
+SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll("body *")]
+    .filter((each) => each.innerText).map((each) => parseFloat(getComputedStyle(each).fontSize)))"""
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -77,12 +83,63 @@ async def test_the_keyboard_opens_a_mark_and_a_refresh_keeps_the_readers_place(p
         await shop.clock.advance(minutes=1)
         await page.clock.fast_forward(5000)
         await expect(page.locator(":focus")).to_have_accessible_name(
-            "4 due: Mon 29 Mar, 00:00 to Mon 29 Mar, 06:00"
+            "4 due: Mon 29 Mar, 00:00 BST to Mon 29 Mar, 06:00 BST"
         )
         await expect(page.locator("#failures pre")).to_be_visible()
         assert page.complaints == []
     await page.clock.fast_forward(5000)
     await expect(page.get_by_role("alert")).to_contain_text("The dashboard is not answering.")
+    await expect(page.locator("#live")).to_have_text("Offline")
+
+
+async def test_cards_with_selected_text_say_that_they_are_held(page):
+    await page.clock.install()
+    async with busy_shop() as shop, serving(shop) as site:
+        await page.goto(site.url)
+        await page.locator("#glance").get_by_text("No work is overdue").select_text()
+        await shop.clock.advance(minutes=1)
+        await page.clock.fast_forward(5000)
+        await expect(page.locator("#live")).to_have_text("Held")
+        await expect(page.locator("#glance")).to_have_class("glance held")
+        await expect(page.get_by_role("status")).to_be_visible()
+        await page.locator("footer").click()
+        await page.clock.fast_forward(5000)
+        await expect(page.locator("#glance")).to_contain_text("15:01:00 GMT")
+        await expect(page.locator("#live")).to_have_text("Live")
+
+
+async def test_a_month_ahead_has_every_firing_and_a_search_the_whole_story(page):
+    shop = make_shop()
+    mail, renew = shop.countdown("mail")(repr), shop.countdown("renew", batch=50)(repr)
+    stuck = shop.countdown("stuck")(lambda due: 1 / 0)
+    async with FakeClock(shop, start=START) as clock, serving(shop) as site:
+        await renew.start_many(["x", "ann", "y"], days=1)
+        await clock.advance(days=13)
+        await shop.charge.start(MARKUP, minutes=1)
+        await shop.charge.start_many(map(str, range(40)), hours=2, repeat=7 * 24)
+        await mail.start("ann", minutes=2, repeat=timedelta(days=30))
+        await stuck.start("ann", minutes=1)
+        await Operator(shop, "ada").change_key("charge", "0", "pause")
+        await Operator(shop, "ada").change_key("charge", "0", "resume")
+        with pytest.raises(HandlerFailed):
+            await clock.advance(minutes=1)
+        await Operator(shop, "ada").change_key("mail", "ann", "fire")
+        with pytest.raises(HandlerFailed):
+            await clock.advance(minutes=1)
+        await page.goto(f"{site.url}?span=month&q=ann")
+        marks = page.get_by_role("group", name="charge").locator("a.mark:is(.due, .retry)")
+        await expect(marks).to_have_text(["41", "40", "40", "40", "40"])
+        await expect(marks.first).to_have_class("mark retry partly")
+        await expect(marks.first).to_have_accessible_name(re.compile("^40 due, 1 to be tried again"))
+        await expect(page.locator("#past li").last).to_have_text(
+            re.compile(r"ran\s+shop / renew\s+in a batch of 3\s+Fri 26 Mar, 00:00 GMT")
+        )
+        await expect(page.locator("#past")).to_contain_text("by ada")
+        await expect(page.locator("#future")).to_contain_text("shop / mail ann waits for stuck ann")
+        await expect(page.locator("#upcoming li")).to_have_count(14)
+        for width in 1280, 360:
+            await page.set_viewport_size({"width": width, "height": 700})
+            assert await page.evaluate(SMALLEST_TEXT) >= 11
 
 
 async def test_it_fits_a_phone_and_follows_the_colour_scheme(page):
@@ -117,12 +174,14 @@ async def test_the_buttons_move_a_staging_clock(page, haspassed_exchange, sqlite
             await until(has_begun)
             await page.goto(site.url)
             assert await page.title() == "STAGING · shop · haspassed"
-            await page.get_by_role("button", name="+1 hour").click()
+            await page.get_by_role("button", name="+1 hour").dblclick(delay=20)
             await expect(time).to_contain_text("Thu 25 Mar 2027, 16:00:00 GMT")
+            status, text = await site.post(by="1h", taken="0")  # the same form, sent again
+            assert (status, "16:00:00 GMT" in text, "was left out" in text) == (400, True, True)
 
             await page.get_by_label("Date and time").fill("2027-04-01T12:00")
             await page.get_by_role("button", name="Jump").click()
-            await expect(page.locator("#jumping")).to_contain_text("Jumping to Thu 1 Apr, 12:00 (")
+            await expect(page.locator("#jumping")).to_contain_text("Jumping to Thu 1 Apr, 12:00 BST (")
             assert float(await page.locator("progress").get_attribute("value")) < 1
             free.set()
             await expect(time).to_contain_text("Thu 1 Apr 2027, 12:00:00 BST")

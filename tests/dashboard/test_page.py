@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shlex
 import socket
 import sqlite3
 import time
@@ -15,12 +16,14 @@ import sqlalchemy as sa
 from haspassed import Subscriber
 from haspassed.dashboard import sources
 from haspassed.operations import Operator
+from haspassed.recurrence import format_instant
 from haspassed.subscriber.ticks.rows import tick_row
 from haspassed.subscriber.ticks.schedules import Position
 from haspassed.testing.node import free_port
 from scripts.dashboard import a_year_later
 from tests.dashboard.helpers import MARKUP, Site, busy_shop, make_shop, serving
-from tests.stores.test_every_store import row
+from tests.stores.test_every_store import claim, row
+from tests.subscriber.rig import age_heartbeats
 from tests.support.processes import HASPASSED, haspassed, until
 
 FAILED_DAY = {"row": "shop/charge", "start": "2027-03-27", "end": "2027-03-28"}
@@ -51,17 +54,30 @@ async def test_a_real_store_says_whether_time_moves_and_who_is_behind(sql_url):
         tx.reach(now - 7200)
         tx.put([row("late", now - 3600, "charge"), row("key", now, "gone")])
         tx.put([tick_row("night", Position(now, 0), now + 60).changed(state="deferred", **failure)])
+        tx.hold([claim("late", "charge")._replace(due=now - 3600)])
+        tx.beat(1)
 
     await shop._access.store.write("shop", stop_two_hours_ago)
+    age_heartbeats(
+        sa.create_engine(sql_url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool), 240
+    )
     async with serving(shop) as site:
+        text = await site.text(q="late")
+        assert "Time ✕ No worker is running shop runs nothing until one is started" in text
+        assert ("no clock" in text, "Fires next II Nothing" in text) == (False, True)
+        assert "running shop / charge" not in text  # although the dead worker has left its claim
+        await shop._access.store.write("shop", lambda tx: tx.beat(2))
         text = await site.text()
         assert "Time ✕ Stopped shop has heard no clock for 2h" in text
         assert "1 handler charge by 1h" in text
-        assert "3 attempts, the next in 1h 30m KeyError: 'sku'" in text
+        assert re.search(r"3 attempts, the next on .{16,24} (GMT|BST) \(in 1h 30m\) KeyError: 'sku'", text)
         assert "State with no handler: gone." in text
         assert "not production" not in text
         await shop._access.store.write("shop", lambda tx: tx.reach(now))
-        await Operator(shop).pause("charge")
+        await Operator(shop, "ada").pause("charge")
+        assert "paused shop / charge late" in await site.text(q="late")
+        day = {"row": "shop/charge", "start": format_instant(now - 9), "end": format_instant(now + 99)}
+        assert re.search("paused charge .{20,30} · by ada", await site.text(**day))
         text = await site.text()
         assert "Time ✓ Moving" in text
         assert "Behind ✓ Nobody" in text
@@ -77,7 +93,9 @@ async def test_a_search_gives_the_past_and_the_future(site):
     for name in "ann", " ann ", "gold":
         past, future = (await site.text(q=name)).split("Future")
         assert "Fri 26 Mar, 00:00" in past.partition("Past ✓ ran shop / charge")[2]
-        assert "Due Fri 2 Apr, 00:00 (in 5d 8h) Then Fri 9 Apr, 00:00" in future
+        assert "Due Fri 2 Apr, 00:00 BST (in 5d 8h)" in future
+        assert "The next twelve months Fri 2 Apr, 00:00 BST" in future
+        assert "Fri 24 Mar 2028, 00:00 GMT" in future
     assert "No key or group has that name." in await site.text(q="%")
 
 
@@ -186,7 +204,10 @@ async def test_the_command_serves_until_it_is_stopped(spawn, tmp_path, sqlite_ur
     process = spawn(*HASPASSED, "dashboard", "app:shop", "--http", "0", cwd=tmp_path, env=variables)
     url = (await until(lambda: re.search(r"http://127\.0\.0\.1:\d+/", process.output)))[0]
     async with aiohttp.ClientSession() as session:
-        assert "haspassed inspect app:shop --retry NAME" in await Site(url, session).text()
+        assert (
+            f"haspassed inspect app:shop --skip charge --key {shlex.quote(MARKUP)}"
+            in await Site(url, session).text()
+        )
         assert await Site(f"{url}healthz", session).text() == "ok"
     taken = "dashboard", "app:shop", "--http", url[7:-1]
     second = await asyncio.to_thread(haspassed, *taken, cwd=tmp_path, env=variables)

@@ -9,6 +9,8 @@ import pytest
 from haspassed import DayHasPassed, HourHasPassed, MinuteHasPassed, Start, Subscriber
 from haspassed.dashboard.window import ZOOMS, window_around
 from haspassed.operations import Operator, timeline
+from haspassed.operations.overview import overview
+from haspassed.operations.search import search
 from haspassed.recurrence import format_instant, parse_instant, to_seconds
 from haspassed.testing import FakeClock
 from tests.dashboard.helpers import MARKUP, START, busy_shop, make_shop
@@ -17,16 +19,27 @@ NOW, DAY = to_seconds(parse_instant(START)), 86400
 
 
 async def tracks(subscriber, edges):
-    return await Operator(subscriber).read(lambda view: timeline.tracks(view, edges))
+    return await Operator(subscriber).read(lambda view: timeline.tracks(view, edges, {"charge": 1}))
 
 
-@pytest.mark.parametrize("span", ZOOMS)
+@pytest.mark.parametrize("span", sorted(ZOOMS.keys() - {"month"}))
 @pytest.mark.parametrize("zone", ["UTC", "Europe/London", "Asia/Kathmandu", "America/Havana"])
 def test_now_is_an_edge_in_the_middle(span, zone):
     window = window_around(NOW, NOW, span, zone)
     assert window.edges[window.now_at] == NOW + 1
     assert window.now_at * 2 == window.cells
     assert window.share_before(NOW + 1) == 0.5
+
+
+def test_the_month_opens_on_the_month_ahead():
+    edges = window_around(NOW, NOW, "month", "UTC").edges
+    assert [format_instant(each)[:10] for each in (edges[0], edges[-1])] == ["2027-03-22", "2027-04-26"]
+
+
+def test_the_hour_that_comes_twice_names_its_zone():
+    now = to_seconds(parse_instant("2027-10-31T01:00Z"))
+    labels = list(window_around(now, now, "hour", "Europe/London").labels.values())
+    assert labels[2:4] == ["01:50 BST", "01:00 GMT"]
 
 
 def test_days_are_cut_at_the_zones_midnights():
@@ -79,9 +92,9 @@ async def test_runs_keys_and_failures_fall_in_their_cells(store_url):
     async with busy_shop(store_url) as shop:
         track = (await tracks(shop, range(NOW, NOW + 9 * DAY, DAY)))["charge"]
         operator = Operator(shop)
-        (counts,) = (await operator.read(timeline.summary))["countdowns"]
+        (counts,) = (await operator.read(overview))["countdowns"]
         failed = await operator.read(lambda view: timeline.contents(view, "charge", NOW + DAY, NOW + 2 * DAY))
-        group = await operator.read(lambda view: timeline.search(view, "gold"))
+        group = await operator.read(lambda view: search(view, "gold"))
     assert [(cell.ran, cell.failed, cell.due) for cell in track.cells] == [
         *((1, 0, 0), (0, 2, 0), (0, 0, 0), (0, 0, 3), (0, 0, 0), (0, 0, 0), (0, 0, 0), (0, 0, 1))
     ]
@@ -89,9 +102,8 @@ async def test_runs_keys_and_failures_fall_in_their_cells(store_url):
     assert (counts["live"], counts["given_up"], counts["failing"], track.logged_since) == (5, 1, 0, None)
     assert [(run["key"], run["attempt"]) for run in failed["runs"]] == [(MARKUP, 2), (MARKUP, 1)]
     assert [(run["key"], run["instant"]) for run in group["runs"]] == [("ann", "2027-03-26T00:00:00Z")]
-    assert [(key["due"], key["repeats"][0]) for key in group["keys"]] == [
-        ("2027-04-01T23:00:00Z", "2027-04-08T23:00:00Z")
-    ]
+    assert [each["at"] for each in group["upcoming"][:2]] == ["2027-04-01T23:00:00Z", "2027-04-08T23:00:00Z"]
+    assert len(group["upcoming"]) == 52
 
 
 async def test_a_retry_is_drawn_when_it_will_be_tried():
@@ -104,16 +116,25 @@ async def test_a_retry_is_drawn_when_it_will_be_tried():
     assert track.next_at == NOW + 3660
 
 
-@pytest.mark.parametrize(("days", "expected"), [(3, [(7, False)] * 3), (4, [(5, True)] * 4)])
-async def test_counts_stop_sooner_in_a_crowd(monkeypatch, days, expected):
-    monkeypatch.setattr(timeline, "MOST_KEYS", 10)
-    monkeypatch.setattr(timeline, "MOST_KEYS_IN_A_CROWD", 5)
-    shop = make_shop()
-    async with FakeClock(shop, start=START):
-        await shop.charge.start_many(Start(f"k{n}", days=1 + n % days) for n in range(7 * days))
-        cells = (await tracks(shop, range(NOW, NOW + days * DAY + 1, DAY)))["charge"].cells
-        (counts,) = (await Operator(shop).read(timeline.summary))["countdowns"]
-    assert ([(cell.due, cell.has_more) for cell in cells], counts["live"]) == (expected, 10)
+async def test_in_a_crowd_the_counts_are_lower_bounds_and_say_so(monkeypatch, store_url):
+    shop, edges = make_shop(), range(NOW, NOW + 6 * DAY + 1, DAY)
+    async with FakeClock(shop, start=START, store=store_url) as clock:
+        await shop.charge.start_many(Start(f"k{n}", days=1 + n % 3, repeat=3) for n in range(21))
+        assert [(cell.due, cell.has_more) for cell in (await tracks(shop, edges))["charge"].cells] == [
+            (7, False)
+        ] * 6
+        monkeypatch.setattr(timeline, "MOST_FORECAST", 18)
+        cut = (await tracks(shop, edges))["charge"]
+        listed = await Operator(shop).read(lambda view: timeline.contents(view, "charge", *edges[1:3]))
+        await clock.advance(days=1)
+        monkeypatch.setattr(timeline, "MOST_IN_A_SPAN", 5)
+        past = (await tracks(shop, edges))["charge"].cells[0]
+    assert [(cell.due, cell.has_more) for cell in cut.cells] == [
+        (7, False),
+        *((n, True) for n in (7, 7, 7, 2, 0)),
+    ]
+    assert format_instant(cut.counted_until) == "2027-03-27T00:00:00Z"
+    assert (len(listed["keys"]), listed["has_more"], past.has_more) == (7, True, True)
 
 
 async def test_what_has_left_the_history_is_told_from_what_never_ran():
@@ -122,7 +143,7 @@ async def test_what_has_left_the_history_is_told_from_what_never_ran():
         await shop.charge.start("early", days=1)
         await shop.charge.start_many(["a", "b", "c"], days=2)
         await clock.advance(days=5)
-        found = await Operator(shop).read(lambda view: timeline.search(view, "early"))
+        found = await Operator(shop).read(lambda view: search(view, "early"))
         whole, before, within = [
             (await tracks(shop, [NOW + a * DAY, NOW + b * DAY]))["night"] for a, b in [(0, 5), (0, 1), (3, 5)]
         ]

@@ -9,7 +9,7 @@ from playwright.async_api import async_playwright, expect
 
 from haspassed.testing.node import free_port
 from tests.support.needs import need
-from tests.support.processes import until
+from tests.support.processes import HASPASSED, until
 
 ROWS = """
 from django.contrib.auth.models import Permission, User
@@ -18,17 +18,25 @@ User.objects.create_superuser("head", password="head")
 clerk = User.objects.create_user("clerk", password="clerk", is_staff=True)
 clerk.user_permissions.set(Permission.objects.filter(codename__in=["view_key", "pause_key"]))
 overdue.start_many_sync((f"loan {number:03}" for number in range(150)), days=21, group="branch")
+from slow.timers import slow
+slow.start_sync("long", days=30)
+from lending.models import Book
+Book.objects.create(title="Middlemarch")
 overdue.start_sync("<i>odd</i>", days=1, payload={"note": "<script>"})
 """
 
 
-async def test_the_admin_under_gunicorn_preload(library_on, postgresql_url, spawn):
+async def test_the_admin_under_gunicorn_preload(library_on, postgresql_url, spawn, haspassed_exchange):
     chromium = need(shutil.which("chromium"), "Chromium")
     library, port = library_on(postgresql_url), free_port()
     library.script(ROWS)
     options = "--preload", "--workers", 2, "--bind", f"127.0.0.1:{port}", "preloaded"
-    server = spawn(sys.executable, "-m", "gunicorn", *options, env=library.env | {"POOL": "yes"})
-    spawn(*library.manage_py, "haspassed", "subscribe", env=library.env)
+    server = spawn(
+        sys.executable, "-m", "gunicorn", *options, env=library.env | {"POOL": "yes", "MORE_APPS": "slow"}
+    )
+    broker = {"HASPASSED_BROKER": haspassed_exchange.url, "HASPASSED_EXCHANGE": haspassed_exchange.exchange}
+    spawn(*HASPASSED, "run", "--units", "second,minute", "--http", "0", env=broker)
+    spawn(*library.manage_py, "haspassed", "subscribe", env=library.env | broker | {"MORE_APPS": "slow"})
     try:
         await until(lambda: server.log.count("Booting worker") == 2, 60)
         async with httpx.AsyncClient(
@@ -43,7 +51,9 @@ async def test_the_admin_under_gunicorn_preload(library_on, postgresql_url, spaw
             page.on(
                 "response", lambda got: got.status < 400 or "favicon" in got.url or errors.append(got.url)
             )
+            await page.set_viewport_size({"width": 1280, "height": 800})
             await browse(page)
+            await lend(page)
             await browser.close()
         assert errors == []
     finally:
@@ -75,7 +85,7 @@ async def browse(page):
     await expect(rows).to_have_count(100)
     await expect(rows.first).to_contain_text("<i>odd</i>")
     await follow("Next page")
-    await expect(rows).to_have_count(55)
+    await expect(rows).to_have_count(56)
     await page.locator("#searchbar").fill("loan 12")
     await page.keyboard.press("Enter")
     await expect(rows).to_have_count(10)
@@ -102,6 +112,38 @@ async def browse(page):
     await until(has_run)
     await rows.first.locator("summary").click()
     await expect(rows.first.locator("pre")).to_contain_text("lending/timers.py")
+    await follow("Keys")
+    await expect(rows.first.locator("summary")).to_be_in_viewport(ratio=1)
+    assert await page.locator(".results").evaluate("(table) => table.scrollWidth <= table.clientWidth")
+
+    await follow("slow")
+    await act("Fire now", "slow long")
+
+    async def is_running():
+        await page.reload()
+        return "running" in await rows.first.inner_text()
+
+    await until(is_running)
+    await act("Pause", "slow long")  # which waits for the handler's transaction
+    await expect(message).to_contain_text("key 'long' of 'slow' has fired")
     await follow("Handlers")
     await act("Pause", "overdue")
     await expect(rows.filter(has_text="overdue")).to_contain_text("paused")
+
+
+async def lend(page):
+    """The example's own page."""
+
+    async def press(member, button, outcome):
+        await page.context.clear_cookies()
+        await page.goto("/")
+        await page.get_by_label("Username").fill(member)
+        await page.get_by_label("Password").fill(member)
+        await page.get_by_role("button", name="Log in").click()
+        await page.get_by_role("button", name=button).click()
+        await expect(page.get_by_role("listitem")).to_contain_text(outcome)
+
+    await press("head", "Borrow", "Yours for 21 more days")
+    await press("clerk", "Reserve", "Reserved by you")
+    await press("head", "Return", "Kept for another member")
+    await press("clerk", "Borrow", "Yours for 21 more days")

@@ -130,3 +130,27 @@ def test_a_subscriber_that_cannot_run_fails_the_system_check(library_on):
     library = library_on()
     add_app(library, f"{POST}\n@post.countdown('late')\nasync def late(due): pass")
     assert "post: (haspassed.E001) handler 'late' is async" in library.manage("check", status=1)
+
+
+LOCKED = """
+import sqlite3
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.db import connection
+from django.test import Client
+from django.test.utils import setup_test_environment
+from lending.timers import fine
+
+setup_test_environment()
+fine.start_sync("k", days=1)
+(client := Client()).force_login(User.objects.create_superuser("head"))
+line = client.get("/admin/haspassed/key/").context["listing"].lines[0]
+connection.cursor().execute("PRAGMA busy_timeout = 10")
+(other := sqlite3.connect("library.db")).execute("BEGIN IMMEDIATE")
+page = client.post("/admin/haspassed/key/", {"action": "pause", "_selected_action": line.value}, follow=True)
+print(page.status_code, *page.context["messages"])
+"""
+
+
+def test_an_admin_action_on_a_locked_database_is_a_message(library_on):
+    assert "200 Stopped at fine k, as the store failed: database is locked." in library_on().script(LOCKED)

@@ -22,6 +22,6 @@ def test_pytest_django_on_postgresql_with_no_migrations(library_on, postgresql_u
         "-o",
         "asyncio_default_fixture_loop_scope=function",
     )
-    assert " 34 passed" in library_on(postgresql_url).run(
+    assert " 39 passed" in library_on(postgresql_url).run(
         sys.executable, "-m", "pytest", *options, *more, PROJECT
     )

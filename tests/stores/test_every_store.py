@@ -5,7 +5,17 @@ from functools import partial
 import pytest
 
 from haspassed.stores import make_store
-from haspassed.stores.records import NEVER, Claim, HistoryRow, OutboxRow, Progress, Range, Want, WorkRow
+from haspassed.stores.records import (
+    NEVER,
+    Claim,
+    HistoryQuery,
+    HistoryRow,
+    OutboxRow,
+    Progress,
+    Range,
+    Want,
+    WorkRow,
+)
 from haspassed.stores.store import blocking
 
 RANKS = {"key n": 0, "key m": 1, "event e": 2}
@@ -162,7 +172,7 @@ def test_a_row_behind_its_subject_is_parked_until_that_has_finished(at_100):
     assert at_100.finish([(first, None)], [run("n", 10, "a")], 1) == {("n", "a")}
     assert (at_100.seen(), at_100.claims()) == (["m/a", "m/b", "m/c"], [])
     assert at_100.finish([(first, None)], [run("n", 10, "a")], 1) == set()
-    assert len(at_100.runs_of_key("a", 9)) == 1
+    assert len(at_100.history(HistoryQuery(key="a"), 9)) == 1
 
 
 def test_there_is_one_claim_for_each_subject_and_one_ordered_claim(at_100):
@@ -181,13 +191,13 @@ def test_there_is_one_claim_for_each_subject_and_one_ordered_claim(at_100):
         {1: 1, 2: 0, 8: 1},
         {1: 1, 2: 0, 8: 2},
     ]
-    assert [at_100.release([claim("a", worker=each)]) for each in (2, 1, 1)] == [False, True, False]
+    assert [at_100.release([claim("a", worker=each)]) for each in (2, 1, 1)] == [{}, {"key:a": 1}, {}]
     assert won(claim("d", worker=2, ordered=True)) == ["key:d"]
 
 
 def test_the_history_is_capped_and_pruned_but_keeps_what_is_still_asked_for(rows):
     def dues(name):
-        return [each.due for each in rows.runs_due(name, 0, 999, 999)]
+        return [each.due for each in rows.history(HistoryQuery([name], newest_first=True), 999)]
 
     rows.record([run("tick", 1), *(run("tick", due, status="failed") for due in range(2, 9))])
     rows.cap("tick", 3)
@@ -196,7 +206,9 @@ def test_the_history_is_capped_and_pruned_but_keeps_what_is_still_asked_for(rows
     rows.record([run("n", 1, "live"), run("n", 2, "live"), run("n", 3, "gone"), run("n", 60, "new")])
     rows.prune(50, (-1, 0), 99)
     assert (dues("n"), dues("tick"), rows.history_names()) == ([60, 2], [1], ["n", "tick"])
-    assert [each._replace(id=0) for each in rows.runs_due("n", 2, 60, 9)] == [run("n", 2, "live")]
+    assert [each._replace(id=0) for each in rows.history(HistoryQuery(["n"], before=(60, 0)), 9)] == [
+        run("n", 2, "live")
+    ]
 
 
 def test_the_outbox_keeps_its_order_and_shows_the_first_kept_event_of_each_type(rows):

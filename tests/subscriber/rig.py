@@ -82,7 +82,7 @@ class Replica:
         runtime = runtime_of(subscriber)
         self.host_time = host_time
         self.name = subscriber.name
-        self.operator = Operator(subscriber)
+        self.operator = Operator(subscriber, "ada")
         self.declared = runtime.declared
         self.store = runtime.access.store
         self.sent = Sent()

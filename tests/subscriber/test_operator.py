@@ -139,7 +139,7 @@ async def test_a_rerun_that_fails_holds_back_no_tick_and_can_be_skipped_or_calle
     await running.hear("2027-03-30T00:00Z")
     [row] = (await running.overview())["handlers"]
     assert (row["extra_runs"], row["failure"]["instant"]) == (3, "2027-03-27T00:00:00Z")
-    await running.operator.skip("close")
+    await running.operate("skip", "close")
     await running.wait(0)
     assert (await running.operator.pause("close"))["called_off"] == 1
     bad.clear()
@@ -153,7 +153,7 @@ async def test_a_death_in_a_rerun_is_counted_against_the_rerun(shop, replica):
     await running.operator.rerun("close", seconds("2027-03-26T00:00Z"), seconds("2027-03-26T00:00Z"))
     await running.claim_and_die()
     await running.worker.link.once(
-        lambda tx: heartbeat.remove(running.worker.link.worker, 0, tx, has_died=True)
+        lambda tx: heartbeat.remove(running.worker.link.worker, int(running.host_time()), tx, has_died=True)
     )
     await running.wait(0)
     last_two = [(run["instant"], run["attempt"], run["status"]) for run in await running.runs()][-2:]

@@ -25,7 +25,7 @@ class LendingTest(TestCase):
 
     def post(self, member, path):
         self.client.force_login(member)
-        return self.client.post(path)
+        return self.client.post(path, follow=True)
 
     def borrow(self, member):
         return self.post(member, f"/books/{self.book.pk}/borrow")
@@ -34,7 +34,7 @@ class LendingTest(TestCase):
         return [(message.to[0].partition("@")[0], message.subject) for message in mail.outbox]
 
     def test_a_loan_is_due_in_21_days(self):
-        self.assertEqual(self.borrow(self.first).json()["due_at"], "2027-03-22T00:00:00Z")
+        self.assertContains(self.borrow(self.first), "Middlemarch is overdue from 22 March.")
         loan = Loan.objects.get()
         self.assertEqual(loan.borrowed_at, datetime(2027, 3, 1, 10, tzinfo=UTC))
         self.clock.tick_sync(DayHasPassed, 20)
@@ -45,7 +45,8 @@ class LendingTest(TestCase):
         self.assertEqual(self.mails(), [("first", "Middlemarch is overdue")])
 
     def test_each_day_late_is_fined_until_the_book_is_back(self):
-        loan = self.borrow(self.first).json()["loan"]
+        self.borrow(self.first)
+        loan = Loan.objects.get().pk
         self.clock.advance_to_sync("2027-03-30T12:00:00+01:00")  # the clocks went forward on the 28th
         self.post(self.first, f"/loans/{loan}/return")
         self.clock.advance_sync(days=30)
@@ -58,26 +59,28 @@ class LendingTest(TestCase):
         self.assertEqual(Fine.objects.count(), 10)
 
     def test_a_loan_that_is_rolled_back_leaves_no_countdown(self):
-        with patch("lending.views.JsonResponse", side_effect=OSError), self.assertRaises(OSError):
+        with patch("lending.views.redirect", side_effect=OSError), self.assertRaises(OSError):
             self.borrow(self.first)
         self.assertEqual(library.pending_sync(), [])
 
     def test_a_return_that_is_rolled_back_keeps_its_countdown(self):
-        loan = self.borrow(self.first).json()["loan"]
+        self.borrow(self.first)
+        loan = Loan.objects.get().pk
         with patch("lending.views.offer", side_effect=OSError), self.assertRaises(OSError):
             self.post(self.first, f"/loans/{loan}/return")
         self.assertEqual(overdue.remaining_sync(str(loan)), 21)
 
     def test_a_hold_lapses_and_passes_to_the_next_member(self):
-        loan = self.borrow(self.first).json()["loan"]
+        self.borrow(self.first)
+        loan = Loan.objects.get().pk
         for member in self.second, self.third:
             self.post(member, f"/books/{self.book.pk}/hold")
         self.post(self.first, f"/loans/{loan}/return")
         self.clock.tick_sync(DayHasPassed, 3)
-        self.assertEqual(self.borrow(self.third).status_code, 409)
+        self.assertContains(self.borrow(self.third), "or kept for another member")
         self.clock.tick_sync(DayHasPassed)
         self.assertEqual(self.mails(), [("third", "Middlemarch is ready for you")])
-        self.assertEqual(self.borrow(self.third).status_code, 201)
+        self.assertContains(self.borrow(self.third), "Yours for 21 more days")
         self.assertEqual((Hold.objects.count(), len(library.pending_sync())), (0, 1))
 
 

@@ -6,7 +6,7 @@ import click
 
 from haspassed.cli.loading import load_subscriber
 from haspassed.cli.manage_options import yes_option
-from haspassed.cli.operating import confirm, operating
+from haspassed.cli.operating import confirm, note, operating
 from haspassed.cli.options import TYPED_ONLY, json_option
 from haspassed.cli.tables import brief, counted, local, print_json, print_line, print_table, run_lines
 from haspassed.operations import Operator, Row
@@ -46,13 +46,13 @@ def inspect(
         raise ValueError("give --retry or --skip, not both")
     with operating(load_subscriber(target)) as (operator, loop):
         loop.run(operator.check_store())
-        if retry:
-            count = loop.run(operator.retry(retry, loop.run(operator.failed(retry, key))))
-            report: Row = {"retrying": retry, "count": count}
-        elif skip:
-            if len(failed := loop.run(operator.failed(skip, key))) > 1 and not yes:
+        if name := retry or skip:
+            if len(failed := loop.run(operator.failed(name, key))) > 1 and skip and not yes:
                 confirm(f"this skips {len(failed):,} failed firings of {skip!r} for good")
-            report = {"skipped": loop.run(operator.skip(skip, failed))}
+            count = loop.run((operator.retry if retry else operator.skip)(name, failed))
+            report: Row = {"retrying": retry, "count": count} if retry else {"skipped": count}
+            if count < len(failed):
+                note(f"{len(failed) - count:,} of {len(failed):,} were running or had changed, and are left")
         else:
             report = loop.run(_inspect(operator, key, runs))
     if as_json:
@@ -171,6 +171,7 @@ def _key(row: Row, declared: Declared) -> Row:
         "name": row["name"],
         "key": row["key"],
         "due": local(row["due"], zone),
+        "state": row["state"],
         "why": row["why"],
         "group": row["group"],
         "payload": None if row["payload"] is None else brief(json.dumps(row["payload"])),

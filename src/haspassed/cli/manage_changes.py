@@ -53,7 +53,7 @@ def trigger(name: str, key: str | None, as_json: bool) -> None:
     """Run a tick handler once more now, or fire a key now."""
     with operating(the_subscriber()) as (operator, loop):
         done = loop.run(operator.trigger(name, key))
-        has_replicas = loop.run(operator.read(lambda view: view.tx.workers()))
+        has_replicas = loop.run(operator.read(lambda view: view.live_workers))
     _report(done, as_json, f"{name!r} is triggered" if key is None else f"key {key!r} of {name!r} is fired")
     if not has_replicas:
         note(NO_REPLICA)

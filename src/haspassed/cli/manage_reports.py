@@ -9,11 +9,14 @@ from haspassed.cli.operating import note, operating
 from haspassed.cli.options import TYPED_ONLY, Duration, json_option
 from haspassed.cli.tables import local, print_json, print_line, print_table, run_lines
 from haspassed.operations import Row
+from haspassed.operations.history import MOST_RUNS
 from haspassed.recurrence import format_duration
 from haspassed.subscriber.handlers import Declared
 
 
 @click.command()
+@click.argument("name", required=False)
+@click.option("--key", help="Only this key's firings.", **TYPED_ONLY)
 @click.option("--within", type=Duration(), default="24h", show_default=True, help="How far to look ahead.")
 @click.option("--group", help="Only this group's keys.", **TYPED_ONLY)
 @click.option(
@@ -25,11 +28,13 @@ from haspassed.subscriber.handlers import Declared
     **TYPED_ONLY,
 )
 @json_option
-def upcoming(within: timedelta, group: str | None, limit: int, as_json: bool) -> None:
-    """Show what runs next. What is overdue comes first."""
+def upcoming(
+    name: str | None, key: str | None, within: timedelta, group: str | None, limit: int, as_json: bool
+) -> None:
+    """Show what runs next, with every repeat. What is overdue comes first."""
     seconds = int(within.total_seconds())
     with operating(the_subscriber()) as (operator, loop):
-        rows = loop.run(operator.upcoming(seconds, group=group, limit=limit + 1))
+        rows = loop.run(operator.upcoming(seconds, name, key=key, group=group, limit=limit + 1))
         if not loop.run(operator.has_begun()):
             note("the store is empty: this is what would run if the subscriber started now")
     shown = [_with_local(row, "at", operator.declared) for row in rows[:limit]]
@@ -66,6 +71,8 @@ def runs(name: str | None, key: str | None, since: str | None, as_json: bool) ->
         print_table(run_lines(rows, operator.declared))
     else:
         print_line("the history has no such run")
+    if (key or since) and len(rows) >= MOST_RUNS:
+        note(f"these are only the latest {MOST_RUNS:,}: `history` in Python reads them all, in pages")
 
 
 def _with_local(row: Row, field: str, declared: Declared) -> Row:

@@ -1,6 +1,8 @@
 """What the commands that work on a subscriber's store share."""
 
 import asyncio
+import getpass
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +23,7 @@ def operating(subscriber: Subscriber) -> Iterator[tuple[Operator, asyncio.Runner
     from sqlalchemy.exc import DBAPIError
 
     start_logging()
-    operator = Operator(subscriber)
+    operator = Operator(subscriber, _user())
     with asyncio.Runner() as loop:
         try:
             yield operator, loop
@@ -29,6 +31,13 @@ def operating(subscriber: Subscriber) -> Iterator[tuple[Operator, asyncio.Runner
             raise ConnectionError(describe_trouble(error)) from None
         finally:
             loop.run(operator.close())
+
+
+def _user() -> str:
+    try:
+        return printable(getpass.getuser())
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"user {os.getuid()}"
 
 
 def note(text: str) -> None:

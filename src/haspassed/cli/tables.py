@@ -63,6 +63,7 @@ def run_lines(runs: Iterable[Row], declared: Declared) -> list[Row]:
             "took": None if took is None else f"{took:.3f}s" if took < 60 else format_duration(round(took)),
             "attempt": run["attempt"] or None,
             "status": run["status"],
+            "by": run["by"],
             "error": brief(run["error"]),
         }
 

@@ -10,9 +10,11 @@ from haspassed.dashboard.choices import Choices
 from haspassed.dashboard.sources import Source, Unreadable
 from haspassed.dashboard.window import Window, window_around
 from haspassed.operations import Row, timeline
+from haspassed.operations.overview import overview
+from haspassed.operations.search import search
 from haspassed.recurrence import UNITS
 from haspassed.subscriber.handlers import EventHandler, Handler, TickHandler
-from haspassed.subscriber.view import View
+from haspassed.subscriber.view import MOST_COUNTED, View
 
 # Seconds. A clock that publishes minutes leaves work waiting for up to one, and a deploy for a little more.
 LATE = 180
@@ -53,10 +55,17 @@ class Service:
     summary: Row = field(default_factory=dict)
     lines: list[Line] = field(default_factory=list)
     found: Row | None = None  # by the search
+    is_staged: bool = False  # on a staging clock, as against a fake clock in some other process
+
+    @property
+    def has_no_worker(self) -> bool:
+        expects_one = self.reached is not None and (self.is_staged or not self.simulated)
+        return expects_one and self.summary.get("workers") == 0
 
     @property
     def is_silent(self) -> bool:
-        return (self.summary.get("lag_seconds") or 0) > LATE
+        """Its workers run, and hear no clock."""
+        return (self.summary.get("lag_seconds") or 0) > LATE and not self.has_no_worker
 
     @property
     def failures(self) -> list[Row]:
@@ -83,6 +92,7 @@ class Page:
     @property
     def next_up(self) -> list[Line]:
         waiting = [line for line in self.lines if line.track.next_at and not line.state["paused_since"]]
+        waiting = [line for line in waiting if not line.service.has_no_worker]
         return sorted(waiting, key=lambda line: line.track.next_at or 0)
 
     def count(self, what: str) -> int:
@@ -91,7 +101,7 @@ class Page:
 
 async def read_page(sources: Sequence[Source], choices: Choices, staged_now: int | None = None) -> Page:
     """Now is the host's time, unless every store that has a time is simulated."""
-    services = [Service(source) for source in sources]
+    services = [Service(source, is_staged=staged_now is not None) for source in sources]
     await asyncio.gather(*map(_read_time, services))
     simulated = [each.reached for each in services if each.simulated and each.reached is not None]
     now = max(filter(None, [*simulated, staged_now]), default=None)
@@ -121,7 +131,8 @@ def _look(
     service: Service, window: Window, choices: Choices, now: int, view: View
 ) -> tuple[Row, list[Line], Row | None]:
     view.begin_at(now)
-    summary, tracks = timeline.summary(view), timeline.tracks(view, window.edges)
+    summary = overview(view, MOST_COUNTED)
+    tracks = timeline.tracks(view, window.edges, {row["name"]: row["live"] for row in summary["countdowns"]})
     states = {row["name"]: row for kind in ("handlers", "countdowns", "events") for row in summary[kind]}
     lines = [
         Line(service, *_describe(view, handler, choices.zone), states[handler.name], tracks[handler.name])
@@ -130,9 +141,9 @@ def _look(
     for line in lines:
         if line.id == choices.row and choices.start is not None and choices.end is not None:
             line.contents = timeline.contents(view, line.name, choices.start, choices.end)
-    found = timeline.search(view, choices.q) if choices.q else None
+    found = search(view, choices.q) if choices.q else None
     if choices.q and found and not (found["keys"] or found["runs"]) and choices.q != choices.q.strip():
-        found = timeline.search(view, choices.q.strip())
+        found = search(view, choices.q.strip())
     return summary, lines, found
 
 

@@ -12,9 +12,12 @@ import jinja2
 from jinja2.runtime import Context
 
 from haspassed.masking import gist, printable
-from haspassed.operations.timeline import LISTED, MOST_KEYS, Cell
+from haspassed.operations.search import MOST_ENTRIES, MOST_KEYS
+from haspassed.operations.timeline import LISTED, Cell
 from haspassed.recurrence import find_zone, format_duration, parse_instant, to_seconds
 from haspassed.staging.speeds import format_speed
+from haspassed.subscriber.handlers import OUTBOX
+from haspassed.subscriber.view import MOST_COUNTED
 
 STATIC = {each.name: each.read_bytes() for each in (files(__package__) / "static").iterdir()}
 SPEEDS = {0: ("0", "Stand still"), 1: ("1x", "Real speed"), 60: ("1h/1m", "1 hour a minute")}
@@ -31,10 +34,10 @@ def _seconds(instant: int | str) -> int:
 
 @jinja2.pass_context
 def _when(context: Context, instant: int | str, form: str | None = None) -> str:
-    """In the chosen zone. The year and the seconds are left out where they say nothing."""
+    """In the chosen zone, which it names. The year and the seconds are left out where they say nothing."""
     zone = find_zone(context["choices"].zone).tzinfo
     moment, now = (datetime.fromtimestamp(each, zone) for each in (_seconds(instant), context["page"].now))
-    usual = f"%a {{day}} %b{' %Y' * (moment.year != now.year)}, %H:%M{':%S' * bool(moment.second)}"
+    usual = f"%a {{day}} %b{' %Y' * (moment.year != now.year)}, %H:%M{':%S' * bool(moment.second)} %Z"
     return moment.strftime(form or usual).format(day=moment.day)
 
 
@@ -54,7 +57,7 @@ def _length(seconds: int) -> str:
 
 
 def _bounded(count: int) -> str:
-    return f"{MOST_KEYS:,}+" if count >= MOST_KEYS else f"{count:,}"
+    return f"{MOST_COUNTED:,}+" if count >= MOST_COUNTED else f"{count:,}"
 
 
 def _short(count: int) -> str:
@@ -65,16 +68,15 @@ def _short(count: int) -> str:
 
 
 def _counted(cell: Cell) -> str:
-    more = "+" * cell.has_more
     parts = {
         f"{cell.failed:,} failed": cell.failed,
         f"{cell.ran:,} ran": cell.ran,
         f"{cell.running:,} running": cell.running,
-        f"{cell.due:,}{more} due": cell.due,
-        f"{cell.retries:,}{more} to be tried again": cell.retries,
+        f"{cell.due:,} due": cell.due,
+        f"{cell.retries:,} to be tried again": cell.retries,
         f"{cell.actions:,} by an operator": cell.actions,
     }
-    return ", ".join(text for text, count in parts.items() if count)
+    return "At least " * cell.has_more + ", ".join(text for text, count in parts.items() if count)
 
 
 def _plural(count: int, word: str) -> str:
@@ -109,4 +111,6 @@ _TEMPLATES.filters.update(
     gist=lambda text: printable(gist(text))[:300],
     digest=lambda text: f"{crc32(text.encode(errors='replace')):x}",
 )
-_TEMPLATES.globals.update(LISTED=LISTED, SPEEDS=SPEEDS)
+_TEMPLATES.globals.update(
+    LISTED=LISTED, OUTBOX=OUTBOX, MOST_ENTRIES=MOST_ENTRIES, MOST_KEYS=MOST_KEYS, SPEEDS=SPEEDS
+)

@@ -25,6 +25,7 @@ class Staging:
         self.trouble: str | None = None  # with the broker
         self.refusal: str | None = None  # why the latest order was not carried out
         self.orders: set[asyncio.Task[None]] = set()  # a jump lasts as long as its task
+        self.taken = 0  # how many orders. A form carries this, so that sending it twice moves time once.
         self._broker = broker
         self._looking: asyncio.Task[None] | None = None
 
@@ -41,6 +42,9 @@ class Staging:
             await self._stop_orders()
             return
         order = _read_order(form, zone)
+        if form.get("taken", str(self.taken)) != str(self.taken):
+            raise ValueError("another order was given since this page was shown, so this one was left out")
+        self.taken += 1
         await self.look()
         if self.trouble or self.seen is None:
             raise ValueError(self.trouble or f"exchange {self.exchange!r} has no staging clock")

@@ -12,13 +12,14 @@ class Zoom(NamedTuple):
     cuts: str
     cells: int
     labelled: str  # the cuts that are named on the axis
+    opens_on: tuple[int, int] | None = None  # the cells before now and from now on, if now is off centre
 
 
 ZOOMS = {
     "hour": Zoom("*/2 * * * *", 30, "*/10 * * * *"),
     "day": Zoom("0 * * * *", 24, "0 */3 * * *"),
     "week": Zoom("0 */6 * * *", 28, "0 0 * * *"),
-    "month": Zoom("0 0 * * *", 30, "0 0 * * mon"),
+    "month": Zoom("0 0 * * *", 30, "0 0 * * mon", (3, 32)),
     "year": Zoom("0 0 1,16 * *", 24, "0 0 1 * *"),
 }
 
@@ -44,9 +45,11 @@ def window_around(middle: int, now: int, span: str, zone: str) -> Window:
     zoom = ZOOMS[span]
     cuts, labelled = (instants_of(Recurrence.parse(each, zone=zone)) for each in (zoom.cuts, zoom.labelled))
     edges = [cuts.at_or_before(middle) or FIRST_INSTANT]
-    for _ in range(zoom.cells // 2):
+    half = zoom.cells // 2
+    before, after = (zoom.opens_on or (half, half + 1)) if middle == now else (half, half)
+    for _ in range(before):
         edges.insert(0, cuts.at_or_before(edges[0] - 1) or FIRST_INSTANT)
-    edges += islice(cuts.iterate(middle), zoom.cells // 2 + (middle == now))
+    edges += islice(cuts.iterate(middle), after)
     edges = sorted({*edges, *([now + 1] if edges[0] <= now < edges[-1] else [])})
     tzinfo = find_zone(zone).tzinfo
     labels = {
@@ -62,4 +65,6 @@ def _label(moment: datetime, span: str) -> str:
         return f"{moment:%Y}" if moment.month == 1 else f"{moment:%b}"
     if span == "month":
         return f"{moment.day} {moment:%b}"
+    if moment.replace(fold=0).utcoffset() > moment.replace(fold=1).utcoffset():  # type: ignore[operator]
+        return f"{moment:%H:%M %Z}"  # the clocks go back, so this reading comes twice
     return f"{moment:%H:%M}" if moment.hour or moment.minute else f"{moment:%a} {moment.day}"

@@ -22,7 +22,7 @@ from .during import During
 from .explaining import describe, named_instant, remaining
 from .extending import check_extension
 from .rolling import check_it_runs, find_rolling, rolled, rolled_position
-from .start import Start, plan
+from .start import Start, plan, read_since, read_until
 from .stored import listed_holidays, read_calendar, write_calendar
 from .terms import Deadline, Roll, calendars_of, check_count, has_same_firings, read_terms, repeats
 from .updating import updated, without_zone
@@ -57,7 +57,9 @@ __all__ = [
     "paused_since",
     "plan",
     "read_calendar",
+    "read_since",
     "read_terms",
+    "read_until",
     "recounted",
     "remaining",
     "repeats",

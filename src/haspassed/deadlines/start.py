@@ -185,7 +185,7 @@ def _counted(start: Start, kind: str, now: float, zone: Zone, calendar: Calendar
     unit, amount = kind[:-1], read_amount(kind, getattr(start, kind), has_since=start.since is not None)
     if start.whole and amount <= 0:
         raise TypeError(f"whole= counts forwards, so it does not go with {kind}={amount}: leave it out")
-    exactly = now if start.since is None else _since(start.since, zone)
+    exactly = now if start.since is None else read_since(start.since, zone)
     since, steps = math.floor(exactly), steps_in(unit, amount)
     time = None if start.time is None else read_time(start.time)
     day_of_month = dt.date.fromordinal(day_at(since, zone)).day if unit in MONTH_UNITS else None
@@ -228,7 +228,7 @@ def _scheduled(
     if not isinstance(text, str):
         raise TypeError(f"schedule={text!r:.80} must be a Recurrence, or text such as '0 9 * * mon'")
     series = schedule_series(_canonical(text, zone.name, bool(start.zone), text is schedule))
-    since = None if start.since is None else math.floor(_since(start.since, series.zone))
+    since = None if start.since is None else math.floor(read_since(start.since, series.zone))
     after = math.floor(now if since is None else max(now, since))
     terms = Terms(series.zone.name, since=since, schedule=series.recurrence.canonical)
     if calendar:
@@ -254,7 +254,7 @@ def _canonical(text: str, zone: str, zone_was_given: bool, is_as_written: bool) 
     return recurrence.canonical
 
 
-def _since(since: dt.datetime | dt.date | str, zone: Zone) -> float:
+def read_since(since: dt.datetime | dt.date | str, zone: Zone) -> float:
     if isinstance(since, dt.date) and not isinstance(since, dt.datetime):
         since = since.isoformat()
     is_date = isinstance(since, str) and _DATE.fullmatch(since)
@@ -263,7 +263,7 @@ def _since(since: dt.datetime | dt.date | str, zone: Zone) -> float:
 
 def read_until(until: dt.datetime | dt.date | str, zone: Zone) -> int:
     """The last instant at which a firing may be due. A date counts through its end."""
-    instant = math.floor(_since(until, zone))
+    instant = math.floor(read_since(until, zone))
     is_date = _DATE.fullmatch(until) if isinstance(until, str) else not isinstance(until, dt.datetime)
     return instant_on(day_at(instant, zone) + 1, 0, zone) - 1 if is_date else instant
 

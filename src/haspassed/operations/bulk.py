@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from haspassed.deadlines import following, latest_missed
+from haspassed.operations.acting import OperatorView
 from haspassed.stores.records import Named, WorkRow
 from haspassed.subscriber.keys.calendars import count_again, free_keys
 from haspassed.subscriber.keys.firings import deadline_of, successor_of, with_deadline
@@ -22,7 +23,9 @@ class Step(NamedTuple):
     last: str | None  # None at the end
 
 
-def step(name: str, change: Callable[[View, list[WorkRow]], int], after: str, view: View) -> Step:
+def step(
+    name: str, change: Callable[[OperatorView, list[WorkRow]], int], after: str, view: OperatorView
+) -> Step:
     page = view.tx.by_key(name, after, AT_ONCE)
     rows = free_keys(view.tx, [row.named for row in page])
     changed = change(view, rows) if rows else 0
@@ -62,7 +65,7 @@ def move(new: str, view: View, rows: list[WorkRow]) -> int:
     return remove(view, rows)
 
 
-def skip_missed(through: int, view: View, rows: list[WorkRow]) -> int:
+def skip_missed(through: int, view: OperatorView, rows: list[WorkRow]) -> int:
     """A repeating key goes on from its first firing that is still to come, and any other ends."""
     calendars = view.calendars(rows)
 
@@ -74,4 +77,5 @@ def skip_missed(through: int, view: View, rows: list[WorkRow]) -> int:
         return successor
 
     missed = [row for row in rows if row.state in ("waiting", "postponed", "deferred") and row.due <= through]
+    view.record_each(missed, "skipped")
     return len(view.tx.replace([(row, still_to_come(row)) for row in missed]))

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice
 
 from haspassed.names import check_text, suggest
-from haspassed.operations import bulk, changes, history
+from haspassed.operations import bulk, changes, failed, history, keys
+from haspassed.operations.acting import OperatorView, Seen
+from haspassed.operations.failed import Failed
 from haspassed.operations.overview import extra_runs, overview
-from haspassed.operations.rows import Row, instant
-from haspassed.recurrence import to_seconds
+from haspassed.operations.rows import Row, instant, upcoming_row
 from haspassed.stores.records import NEVER, Conflict, WorkRow
 from haspassed.stores.store import Result, refuse_moved
+from haspassed.subscriber.forecast import upcoming
 from haspassed.subscriber.handlers import OUTBOX, CountdownHandler, EventHandler, Handler, TickHandler
-from haspassed.subscriber.keys.countdowns import Countdown
 from haspassed.subscriber.subscriber import Subscriber, runtime_of
 from haspassed.subscriber.view import GONE_AFTER, Standing, View
 
 OnProgress = Callable[[int], object]  # told how many more keys have been looked at
-_TOO_LATE = "that work has just been done or changed: look again"
+_TOO_LATE = "that work is running, or has just been done or changed: look again"
 
 
 def _quiet(count: int) -> None:
@@ -26,16 +28,20 @@ def _quiet(count: int) -> None:
 class Operator:
     """A mistake raises ValueError. With `really=False` a call only says what it would do.
 
+    `by` is the name that the history gives for each change.
     `blocking`, from stores/store.py, makes any of these a plain call.
     """
 
-    def __init__(self, subscriber: Subscriber) -> None:
+    def __init__(self, subscriber: Subscriber, by: str | None = None) -> None:
+        self._by = by
         self.declared = runtime_of(subscriber).declared
         self._access = runtime_of(subscriber).access
 
-    async def read(self, query: Callable[[View], Result]) -> Result:
+    async def read(self, query: Callable[[OperatorView], Result]) -> Result:
         name = self.declared.subscriber
-        return await self._access.store.read(name, lambda tx: query(View(self.declared, tx)))
+        return await self._access.store.read(
+            name, lambda tx: query(OperatorView(self.declared, tx, self._by))
+        )
 
     async def has_begun(self) -> bool:
         return bool(
@@ -61,37 +67,52 @@ class Operator:
         return await self.read(overview)
 
     async def key(self, key: str) -> list[Row]:
-        return await self.read(partial(history.find_key, check_text("key", key)))
+        return await self.read(partial(keys.find_key, check_text("key", key)))
 
     async def runs(
-        self, name: str | None = None, *, key: str | None = None, since: float | None = None
+        self, name: str | None = None, *, key: str | None = None, since: int | None = None
     ) -> list[Row]:
-        if name is not None and name not in self.declared.names:
-            _known(
-                name,
-                [*self.declared.names, *await self.read(lambda view: view.tx.history_names())],
-            )
         return await self.read(partial(history.list_runs, name, key and check_text("key", key), since))
 
-    async def upcoming(self, within: float, *, group: str | None = None, limit: int = 1000) -> list[Row]:
-        return await self.read(partial(history.upcoming, within, group and check_text("group", group), limit))
+    async def upcoming(
+        self,
+        within: int,
+        name: str | None = None,
+        *,
+        key: str | None = None,
+        group: str | None = None,
+        limit: int = 1000,
+    ) -> list[Row]:
+        only = name, key and check_text("key", key), group and check_text("group", group)
+        return list(map(upcoming_row, await self.read(partial(upcoming, within, *only, limit))))
 
     async def extra_runs(self, name: str) -> int:
         """How many ticks of triggers and reruns are left."""
         handler = self._tick_handler(name)
         return await self.read(lambda view: extra_runs(view, handler, changes.LONGEST_RERUN))
 
-    async def failed(self, name: str, key: str | None = None) -> list[str]:
-        """The keys of a handler's failed work, or of one piece of it."""
+    async def failed(self, name: str, key: str | None = None, most: int = NEVER) -> Failed:
+        """A handler's failed work, or one piece of it. It is an error if there is none."""
         await self.check_store()
-        return await self.read(partial(changes.failed_keys, self._handler(name), key))
+        if found := await self.read(partial(failed.find, self._handler(name), key, most)):
+            return found
+        raise ValueError(failed.why_none(self._handler(name), key))
 
-    async def retry(self, name: str, keys: list[str] | None = None) -> int:
-        """`keys` are those that `failed` gave: by default, all."""
-        return await self._change_failed(changes.retry, name, keys)
+    async def retry(self, name: str, work: Failed) -> int:
+        """`work` is what `failed` returned. Returns how much of it was still the same, and so is retried."""
+        return await self._change_failed(failed.retry, name, work)
 
-    async def skip(self, name: str, keys: list[str] | None = None) -> int:
-        return await self._change_failed(changes.skip, name, keys)
+    async def skip(self, name: str, work: Failed) -> int:
+        """Like `retry`."""
+        return await self._change_failed(failed.skip, name, work)
+
+    async def change_key(
+        self, name: str, key: str, verb: keys.Verb, seen: Seen | None = None
+    ) -> WorkRow | None:
+        """It is refused if the key is no longer as it was `seen`, or if nothing would change."""
+        if not isinstance(self._handler(name), CountdownHandler):
+            raise ValueError(f"{name!r} is no countdown")
+        return await self._change(partial(keys.change, name, check_text("key", key), verb, seen))
 
     async def pause(self, name: str) -> Row:
         """A name that only has state can be paused too, before its handler is put back."""
@@ -116,7 +137,6 @@ class Operator:
         if not really:
             return {"name": name, "count": (await self._standing(name)).overdue}
         count, _ = await self._each_key(name, partial(bulk.skip_missed, now), progress)
-        await self._change(lambda view: changes.record(view, name, "skipped", count))
         if left := (await self._standing(name)).overdue:
             raise ValueError(
                 f"{name!r} has skipped {count:,} keys and stays paused, as {left:,} more are running or "
@@ -137,13 +157,8 @@ class Operator:
             raise ValueError(f"{name!r} handles events, and has no run to trigger")
         if key is None:
             raise ValueError(f"{name!r} is a countdown, and needs the key to fire")
-        if await self.read(lambda view: view.control(name).paused is not None):
-            raise ValueError(f"{name!r} is paused, and fires no key: resume it first")
-        pending = await Countdown(self._access, handler, self.declared.calendars).fire(key)
-        if pending is None or pending.state == "running":
-            raise ValueError(f"key {key!r} of {name!r} is {'running now' if pending else 'not there'}")
-        await self.record(name, "fired", key)
-        return {"name": name, "key": key, "at": instant(to_seconds(pending.at))}
+        fired = await self.change_key(name, key, "fire")
+        return {"name": name, "key": key, "at": instant(fired and fired.due)}
 
     async def rerun(self, name: str, start: int, end: int, *, really: bool = True) -> Row:
         rerun = partial(changes.rerun, self._tick_handler(name), start, end, really)
@@ -162,7 +177,7 @@ class Operator:
         )
         moved, left = await self._each_key(old, partial(bulk.move, new), progress)
         for name, status in (old, "moved out"), (new, "moved in"):
-            await self._change(partial(changes.record, name=name, status=status, size=moved))
+            await self._change(partial(OperatorView.record, name=name, status=status, size=moved))
         return {"old": old, "new": new, "moved": moved, "left": left}
 
     async def recount(self, name: str, *, progress: OnProgress = _quiet) -> Row:
@@ -171,15 +186,15 @@ class Operator:
         if is_stored and name not in self.declared.calendars:
             raise ValueError(f"calendar {name!r} is stored, and set_calendar counts its keys again by itself")
         _known(name, self.declared.calendars, "declared calendar")
-        keys = await self.read(lambda view: view.tx.counted_otherwise({name: -1}, NEVER))
+        stale = await self.read(lambda view: view.tx.counted_otherwise({name: -1}, NEVER))
         counted = moved = 0
-        for start in range(0, len(keys), bulk.AT_ONCE):
-            some = keys[start : start + bulk.AT_ONCE]
+        for start in range(0, len(stale), bulk.AT_ONCE):
+            some = stale[start : start + bulk.AT_ONCE]
             step = await self._change(partial(bulk.recount, some))
             counted, moved = counted + step[0], moved + step[1]
             progress(len(some))
-        await self._change(lambda view: changes.record(view, name, "recounted", moved))
-        return {"name": name, "counted": counted, "moved": moved, "left": len(keys) - counted}
+        await self._change(lambda view: view.record(name, "recounted", moved))
+        return {"name": name, "counted": counted, "moved": moved, "left": len(stale) - counted}
 
     async def forget(self, name: str, *, really: bool = True, progress: OnProgress = _quiet) -> Row:
         undeclared = await self._undeclared()
@@ -193,15 +208,15 @@ class Operator:
         is_ticks = isinstance(self.declared.handlers.by_name.get(name), TickHandler)
         has_keys = name in self.declared.names and not is_ticks
         position = None if is_ticks else await self.read(lambda view: view.positions.get(name))
-        keys, left = 0 if has_keys else (await self._standing(name)).live, 0
+        count, left = 0 if has_keys else (await self._standing(name)).live, 0
         if really:
             if not has_keys:
-                keys, left = await self._each_key(name, bulk.remove, progress)
-            forget = partial(changes.record, name=name, status="forgotten", size=keys)
-            await self._change(forget if is_ticks else partial(changes.forget, name, keys))
+                count, left = await self._each_key(name, bulk.remove, progress)
+            forget = partial(OperatorView.record, name=name, status="forgotten", size=count)
+            await self._change(forget if is_ticks else partial(changes.forget, name, count))
         return {
             "name": name,
-            "keys": keys,
+            "keys": count,
             "left": left,
             "position": instant(position.through if position else None),
         }
@@ -231,35 +246,31 @@ class Operator:
         )
         return lost
 
-    async def record(self, name: str, status: str, key: str | None = None) -> None:
-        """Put in the history what an operator has done to a key through the countdown's own calls."""
-        await self._change(lambda view: changes.record(view, name, status, key=key))
-
-    async def _change(self, change: Callable[[View], Result]) -> Result:
+    async def _change(self, change: Callable[[OperatorView], Result]) -> Result:
         await self.check_store()
         refuse_moved(self.declared.subscriber, await self.read(lambda view: view.tx.progress()))
         store, results = self._access.store, list[Result]()
         try:
             await store.write(
-                self.declared.subscriber, lambda tx: results.append(change(View(self.declared, tx)))
+                self.declared.subscriber,
+                lambda tx: results.append(change(OperatorView(self.declared, tx, self._by))),
             )
         except Conflict:
             raise ValueError(_TOO_LATE) from None
         return results[-1]
 
     async def _change_failed(
-        self, change: Callable[[Handler, list[str], View], int], name: str, keys: list[str] | None
+        self, change: Callable[[Handler, Failed, OperatorView], int], name: str, work: Failed
     ) -> int:
-        handler, count, size = self._handler(name), 0, changes.CHANGED_AT_ONCE
-        keys = keys or await self.failed(name)
-        for start in range(0, len(keys), size):
-            count += await self._change(partial(change, handler, keys[start : start + size]))
+        handler, count, pieces = self._handler(name), 0, iter(work.items())
+        while some := dict(islice(pieces, failed.AT_ONCE)):
+            count += await self._change(partial(change, handler, some))
         if not count:
             raise ValueError(_TOO_LATE)
         return count
 
     async def _each_key(
-        self, name: str, change: Callable[[View, list[WorkRow]], int], progress: OnProgress
+        self, name: str, change: Callable[[OperatorView, list[WorkRow]], int], progress: OnProgress
     ) -> tuple[int, int]:
         done = bulk.Step(0, 0, "")
         while done.last is not None:
@@ -273,9 +284,7 @@ class Operator:
 
     async def _undeclared(self) -> list[str]:
         def look(view: View) -> list[str]:
-            paused = {name for name, each in view.controls.items() if each.paused is not None} - {
-                *self.declared.names
-            }
+            paused = view.paused_names - {*self.declared.names}
             return self.declared.without_a_handler([*view.positions, *paused], view.names_with_keys)
 
         return await self.read(look)

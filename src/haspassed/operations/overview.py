@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from haspassed.operations.changes import FAILED_STATES
+from haspassed.operations import failed as failed_work
 from haspassed.operations.rows import Row, failure_row, instant, key_row, shown_subject, unsent_row
 from haspassed.recurrence import FIRST_INSTANT
 from haspassed.stores.records import NEVER, Range
@@ -56,7 +56,9 @@ def overview(view: View, most: int = NEVER) -> Row:
         if standings[name].failing or standings[name].given_up
     ]
     failed = tx.scan(
-        [Range(name, state) for name in with_failures for state in FAILED_STATES], "due", FAILED_KEYS_SHOWN
+        [Range(name, state) for name in with_failures for state in failed_work.STATES],
+        "due",
+        FAILED_KEYS_SHOWN,
     )
     refused = [row for row in tx.outbox(0) if not has_no_receiver(row)]
     blocked = [each for each in tx.blocked(view.ranks, "", BLOCKED_SHOWN + 1) if each.by_name is not None]

@@ -8,8 +8,10 @@ from haspassed import host
 from haspassed.deadlines import describe
 from haspassed.masking import printable
 from haspassed.recurrence import format_instant
-from haspassed.stores.records import NEVER, HistoryRow, OutboxRow, WorkRow
+from haspassed.stores.records import NEVER, OutboxRow, WorkRow
+from haspassed.subscriber.forecast import Upcoming
 from haspassed.subscriber.handlers import OUTBOX
+from haspassed.subscriber.history import Entry
 from haspassed.subscriber.keys.firings import instant_of
 
 Row = dict[str, Any]
@@ -24,19 +26,27 @@ def shown_subject(subject: str) -> str:
     return text if kind == "key" else f"({kind} {text})"
 
 
-def run_row(run: HistoryRow) -> Row:
+def run_row(entry: Entry) -> Row:
     return {
-        "name": run.name,
-        "number": run.id,
-        "key": run.key,
-        "size": run.size,
-        "instant": instant(run.due),
-        "attempt": run.attempt,
-        "began": instant(run.began_us / 1e6),
-        "status": run.status,
-        "duration": None if run.duration_us is None else run.duration_us / 1e6,
-        "error": run.error and _shown(run.error),
+        "name": entry.name,
+        "number": entry._place[1],
+        "key": entry.key,
+        "group": entry.group,
+        "id": entry.id,
+        "size": entry.size,
+        "instant": instant(entry.at.timestamp()),
+        "attempt": entry.attempt,
+        "began": instant(entry.began.timestamp()),
+        "status": entry.status,
+        "duration": None if entry.duration is None else entry.duration.total_seconds(),
+        "error": entry.error,
+        "by": entry.by,
     }
+
+
+def upcoming_row(each: Upcoming) -> Row:
+    at = instant(each.at.timestamp())
+    return {"at": at, "name": each.name, "key": each.key, "group": each.group, "state": each.state}
 
 
 def key_row(row: WorkRow) -> Row:
@@ -78,12 +88,7 @@ def failure_row(row: WorkRow) -> Row | None:
         "instant": instant(instant_of(row)),
         "attempts": row.attempts,
         "retry_at": None if state == "given_up" else instant(retry_at),
-        "error": _shown(row.error or ""),
+        "error": printable(row.error or "", keep_lines=True),  # a row that 0.1 wrote may hold a password
         "given_up": state == "given_up",
         "expected": state in ("delayed", "given_up"),
     }
-
-
-def _shown(error: str) -> str:
-    """A row that 0.1 wrote may hold a password."""
-    return printable(error, keep_lines=True)

@@ -1,45 +1,38 @@
-"""What ran and what will fire, counted for each span of a time line.
+"""The history and the forecast, counted for each span of a time line.
 
-Every count stops at a limit, so the cost does not grow with the number of keys.
+Every count stops at a limit, and then says so. So the cost does not grow with the number of keys.
 """
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, pairwise, takewhile
+from itertools import islice, pairwise
 from typing import NamedTuple
 
-from haspassed.operations.history import RETRIED, running
-from haspassed.operations.overview import overview
-from haspassed.operations.rows import Row, instant, key_row, run_row
-from haspassed.recurrence import FIRST_INSTANT, LAST_INSTANT
+from haspassed.operations.history import running
+from haspassed.operations.keys import with_state
+from haspassed.operations.rows import Row, instant, run_row
+from haspassed.recurrence import LAST_INSTANT
 from haspassed.stores.records import (
     FAILED,
     NEVER,
-    PENDING,
     SUCCESSFUL,
     TERMINATED,
-    HistoryRow,
+    HistoryQuery,
     Range,
     State,
     WorkRow,
 )
-from haspassed.stores.store import SortedBy
+from haspassed.subscriber import history
+from haspassed.subscriber.forecast import SORTED_BY, Firing, Forecast
 from haspassed.subscriber.handlers import CountdownHandler, Handler, TickHandler
-from haspassed.subscriber.keys.firings import successor_of
-from haspassed.subscriber.keys.listing import as_pending
-from haspassed.subscriber.view import View
+from haspassed.subscriber.view import MOST_COUNTED, View
 
-MOST_KEYS = 10_000
-MOST_KEYS_IN_A_CROWD = 1000  # in each span, when more than a few have that many
-MOST_RUNS = 2000
-MOST_ROLLED_TICKS = 100  # a calendar's ticks can only be counted one by one
+MOST_IN_A_SPAN = 1000  # of a handler's successes, of its other entries, and of its keys in each state
+MOST_FORECAST = 6000  # the keys that are read and the repeats that are worked out, over all countdowns
+MOST_TICKS = 100  # in a span, of those that can only be counted one by one
 LISTED = 50
-REPEATS_LISTED = 3
-
-_PLACED_BY: dict[State, SortedBy] = {**dict.fromkeys(RETRIED, "retry_at_ms"), "waiting": "due"}
-_FEW = 3
+_A_YEAR = 366 * 86400
 
 
 @dataclass
@@ -51,203 +44,215 @@ class Cell:
     ran: int = 0
     failed: int = 0
     running: int = 0
-    actions: int = 0  # of operators
+    actions: int = 0  # of operators, and other entries that are no runs
     due: int = 0
     retries: int = 0
     has_more: bool = False  # a count stopped at its limit
 
     @property
     def total(self) -> int:
-        return self.ran + self.failed + self.actions + self.retries + max(self.due, self.running)
+        return self.ran + self.failed + self.running + self.actions + self.due + self.retries
+
+    def add(self, state: str, count: int = 1) -> None:
+        """What is running is counted with the past."""
+        if state == "failing":
+            self.retries += count
+        elif state != "running":
+            self.due += count
 
 
 class Track(NamedTuple):
     cells: list[Cell]
-    logged_since: int | None  # if earlier runs were too many to read
+    logged_since: int | None  # if the history does not reach as far back as the time line
+    counted_until: int | None  # if there are later repeats that the cells leave out
     next_at: int | None  # the first firing after now
     next_count: int
 
 
-def summary(view: View) -> Row:
-    """An overview whose counts stop at MOST_KEYS."""
-    return overview(view, MOST_KEYS)
+def tracks(view: View, edges: Sequence[int], live: dict[str, int]) -> dict[str, Track]:
+    """For each handler, with a cell between each two edges. `live` is how many keys each countdown has.
 
-
-def tracks(view: View, edges: Sequence[int]) -> dict[str, Track]:
-    """For each handler, with a cell between each two edges."""
-    runs = running(view, view.tx.claims())
-    return {
-        handler.name: _track(view, handler, edges, [run for run in runs if run.name == handler.name])
-        for handler in view.declared.handlers.all
-    }
+    The countdowns with the fewest keys are forecast first, and leave what they do not need to the others.
+    """
+    forecast, now, done = Forecast(view, edges[-1] - 1), running(HistoryQuery(), view), {}
+    handlers, left = view.declared.handlers, MOST_FORECAST
+    for handler in sorted(handlers.all, key=lambda each: live.get(each.name, 0)):
+        cells, counted_until = [Cell(*span) for span in pairwise(edges)], None
+        _count_past(view, handler.name, cells)
+        if cell := _cell_at(cells, edges, view.now):
+            cell.running = sum(entry.name == handler.name for entry in now)
+        if isinstance(handler, TickHandler):
+            _count_ticks(view, forecast, handler, cells)
+        elif isinstance(handler, CountdownHandler):
+            sharing = sum(each.name not in done and bool(live.get(each.name)) for each in handlers.countdowns)
+            read = _Read(forecast, handler, left // max(1, sharing))
+            for _, (at, state) in read:
+                if cell := _cell_at(cells, edges, at):
+                    cell.add(state)
+            left -= read.cost
+            counted_until = _count_the_rest(view, read, cells)
+        since = _logged_since(view, handler, edges[0])
+        done[handler.name] = Track(cells, since, counted_until, *_next(view, handler))
+    return done
 
 
 def contents(view: View, name: str, start: int, end: int) -> Row:
-    """The first of what a cell counts. Runs that went wrong come before the rest."""
-    handler = view.declared.handlers.by_name[name]
-    runs = [run for run in running(view, view.tx.claims()) if run.name == name and start <= run.due < end]
-    runs += sorted(view.tx.runs_due(name, start, end, MOST_RUNS), key=lambda run: run.status == SUCCESSFUL)
-    ticks = (
-        list(islice(_ticks(view, handler, start, end), LISTED + 1))
-        if isinstance(handler, TickHandler)
-        else []
-    )
-    rows: list[WorkRow] = []
-    for state, by in _PLACED_BY.items() if isinstance(handler, CountdownHandler) else ():
-        rows += view.tx.scan([_range(view, name, state, start, end)], by, LISTED + 1)[0]
+    """The first of what a cell counts. Entries that are no success come before the rest."""
+    handler, forecast = view.declared.handlers.by_name[name], Forecast(view, end - 1)
+    query = HistoryQuery([name], after=(start, 0), before=(end, 0), newest_first=True)
+    past = history.find(query, LISTED + 1, view, of_each=True)
+    runs = [*running(query, view), *sorted(past, key=lambda entry: entry.status == SUCCESSFUL)]
+    ticks, keys, is_cut = [], list[tuple[int, WorkRow]](), False
+    if isinstance(handler, TickHandler):
+        ticks = [at for at, _ in islice(_ticks_from(forecast, handler, start), LISTED + 1)]
+    elif isinstance(handler, CountdownHandler):
+        read = _Read(forecast, handler, MOST_FORECAST // 2)
+        keys = [(at, row) for row, (at, state) in read if at >= start and state != "running"]
+        for state, by in SORTED_BY.items() if (is_cut := read.stopped_at is not None) else ():
+            wanted = [read.unread(state, start, end)]
+            keys += ((forecast.no_sooner_than(row), row) for row in view.tx.scan(wanted, by, LISTED + 1)[0])
+    keys.sort(key=lambda each: (each[0], each[1].key))
     return {
         "runs": list(map(run_row, runs[:LISTED])),
         "ticks": ticks[:LISTED],
-        "keys": _keys(view, rows[:LISTED]),
-        "has_more": max(len(runs), len(ticks), len(rows)) > LISTED,
+        "keys": [_firing_row(at, row, view, forecast) for at, row in keys[:LISTED]],
+        "has_more": is_cut or max(len(runs), len(ticks), len(keys)) > LISTED,
     }
 
 
-def search(view: View, text: str) -> Row:
-    """The keys that have this name or are in this group, and their runs, the latest first."""
-    declared, tx = view.declared, view.tx
-    found = tx.find([(name, text) for name in (*declared.handlers.countdown_names, *declared.counters)])
-    in_group = tx.in_group(text, (-NEVER, "", ""), LISTED + 1)
-    found |= {row.named: row for row in in_group if row.name in declared.handlers.countdown_names}
-    listed = sorted(found.values(), key=lambda row: (row.key != text, row.due, row.named))[:LISTED]
-    keys = {text, *(row.key for row in listed)}
-    runs = [run for key in keys for run in tx.runs_of_key(key, LISTED + 1)]
-    runs += [run for run in running(view, tx.claims()) if run.key in keys]
-    past = sorted(runs, key=lambda run: (run.due, run.began_us), reverse=True)
-    return {
-        "keys": _keys(view, listed),
-        "runs": list(map(run_row, past[:LISTED])),
-        "has_more": max(len(found), len(past)) > LISTED,
-    }
+class _Read:
+    """The firings of a countdown's first keys, as many as a budget allows."""
+
+    def __init__(self, forecast: Forecast, handler: CountdownHandler, budget: int) -> None:
+        self.name = handler.name
+        self.cost = 0
+        self.stopped_at: int | None = None  # from this instant on, some firings may be left out
+        self._forecast = forecast
+        self._handler = handler
+        self._budget = budget
+        self._last: dict[str, WorkRow] = {}  # by state, the last key that was read
+
+    def __iter__(self) -> Iterator[tuple[WorkRow, Firing]]:
+        for row in self._forecast.keys_in_order(self.name, min(self._budget, 500) + 1):
+            if self.cost >= self._budget:
+                self._stop(self._forecast.no_sooner_than(row))
+                return
+            self._last[row.state], self.cost = row, self.cost + 1
+            for number, firing in enumerate(self._forecast.firings(self._handler, row)):
+                if number > self._budget // 2:  # one key does not use up the share of all the others
+                    self._stop(firing[0])
+                    break
+                self.cost += bool(number)
+                yield row, firing
+
+    def unread(self, state: State, start: int, end: int) -> Range:
+        """The keys in a state that were not read, and come next in a span. Given-up keys never do."""
+        wanted = self._forecast.keys_between(self.name, state, start, end if state != "given_up" else start)
+        if (last := self._last.get(state)) and (at := getattr(last, SORTED_BY[state])) >= wanted.after:
+            wanted = wanted._replace(after=at, after_key=last.key)
+        return wanted
+
+    def _stop(self, at: int) -> None:
+        self.stopped_at = at if self.stopped_at is None else min(at, self.stopped_at)
 
 
-def _track(view: View, handler: Handler, edges: Sequence[int], running: list[HistoryRow]) -> Track:
-    name, cells = handler.name, [Cell(*span) for span in pairwise(edges)]
-    runs = view.tx.runs_due(name, edges[0], edges[-1], MOST_RUNS)
-    for run in (*runs, *(run for run in running if edges[0] <= run.due < edges[-1])):
-        cell = cells[bisect_right(edges, run.due) - 1]
-        if run.status == SUCCESSFUL:
-            cell.ran += 1
-        elif run.status in (FAILED, TERMINATED):
-            cell.failed += 1
-        elif run.status == PENDING:
-            cell.running += 1
-        else:
-            cell.actions += 1
-    next_at, next_count = None, 1
-    if isinstance(handler, TickHandler):
-        _count_ticks(view, handler, cells)
-        next_at = next(_ticks(view, handler, view.now + 1, LAST_INSTANT + 1), None)
-    elif isinstance(handler, CountdownHandler):
-        _count_keys(view, name, cells)
-        next_at, next_count = _next_keys(view, name)
-    return Track(cells, _logged_since(view, handler, runs, edges), next_at, next_count)
+def _count_past(view: View, name: str, cells: list[Cell]) -> None:
+    past = [cell for cell in cells if cell.start <= view.now]
+    spans = [(cell.start, cell.end) for cell in past]
+    for cell, counts in zip(past, view.tx.count_history(name, spans, MOST_IN_A_SPAN + 1), strict=True):
+        cell.ran, cell.failed = counts[SUCCESSFUL], counts[FAILED] + counts[TERMINATED]
+        cell.actions = counts.total() - cell.ran - cell.failed
+        cell.has_more = max(cell.ran, cell.failed + cell.actions) > MOST_IN_A_SPAN
 
 
-def _next_keys(view: View, name: str) -> tuple[int | None, int]:
-    """When the next keys fire, and how many do."""
-    states: tuple[State, ...] = "waiting", "delayed", "postponed"
-    later = (
-        view.tx.scan([_range(view, name, each, view.now + 1, NEVER)], _PLACED_BY[each], 1)[0]
-        for each in states
-    )
-    if (
-        at := min(
-            (row.due if row.state == "waiting" else row.at for rows in later for row in rows), default=None
-        )
-    ) is None:
-        return None, 1
-    return at, sum(
-        view.tx.count([_range(view, name, each, at, at + 1)], _PLACED_BY[each], MOST_KEYS)[0]
-        for each in states
-    )
-
-
-def _logged_since(view: View, handler: Handler, runs: list[HistoryRow], edges: Sequence[int]) -> int | None:
-    if len(runs) == MOST_RUNS:
-        return runs[-1].due
-    if view.tx.runs_due(handler.name, FIRST_INSTANT, edges[0], 1):
+def _count_the_rest(view: View, read: _Read, cells: list[Cell]) -> int | None:
+    """Of the keys that were not read, the store counts the next firings. Their repeats are left out."""
+    if read.stopped_at is None:
         return None
-    if isinstance(handler, TickHandler):
-        kept = view.tx.runs_due(handler.name, FIRST_INSTANT, NEVER, MOST_RUNS)
-        if len(kept) >= view.declared.kept_runs:
-            return kept[-1].due
-    return since if (since := view.now - view.declared.history) > edges[0] else None
+    later = [cell for cell in cells if cell.end > read.stopped_at]
+    for state, by in SORTED_BY.items():
+        ranges = [read.unread(state, cell.start, cell.end) for cell in later]
+        for cell, count in zip(later, view.tx.count(ranges, by, MOST_IN_A_SPAN), strict=True):
+            cell.add("failing" if state in ("delayed", "deferred") else state, count)
+            cell.has_more |= count == MOST_IN_A_SPAN or cell.end > view.now
+    return max(read.stopped_at, view.now)
 
 
-def _count_keys(view: View, name: str, cells: list[Cell]) -> None:
-    for state, by in _PLACED_BY.items():
-        ranges = [_range(view, name, state, cell.start, cell.end) for cell in cells]
-        counts = view.tx.count(ranges, by, most := MOST_KEYS_IN_A_CROWD)
-        if 0 < counts.count(most) <= _FEW:
-            full = [each for each, count in zip(ranges, counts, strict=True) if count == most]
-            again = dict(zip(full, view.tx.count(full, by, most := MOST_KEYS), strict=True))
-            counts = [again.get(each, count) for each, count in zip(ranges, counts, strict=True)]
-        for cell, count in zip(cells, counts, strict=True):
-            cell.has_more |= count == most
-            if state in ("waiting", "postponed"):
-                cell.due += count
-            else:
-                cell.retries += count
-
-
-def _range(view: View, name: str, state: State, start: int, end: int) -> Range:
-    """A backoff passes in the host's time, so on a simulated time line it stands just after now."""
-    if state == "deferred" and view.simulated:
-        start, end = (0, NEVER) if start <= view.now + 1 < end else (0, 0)
-    unit = 1 if _PLACED_BY[state] == "due" else 1000
-    return Range(name, state, start * unit, "", end * unit)
-
-
-def _count_ticks(view: View, handler: TickHandler, cells: list[Cell]) -> None:
-    timetable, counted_from = view.timetable(handler), _counted_from(view, handler)
-    schedule = timetable.current
+def _count_ticks(view: View, forecast: Forecast, handler: TickHandler, cells: list[Cell]) -> None:
+    timetable, rows = view.timetable(handler), view.ticks[handler.name]
+    schedule, counted_from = timetable.current, timetable.counted_from(view.position(handler))
+    is_plain = schedule and not (schedule.calendar or handler.during or any(row.attempts for row in rows))
     for cell in cells:
-        if schedule and not schedule.calendar and (cell.start > counted_from or len(timetable.versions) == 1):
+        if schedule and is_plain and cell.start > max(counted_from, view.now):
             count, every = schedule.series.instants.count, schedule.every
             cell.due = (
                 count(counted_from, cell.end - 1) // every - count(counted_from, cell.start - 1) // every
             )
-        else:
-            cell.due = len(list(islice(_ticks(view, handler, cell.start, cell.end), MOST_ROLLED_TICKS)))
-            cell.has_more = cell.due == MOST_ROLLED_TICKS
+            continue
+        for number, (at, state) in enumerate(
+            islice(_ticks_from(forecast, handler, cell.start), MOST_TICKS + 1)
+        ):
+            if at >= cell.end:
+                break
+            cell.add(state)
+            cell.has_more |= number == MOST_TICKS
 
 
-def _counted_from(view: View, handler: TickHandler) -> int:
-    """Where the count of `every` begins, under the latest declaration."""
-    *earlier, (since, _) = view.timetable(handler).versions
-    through = view.position(handler).through
-    return max(through, since) if earlier else through
+def _ticks_from(forecast: Forecast, handler: TickHandler, start: int) -> Iterator[Firing]:
+    """Those that run from an instant on. A failure or `during=` can make a tick run after it is due."""
+    first = next(forecast.ticks(handler), None)
+    if first is None or first[0] >= start:
+        return forecast.ticks(handler)
+    zone, wait = handler.zone or "UTC", 0
+    while handler.during and handler.during.first_from(start - wait - 1, zone) >= start and wait < _A_YEAR:
+        wait = 2 * wait + 3600  # back to when its hours last ended
+    return (tick for tick in forecast.ticks(handler, start - wait) if tick[0] >= start)
 
 
-def _ticks(view: View, handler: TickHandler, start: int, end: int) -> Iterator[int]:
-    """When the ticks that it has yet to run are due, in a span. It does not walk through all those before."""
-    timetable, position = view.timetable(handler), view.position(handler)
-    schedule, counted_from = timetable.current, _counted_from(view, handler)
-    if schedule and start > counted_from:
-        if schedule.every == 1:
-            position = max(position, schedule.start(start - 1), key=lambda each: each.through)
-        else:
-            passed = schedule.series.instants.count(counted_from, start - 1)
-            passed -= passed % schedule.every
-            through = schedule.series.nth_after(counted_from, passed) if passed else counted_from
-            position = schedule.position_at(through)
-    instants = takewhile(lambda at: at < end, (tick[0] for tick in timetable.after(position)))
-    return (at for at in instants if at >= start)
+def _next(view: View, handler: Handler) -> tuple[int | None, int]:
+    """When the next tick or keys fire, and how many do."""
+    forecast, start = Forecast(view, LAST_INSTANT), view.now + 1
+    if isinstance(handler, TickHandler):
+        return next((at for at, _ in _ticks_from(forecast, handler, start)), None), 1
+    if not isinstance(handler, CountdownHandler):
+        return None, 1
+    states: tuple[State, ...] = "waiting", "delayed", "postponed"
+    firsts = [
+        (forecast.no_sooner_than(row), state)
+        for state in states
+        for row in view.tx.scan(
+            [forecast.keys_between(handler.name, state, start, NEVER)], SORTED_BY[state], 1
+        )[0]
+    ]
+    if not firsts:
+        return None, 1
+    at = min(firsts)[0]
+    return at, sum(
+        view.tx.count(
+            [forecast.keys_between(handler.name, state, at, at + 1)], SORTED_BY[state], MOST_COUNTED
+        )[0]
+        for first, state in firsts
+        if first == at
+    )
 
 
-def _keys(view: View, rows: list[WorkRow]) -> list[Row]:
-    claims = view.tx.claims([row.subject for row in rows], live=True)
+def _logged_since(view: View, handler: Handler, start: int) -> int | None:
+    if isinstance(handler, TickHandler):
+        most = view.declared.kept_runs
+        kept = view.tx.history(HistoryQuery([handler.name], newest_first=True), min(most, MOST_IN_A_SPAN))
+        if len(kept) == most:
+            return kept[-1].ended if kept[-1].ended > start else None
+    return since if (since := view.now - view.declared.history) > start else None
 
-    def shown(row: WorkRow) -> Row:
-        handler = view.declared.handlers.by_name.get(row.name)
-        if not isinstance(handler, CountdownHandler):
-            return key_row(row) | {"state": "counting", "repeats": []}
-        state, repeats = as_pending(handler, row, claims).state, list[str | None]()
-        with suppress(Exception):  # a row that cannot be read is still shown
-            this, calendars = row, view.calendars([row])
-            while len(repeats) < REPEATS_LISTED and (later := successor_of(this, calendars)):
-                repeats.append(instant((this := later).due))
-        return key_row(row) | {"state": state, "repeats": [] if state in ("paused", "given_up") else repeats}
 
-    return list(map(shown, rows))
+def _cell_at(cells: list[Cell], edges: Sequence[int], at: int) -> Cell | None:
+    return cells[bisect_right(edges, at) - 1] if edges[0] <= at < edges[-1] else None
+
+
+def _firing_row(at: int, row: WorkRow, view: View, forecast: Forecast) -> Row:
+    """A key as it is now, or else one of its later repeats."""
+    shown = with_state(row, view)
+    if row.state != "given_up" and at == forecast.no_sooner_than(row):
+        return shown
+    state = "paused" if row.name in view.paused_names else "waiting"
+    return shown | {"due": instant(at), "failure": None, "state": state}

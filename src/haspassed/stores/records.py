@@ -4,7 +4,7 @@ Instants are whole epoch seconds on the subscriber's time line. `began_us` and a
 """
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 NEVER = 10**12  # the instant of a row that is not waiting to run
@@ -25,8 +25,21 @@ Named = tuple[str, str]  # a handler's name and a key
 Ranks = Mapping[str, int]  # by `rank_key`: the work that may run, and its order at one instant
 
 
+UNHANDLED = "unhandled:"  # begins the name of events that no handler has taken yet
+ERASED = 0  # the `firing` of a claim whose key was erased during its run
+
+
 def new_token() -> int:
     return secrets.randbits(63)
+
+
+def subject_of(key: str) -> str:
+    return f"key:{key}"
+
+
+def key_in(subject: str) -> str | None:
+    """The key or the event's subject that a subject was made of, if it was."""
+    return subject[4:] if subject.startswith("key:") else None
 
 
 def rank_key(kind: str, name: str) -> str:
@@ -186,7 +199,7 @@ class HistoryRow(NamedTuple):
     """One attempt of one key. Anything else, such as an operator's change, has an `attempt` of 0."""
 
     name: str
-    key: str | None
+    key: str | None  # a countdown's key or an event's subject
     subject: str | None
     group_name: str | None
     due: int
@@ -194,11 +207,29 @@ class HistoryRow(NamedTuple):
     size: int  # of the batch, or of the change
     status: str  # one of those above, or what an operator did
     began_us: int
-    ended: int
+    ended: int  # on the subscriber's time line. The history is sorted by this, and then by `id`.
     duration_us: int | None = None
     error: str | None = None
     early: bool = False  # a success of a key that was fired ahead of its instant
+    work_id: str | None = None  # the id that the handler was given
+    of_an_event: bool = False
+    changed_by: str | None = None  # the operator
     id: int = 0  # the store numbers the rows
+
+
+HistoryPlace = tuple[int, int]  # a row's `ended` and `id`
+
+
+class HistoryQuery(NamedTuple):
+    """The rows between two places that have all that is given."""
+
+    names: Sequence[str] | None = None
+    key: str | None = None
+    group: str | None = None
+    status: str | None = None
+    after: HistoryPlace = (-NEVER, 0)
+    before: HistoryPlace = (NEVER, 0)
+    newest_first: bool = False
 
 
 class OutboxRow(NamedTuple):
@@ -211,6 +242,7 @@ class OutboxRow(NamedTuple):
     kept_since: int | None = None
     attempts: int = 0
     error: str | None = None  # why it was not taken
+    subject: str | None = None
     id: int = 0  # the store numbers the rows
 
 

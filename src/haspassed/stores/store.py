@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from collections import Counter
 from collections.abc import Callable, Collection, Coroutine, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeAlias, TypeVar
@@ -13,6 +14,8 @@ from haspassed.stores.records import (
     Claim,
     Earliest,
     HandlerRow,
+    HistoryPlace,
+    HistoryQuery,
     HistoryRow,
     Kind,
     Look,
@@ -21,6 +24,7 @@ from haspassed.stores.records import (
     Progress,
     Range,
     Ranks,
+    State,
     Want,
     WorkRow,
 )
@@ -105,8 +109,10 @@ class Transaction(Protocol):
     def count(self, ranges: Sequence[Range], by: SortedBy, most: int) -> list[int]:
         """How many rows each range has. It stops at `most` in each, and costs no more."""
 
-    def by_key(self, name: str, after: str, limit: int) -> list[WorkRow]:
-        """One name's keys or events, in byte order."""
+    def by_key(
+        self, name: str, after: str, limit: int, prefix: str = "", states: Sequence[State] = ()
+    ) -> list[WorkRow]:
+        """One name's keys or events in byte order: those that begin with `prefix`, in any of `states`."""
 
     def in_group(self, group: str, after: tuple[int, str, str], limit: int) -> list[WorkRow]:
         """By due instant, name and key."""
@@ -173,8 +179,8 @@ class Transaction(Protocol):
     def claims(self, subjects: Sequence[str] | None = None, *, live: bool = False) -> list[Claim]:
         """With `live`, those of workers that have stopped beating are left out."""
 
-    def release(self, claims: Sequence[Claim]) -> bool:
-        """Delete claims, and `wake` their subjects. False if the claims were gone."""
+    def release(self, claims: Sequence[Claim]) -> dict[str, int]:
+        """Delete claims, and `wake` their subjects. Returns the `firing` of those that were there."""
 
     def record(self, runs: Sequence[HistoryRow], claims: Sequence[Claim] = ()) -> bool:
         """Add to the history, and `release` claims. Under snapshot isolation it releases none."""
@@ -204,26 +210,39 @@ class Transaction(Protocol):
 
     def remove_worker(self, worker: int) -> None: ...
 
-    # The history. Each of the three queries returns the newest rows first.
+    # The history
 
-    def latest_runs(self, names: Sequence[str], limit: int, *, failures: bool = True) -> list[HistoryRow]:
-        """Of each name, up to `limit` successes, and with `failures` as many other rows."""
+    def history(self, query: HistoryQuery, limit: int, *, of_each: bool = False) -> list[HistoryRow]:
+        """The first rows that a query finds. With `of_each`, at least the first `limit` of each name."""
 
-    def runs_of_key(self, key: str, limit: int) -> list[HistoryRow]: ...
-
-    def runs_due(self, name: str, start: int, end: int, limit: int) -> list[HistoryRow]: ...
+    def count_history(self, name: str, spans: Sequence[tuple[int, int]], most: int) -> list[Counter[str]]:
+        """By status, the rows that ended in each span. It may stop at `most` successes and `most` others."""
 
     def history_names(self) -> list[str]: ...
 
-    def prune(self, before: int, after: tuple[int, int], limit: int) -> list[tuple[int, int]]:
-        """Delete rows that ended before an instant, but not a live key's last run or a name's last success.
+    def prune(self, before: int, after: HistoryPlace, limit: int) -> list[HistoryPlace]:
+        """Delete rows that ended before an instant, but not a live key's last run or a tick's last success.
 
         An `early` row also stays while its key is live and not due later, since `claim` counts it.
-        It returns `ended` and `id` of the rows that it looked at. The next call starts `after` the last.
+        It returns the places of the rows that it looked at. The next call starts `after` the last.
         """
 
     def cap(self, name: str, kept: int) -> None:
-        """Delete all but a name's newest rows and its last success."""
+        """Delete all but a tick handler's newest runs and its last success. Operators' changes stay."""
+
+    # Erasing a customer
+
+    def keys_ever_in(self, group: str) -> set[Named]:
+        """The keys that are in a group, or that the history has in it."""
+
+    def erase_events(self, subjects: Sequence[str]) -> None:
+        """Delete the events about some subjects, to send or to handle.
+
+        It also marks as ERASED the claims of those subjects whose rows are gone.
+        """
+
+    def erase_history(self, key: str | None, group: str | None, keys: Collection[Named]) -> None:
+        """Delete a key's rows. Or a group's, with those that its `keys` and their events have in no group."""
 
     # Events
 

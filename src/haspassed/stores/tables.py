@@ -60,11 +60,10 @@ class Tables:
             "history",
             None,
             fields_of(HistoryRow),
-            latest=(f"name, {SUCCEEDED}, id", None),
-            due=("name, due", None),
+            name=(f"name, {SUCCEEDED}, ended, id", None),
+            key=("key, ended, id", "key IS NOT NULL"),
+            group=("group_name, ended, id", "group_name IS NOT NULL"),
             early=("name, due, key", "early"),
-            key=("key, name, id", "key IS NOT NULL"),
-            ended=("ended, id", None),
         )
         self._add("outbox", None, fields_of(OutboxRow), order=("kept_as, id", None))
         # The ids of the events that have come, and with `set_aside` the messages that could not be read.

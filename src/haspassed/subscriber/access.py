@@ -15,11 +15,10 @@ from haspassed.deadlines import Calendars
 from haspassed.recurrence import to_datetime
 from haspassed.stores import MEMORY, StoreSetting, check_prefix, make_store
 from haspassed.stores.memory import MemoryStore, MemoryTransaction
-from haspassed.stores.records import NEVER, SUCCESSFUL
+from haspassed.stores.records import NEVER, SUCCESSFUL, subject_of
 from haspassed.stores.store import BLOCKING, Db, Result, Store, Transaction, refuse_moved
 from haspassed.subscriber.handlers import Handlers
 from haspassed.subscriber.keys.calendars import Known
-from haspassed.subscriber.keys.firings import subject_of
 from haspassed.subscriber.run import IN_TRANSACTION, AnyCall, Call, Run, copy_of, current_run
 from haspassed.subscriber.worker.calling import not_plain
 
@@ -120,7 +119,8 @@ class StoreAccess:
         """`write`, and return the call's result. A call that waits for a commit is tried on a copy."""
 
         def foresee(run: Run | None, tx: Transaction) -> Result:
-            wanted = [(call.name or "", key) for key in call.keys or ()]
+            names = [call.name] if call.name else tx.names() if call.keys else []
+            wanted = [(name, key) for name in names for key in call.keys or ()]
             wanted += run.started_in(self.subscriber, call.group) if run else ()
             found = tx.find(wanted)
             if call.group is not None:
@@ -142,17 +142,21 @@ class StoreAccess:
         return await self.store.read(self.subscriber, partial(query, run), db)
 
     async def look(
-        self, name: str, key: str, db: "Db | None", *, claims: bool = False, known: Known | None = None
+        self, name: str, key: str, db: "Db | None", *, state: bool = False, known: Known | None = None
     ) -> MemoryTransaction:
         """A copy of one key as the caller sees it: in a handler, after what that has done so far.
 
+        With `state`, the copy also shows whether the key is running or its handler is paused.
         The stored calendars that the key counts on are read into `known`.
         """
 
         def read(run: Run | None, tx: Transaction) -> MemoryTransaction:
             found = tx.find(wanted := [(name, key)])
             copy = run.foresee(self.subscriber, wanted, found) if run else copy_of(found)
-            copy.hold(tx.claims([subject_of(key)], live=True) if claims else [])
+            if state:
+                copy.hold(tx.claims([subject_of(key)], live=True))
+                for each, handler in tx.handlers().items():
+                    copy.put_handler(each, handler)
             if known is not None:
                 known.read(tx, rows := copy.find(wanted).values()).read(copy, rows)
             return copy

@@ -188,7 +188,7 @@ class Declared:
         self.subscriber = subscriber
         self.zone = zone
         self.kept_runs = check_count("kept_runs", kept_runs, LONGEST_LOG)
-        self.history = _check_history(history)
+        self.history = check_length("history", history)
         self.calendars: dict[str, Calendar] = {}
         self.counters: list[str] = []
         self.arounds: list[Around] = []
@@ -264,15 +264,16 @@ class Handlers:
         return [handler.name for handler in self.events if handler.type == event_type]
 
 
-def _check_history(history: str | timedelta) -> int:
-    if not isinstance(history, str | timedelta):
-        raise TypeError(f'history={history!r} has no unit: write "90d", or give a timedelta')
+def check_length(what: str, given: str | timedelta) -> int:
+    """A duration such as "90d", in seconds."""
+    if not isinstance(given, str | timedelta):
+        raise TypeError(f'{what}={given!r} has no unit: write "90d", or give a timedelta')
     try:
-        length = parse_duration(history) if isinstance(history, str) else history
+        length = parse_duration(given) if isinstance(given, str) else given
     except ValueError as error:
-        raise ValueError(f"history=: {error}") from None
+        raise ValueError(f"{what}=: {error}") from None
     if length < timedelta(0):
-        raise ValueError(f"history={history!r} must be zero or more")
+        raise ValueError(f"{what}={given!r} must be zero or more")
     return min(int(length.total_seconds()), LAST_INSTANT - FIRST_INSTANT)
 
 

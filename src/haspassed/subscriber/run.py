@@ -7,17 +7,16 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import count
+from itertools import chain, count
 from operator import attrgetter
 from typing import Any, Generic
 
 from haspassed.masking import mask_record, printable
 from haspassed.recurrence import format_instant
 from haspassed.stores.memory import MemoryTransaction
-from haspassed.stores.records import PENDING, SUCCESSFUL, Named, WorkRow
+from haspassed.stores.records import PENDING, SUCCESSFUL, Named, WorkRow, subject_of
 from haspassed.stores.store import Db, HandlerSession, Result, Transaction
 from haspassed.subscriber.keys.calendars import Known
-from haspassed.subscriber.keys.firings import subject_of
 from haspassed.subscriber.worker.work import Work
 
 log = logging.getLogger("haspassed.subscriber")
@@ -35,6 +34,7 @@ class Call(Generic[Result]):
     groups: Mapping[str, str] = field(default_factory=dict)  # that it puts its keys in
     known: Known | None = None  # the calendars that `change` reads into
     sets_a_calendar: bool = False
+    after_the_history: Callable[[Transaction], None] | None = None  # of the run that made the call
     number: int = field(default_factory=count().__next__)
     answers: list[Result] = field(default_factory=list)  # one for each time that it was applied
 
@@ -68,6 +68,7 @@ class Run:
         self.thread: int | None = None  # the one that has its transaction
         self.unlocked: threading.Event | None = None  # set once its transaction has ended
         self._calendar_calls: list[AnyCall] = []
+        self._erasures: list[AnyCall] = []
         self._withdrawn: set[AnyCall] = set()
         self._by_key: defaultdict[tuple[str, str | None, str], list[AnyCall]] = defaultdict(list)
         self._by_group: defaultdict[tuple[str, str | None], list[AnyCall]] = defaultdict(list)
@@ -91,6 +92,8 @@ class Run:
             self._started_in[call.subscriber, group].add((call.name or "", key))
         if call.sets_a_calendar:
             self._calendar_calls.append(call)
+        if call.after_the_history:
+            self._erasures.append(call)
         if call.keys is None:
             self._by_group[call.subscriber, call.group].append(call)
 
@@ -105,6 +108,12 @@ class Run:
         self.status = SUCCESSFUL  # from here on, no call is part of this run
         for call in self.waiting_calls():
             call.apply(tx)
+
+    def erase_own_history(self, tx: Transaction) -> None:
+        """A handler that erases its own key leaves no row of this run either."""
+        for call in self._erasures:
+            if call.after_the_history and call not in self._withdrawn:
+                call.after_the_history(tx.of(call.subscriber))
 
     def own_keys_in(self, call: AnyCall) -> list[str]:
         return [row.key for row in self.work.rows if call.touches(self.subscriber, row)]
@@ -139,7 +148,7 @@ class Run:
             copy.replace(self.work.completion(self.work.still_running(stored)))
         groups = {row.group_name for row in stored.values()}
         for name, key in wanted:
-            for call in self._by_key.get((subscriber, name, key), ()):
+            for call in chain(*(self._by_key.get((subscriber, each, key), ()) for each in (name, None))):
                 keys[call].append(key)
                 groups.add(call.groups.get(key))
         of_groups = [call for group in groups for call in self._by_group.get((subscriber, group), ())]

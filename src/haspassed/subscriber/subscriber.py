@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from typing_extensions import TypeVar
 
-from haspassed.deadlines import Calendar, During, Hours, Roll, find_rolling, listed_holidays
+from haspassed.deadlines import Calendar, During, Hours, Roll, check_count, find_rolling, listed_holidays
 from haspassed.events.domain import Event
 from haspassed.events.series import unit_series
 from haspassed.events.ticks import Tick, unit_of_event
@@ -26,20 +26,33 @@ from haspassed.recurrence import (
 )
 from haspassed.signals import run_until_signal
 from haspassed.stores import DEFAULT_PREFIX, StoreSetting
-from haspassed.stores.store import Db, blocking
+from haspassed.stores.store import Db, Result, blocking
+from haspassed.subscriber import forecast
+from haspassed.subscriber import history as past
 from haspassed.subscriber.access import StoreAccess
 from haspassed.subscriber.decorators import Decorator, for_events, for_ticks
 from haspassed.subscriber.events import outbox
-from haspassed.subscriber.handlers import CountdownHandler, Declared, Missed, Timeout, check_seconds
+from haspassed.subscriber.forecast import Upcoming
+from haspassed.subscriber.handlers import (
+    CountdownHandler,
+    Declared,
+    Missed,
+    Timeout,
+    check_length,
+    check_seconds,
+)
+from haspassed.subscriber.history import Entry, Moment
 from haspassed.subscriber.keys import calendars
 from haspassed.subscriber.keys.countdowns import Countdown
 from haspassed.subscriber.keys.counters import Counter
-from haspassed.subscriber.keys.keys import cancel
-from haspassed.subscriber.keys.listing import Pending, make_query, page
+from haspassed.subscriber.keys.erasing import erase
+from haspassed.subscriber.keys.keys import cancel, optional_text
+from haspassed.subscriber.keys.listing import LONGEST_PAGE, Pending, make_query, pending
 from haspassed.subscriber.keys.retries import Retry
 from haspassed.subscriber.lifespan import Lifespan
 from haspassed.subscriber.run import Call, current_run, tag_log_records
 from haspassed.subscriber.runtime import Runtime
+from haspassed.subscriber.view import View
 from haspassed.subscriber.worker.work import Due
 
 if TYPE_CHECKING:
@@ -341,16 +354,60 @@ class Subscriber:
         db: "Db | None" = None,
     ) -> list[Pending]:
         """Live keys by due instant, over all countdowns. `after` is the last one of the page before."""
-        name = countdown._name if isinstance(countdown, Countdown) else countdown
-        query = make_query(self._declared, name, group, state, before, limit, after)
-        return await self._access.read(partial(page, query, self.name), db)
+        query = make_query(self._declared, _name_of(countdown), group, state, before, limit, after)
+        return await self._access.read(partial(pending, query, self.name), db)
 
     async def cancel(self, *, group: str, db: "Db | None" = None) -> int:
         """Remove a group's keys from every countdown and counter, declared here or not. Returns how many."""
         return await cancel(self._access, None, None, check_text("group", group), db)
 
+    async def erase(self, *, key: str | None = None, group: str | None = None, db: "Db | None" = None) -> int:
+        """Remove a key from every countdown and counter, or a group's keys. Returns how many were live.
+
+        Their history goes too, and so do the events whose subject they are.
+        """
+        if (key is None) == (group is None):
+            raise TypeError("give erase key= or group=, and not both")
+        return await erase(self._access, optional_text("key", key), optional_text("group", group), db)
+
+    async def history(
+        self,
+        *,
+        name: Countdown | str | None = None,
+        key: str | None = None,
+        group: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        limit: int = 1000,
+        after: Entry | None = None,
+    ) -> list[Entry]:
+        """The attempts that have ended and the changes that operators have made, the oldest first.
+
+        `key` also finds the events whose subject it is. `since` and `until` are both included, and say when
+        it happened. `after` is the last entry of the page before.
+        """
+        query = past.make_query(self.zone, _name_of(name), key, group, since, until, limit, after)
+        return await self._view(partial(past.find, query, limit))
+
+    async def upcoming(
+        self,
+        within: str | timedelta = "365d",
+        *,
+        name: Countdown | str | None = None,
+        key: str | None = None,
+        group: str | None = None,
+        limit: int = 1000,
+    ) -> list[Upcoming]:
+        """The ticks and firings that are still to run, with every repeat. What is overdue comes first."""
+        only = _name_of(name), optional_text("key", key), optional_text("group", group)
+        seconds, limit = check_length("within", within), check_count("limit", limit, LONGEST_PAGE)
+        return await self._view(partial(forecast.upcoming, seconds, *only, limit))
+
     pending_sync = blocking(pending)
     cancel_sync = blocking(cancel)
+    erase_sync = blocking(erase)
+    history_sync = blocking(history)
+    upcoming_sync = blocking(upcoming)
 
     @overload
     def on_event(
@@ -432,14 +489,17 @@ class Subscriber:
 
         return SubscriberMetrics(self._runtime)
 
+    async def _view(self, query: Callable[[View], Result]) -> Result:
+        return await self._access.read(lambda _, tx: query(View(self._declared, tx)), None)
+
     def _zone_or(self, zone: str | ZoneInfo | None) -> str:
         return self.zone if zone is None else find_zone(zone).name
 
     def _named(self, after: "After") -> tuple[str, ...]:
         listed = after if isinstance(after, Iterable) and not isinstance(after, str) else [after]
-        return tuple(map(self._name_of, listed))
+        return tuple(map(self._awaited_name, listed))
 
-    def _name_of(self, awaited: "Countdown | Subscriber | str") -> str:
+    def _awaited_name(self, awaited: "Countdown | Subscriber | str") -> str:
         handlers = self._declared.handlers.by_name
         if isinstance(awaited, Countdown):
             if handlers.get(awaited._name) is not awaited._handler:
@@ -460,6 +520,10 @@ class Subscriber:
 
 
 After: TypeAlias = "Countdown | Subscriber | str | Iterable[Countdown | Subscriber | str]"
+
+
+def _name_of(handler: Countdown | str | None) -> str | None:
+    return handler._name if isinstance(handler, Countdown) else handler
 
 
 def runtime_of(subscriber: Subscriber) -> Runtime:

@@ -6,7 +6,19 @@ from functools import cached_property
 from typing import NamedTuple, get_args
 
 from haspassed import host
-from haspassed.stores.records import NEVER, Range, Ranks, State, Want, WorkRow, rank_key
+from haspassed.leaps import LEAP
+from haspassed.stores.records import (
+    NEVER,
+    SUCCESSFUL,
+    Claim,
+    HistoryQuery,
+    Range,
+    Ranks,
+    State,
+    Want,
+    WorkRow,
+    rank_key,
+)
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.events.sender import has_no_receiver
 from haspassed.subscriber.handlers import OUTBOX, Declared, TickHandler
@@ -76,6 +88,15 @@ class View:
     @cached_property
     def live_workers(self) -> int:
         return self.tx.live_workers(GONE_AFTER)
+
+    @cached_property
+    def live_claims(self) -> list[Claim]:
+        """What is running. A worker that has stopped beating runs nothing."""
+        return self.tx.claims(live=True)
+
+    @property
+    def paused_names(self) -> set[str]:
+        return {name for name, each in self.controls.items() if each.paused is not None}
 
     @property
     def undeclared(self) -> list[str]:
@@ -151,7 +172,9 @@ class View:
             sizes = {row.kept_as: self.tx.count_outbox(row.kept_as, most) for row in late_events}
             refused, first_due = sum(sizes.values()) - sizes.get("", 0), late_events[0].published_at
             standings[OUTBOX] = Standing(sum(sizes.values()), 0, refused, next_due=first_due)
-        successes = self.tx.latest_runs(list(self.declared.handlers.by_name), 1, failures=False)
+        # A success that a host with a wrong time put in the future is not the last.
+        wanted = HistoryQuery(list(self.declared.handlers.by_name), status=SUCCESSFUL, newest_first=True)
+        successes = self.tx.history(wanted._replace(before=(self.now + LEAP, 0)), 1, of_each=True)
         ended = {run.name: (run.began_us + (run.duration_us or 0)) // 10**6 for run in successes}
         return {
             name: each._replace(lag_seconds=self._lag(name, each.next_due), last_success=ended.get(name))

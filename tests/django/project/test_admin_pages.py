@@ -1,12 +1,16 @@
 import html
 import re
+from copy import deepcopy
 
+import django
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission, User
+from django.utils.module_loading import import_string
 from lending.timers import fine, lapse, library
 
 from haspassed import Subscriber
+from haspassed.django.models import StoredWork
 from haspassed.testing import HandlerFailed
 
 KEYS, HANDLERS, RUNS = (f"/admin/haspassed/{page}/" for page in ("key", "handler", "run"))
@@ -64,12 +68,12 @@ def test_each_action_needs_its_permission(staff, verb, permission, left):
     assert verb not in page.context["actions"]
     assert act(client, KEYS, verb, lines(page)["fine k"]).status_code == 403
     assert fine.get_sync("k") == before
-    client = staff("view_key", permission, "view_run")
+    client, user = staff("view_key", permission, "view_run"), f"view_key {permission} view_run"
     done = said(act(client, KEYS, verb, lines(page)["fine k"]))
     after = fine.get_sync("k")
     assert (after and (after.state, after.at.day)) == left
     assert LogEntry.objects.get().object_repr == "library fine k"
-    assert client.get(RUNS).context["listing"].lines[0].cells[5] == done.split()[0].lower()
+    assert client.get(RUNS).context["listing"].lines[0].cells[5] == f"{done.split()[0].lower()} by {user}"
 
 
 @pytest.mark.django_db(transaction=True)  # as in production, where these pages are outside ATOMIC_REQUESTS
@@ -82,13 +86,93 @@ def test_a_second_click_does_not_skip_the_next_firing(admin_client):
     assert fine.remaining_sync("k") == 6
 
 
-def test_a_skip_that_overlaps_another_looks_again(admin_client, monkeypatch):
-    fine.start_sync("k", days=5, repeat=1)
-    line, seen = lines(admin_client.get(KEYS))["fine k"], fine.get_sync("k")
-    fine.skip_sync("k")
-    monkeypatch.setattr(type(fine), "get_sync", lambda *_: seen)  # as read before the other's commit
-    assert "since it was listed" in said(act(admin_client, KEYS, "skip", line))
-    assert fine.remaining_sync("k") == 6
+def test_an_old_page_cancels_no_new_key_and_says_what_became_of_the_old(admin_client, clock, monkeypatch):
+    monkeypatch.setattr(library._declared, "handlers", library._declared.handlers)  # put back afterwards
+    note = library.countdown("note")(repr)
+    note.start_many_sync(["again", "fires", "gone"], days=1)
+    old = lines(admin_client.get(KEYS))
+    note.start_sync("again", days=9)
+    note.cancel_sync("gone")
+    clock.advance_sync(days=1)
+    for verb in "cancel", "pause":
+        text = said(act(admin_client, KEYS, verb, *old.values()))
+        assert re.findall(r"has ([a-z ]+) since it was listed", text) == [
+            "been changed",
+            "fired",
+            "been removed",
+        ]
+    assert note.get_sync("again").state == "waiting"
+
+
+def test_an_action_that_changes_nothing_says_so(admin_client, monkeypatch):
+    monkeypatch.setattr(library._declared, "handlers", library._declared.handlers)
+    library.schedule("@daily", name="close")(print)
+    fine.start_sync("k", days=5)
+
+    def on(page, label, verb):
+        return said(act(admin_client, page, verb, lines(admin_client.get(page))[label]))
+
+    assert on(KEYS, "fine k", "resume") == "Nothing was done to fine k: key 'k' of 'fine' is not paused."
+    assert on(HANDLERS, "close", "resume") == "Nothing was done to close: it is not paused."
+    on(HANDLERS, "close", "trigger")
+    assert "1 of its triggers and reruns had not run, and will not" in on(HANDLERS, "close", "pause")
+    assert on(HANDLERS, "close", "pause") == "Nothing was done to close: it is paused already."
+    on(HANDLERS, "fine", "pause")
+    assert list(lines(admin_client.get(f"{KEYS}?state=paused"))) == ["fine k"]
+    assert "'fine' is paused" in on(KEYS, "fine k", "resume")
+    pauses = admin_client.get(f"{RUNS}?status=paused").context["listing"].lines
+    assert [line.cells[1::4] for line in pauses] == [
+        ("fine", "paused by admin"),
+        ("close", "paused by admin"),
+    ]
+
+
+def test_skipping_failed_work_twice_drops_no_later_tick(admin_client, clock, monkeypatch):
+    monkeypatch.setattr(library._declared, "handlers", library._declared.handlers)
+    library.schedule("@daily", name="close")(lambda tick: 1 / 0)
+    shown = []
+    for outcome in "1 of those are skipped", "has changed since it was shown":
+        with pytest.raises(HandlerFailed):
+            clock.advance_sync(days=1)
+        shown.append(lines(admin_client.get(HANDLERS))["close"])
+        assert outcome in said(act(admin_client, HANDLERS, "skip", shown[0]))
+    assert [each.at.day for each in library.history_sync() if each.status == "skipped"] == [2]
+
+
+def test_all_of_much_failed_work_is_skipped_with_its_count(admin_client):
+    lapse.start_many_sync((f"{number:05}" for number in range(10_500)), days=1)
+    StoredWork.objects.update(state="given_up", attempts=1, error="Declined")
+    asking = act(admin_client, HANDLERS, "skip", lines(admin_client.get(HANDLERS))["lapse"], post="")
+    assert "lapse: 10,500 failed" in asking.content.decode()
+    done = said(act(admin_client, HANDLERS, "skip", *asking.context["lines"]))
+    assert (done.endswith("10,500 had failed, and 10,500 of those are skipped."), library.pending_sync()) == (
+        True,
+        [],
+    )
+    assert [each.by for each in library.history_sync(key="10499")] == ["admin"]
+
+
+def test_a_search_with_a_filter_finds_keys_far_down(admin_client):
+    lapse.start_many_sync((f"k{number:05}" for number in range(20_000)), days=1)
+    StoredWork.objects.filter(key__gte="k19850").update(state="paused")
+    first = admin_client.get(f"{KEYS}?q=k&state=paused")
+    found = [*lines(first), *lines(admin_client.get(f"{KEYS}?{first.context['next_page']}"))]
+    assert found == [f"lapse k{number}" for number in range(19_850, 20_000)]
+
+
+@pytest.mark.skipif(django.VERSION < (6, 0), reason="Django has a Content-Security-Policy from 6.0")
+def test_scripts_and_styles_carry_the_nonce(admin_client, settings):
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "django.middleware.csp.ContentSecurityPolicyMiddleware"]
+    settings.SECURE_CSP = {"script-src": [import_string("django.utils.csp.CSP").NONCE]}
+    (engine,) = templates = deepcopy(settings.TEMPLATES)
+    engine["OPTIONS"]["context_processors"].append("django.template.context_processors.csp")
+    settings.TEMPLATES = templates
+    page = admin_client.get(KEYS)
+    nonce = re.search("'nonce-(.+?)'", page.headers["Content-Security-Policy"])[1]
+    ours = re.findall(
+        r"<[^>]*(?:actions\.js|jsi18n|haspassed/admin\.css|changelists\.css)[^>]*>", page.content.decode()
+    )
+    assert [f'nonce="{nonce}"' in tag for tag in ours] == [True] * 4
 
 
 def test_a_second_click_does_not_trigger_again(admin_client, monkeypatch):

@@ -62,7 +62,7 @@ class Cases:
 
     def test_a_call_needs_no_clock(self):
         restock.start_sync("k", days=3)
-        with self.assertNumQueries(2):
+        with self.assertNumQueries(3):
             restock.get_sync("k")
 
 

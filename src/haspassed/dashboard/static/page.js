@@ -28,9 +28,12 @@ function isInUse(part) {
 function show(page, asked) {
   const focused = document.activeElement.id;
   const opened = [...document.querySelectorAll("details")].map((each) => [each.id, each.open]);
+  for (const part of document.querySelectorAll(".held")) part.classList.remove("held");
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const part = byId(fresh.id);
-    if (part && served.get(fresh.id) !== ownHtml(fresh) && (asked || !isInUse(part))) {
+    if (!part || served.get(fresh.id) === ownHtml(fresh)) continue;
+    if (!asked && isInUse(part)) part.classList.add("held");
+    else {
       served.set(fresh.id, ownHtml(fresh));
       part.replaceWith(fresh.cloneNode(true));
     }
@@ -53,7 +56,15 @@ async function refresh(asked) {
   } catch {
     byId("offline").hidden = false;
   }
+  sayIfLive();
   wait();
+}
+
+function sayIfLive() {
+  byId("held").hidden = !document.querySelector(".held");
+  const stale = !byId("offline").hidden ? "Offline" : !byId("held").hidden && "Held";
+  byId("live").classList.toggle("stale", Boolean(stale));
+  byId("live").textContent = paused ? "Paused" : stale || "Live";
 }
 
 function wait() {
@@ -85,6 +96,11 @@ document.addEventListener("click", async (event) => {
   byId("detail")?.scrollIntoView({ block: "nearest" });
 });
 
+// The second click of a double click may land on the page that the first has loaded.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
+});
+
 document.addEventListener("keydown", (event) => {
   if (event.altKey || event.ctrlKey || event.metaKey || event.target.matches("input, select")) return;
   if (event.key === "Escape") byId("close")?.click();
@@ -101,7 +117,7 @@ document.addEventListener("keydown", (event) => {
 
 byId("live").addEventListener("click", ({ target }) => {
   paused = target.classList.toggle("paused");
-  target.textContent = paused ? "Paused" : "Live";
+  sayIfLive();
   if (!paused) refresh();
 });
 

@@ -1,7 +1,10 @@
 """What the pages share: a list with search, filters and actions, behind Django's permissions."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import django
@@ -10,6 +13,7 @@ from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.contenttypes.models import ContentType
 from django.core.exceptions import PermissionDenied
 from django.core.signing import BadSignature, Signer
+from django.db import Error as DatabaseError
 from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
@@ -21,13 +25,18 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from haspassed.django.discovery import find_subscribers
 from haspassed.masking import gist
-from haspassed.names import suggest
+from haspassed.names import check_text, suggest
+from haspassed.operations import Operator
+from haspassed.stores.records import NEVER
+from haspassed.stores.store import Result
 from haspassed.subscriber.subscriber import Subscriber
 from haspassed.subscriber.worker.link import describe_trouble
 
 PAGE = 100
 MOST_SELECTED = 500
 _SIGNER = "haspassed.admin"
+_STORE_ERRORS = SQLAlchemyError, DatabaseError, OSError
+Identity = Sequence[Any]
 
 
 class Action(NamedTuple):
@@ -39,7 +48,7 @@ class Action(NamedTuple):
 
 class Line(NamedTuple):
     cells: Sequence[object]
-    identity: Sequence[str] = ()  # for an action: a name, a key or "", and whatever more it needs
+    identity: Identity = ()  # for an action: a name, a key or "", and the work as it was shown
 
     @property
     def value(self) -> str:
@@ -67,9 +76,13 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def listing(self, request: HttpRequest, subscriber: Subscriber, given: Mapping[str, str]) -> Listing:
         raise NotImplementedError
 
-    def act(self, subscriber: Subscriber, verb: str, identity: Sequence[str]) -> None:
-        """Raises ValueError to say why not."""
+    def act(self, operator: Operator, verb: str, identity: Identity) -> str | None:
+        """Returns what there is to say beyond a count. Raises ValueError to say why nothing was changed."""
         raise NotImplementedError
+
+    def to_confirm(self, operator: Operator, verb: str, identity: Identity) -> Line:
+        """What the page that asks "Are you sure?" shows of one row. Its one cell is the text."""
+        return Line([_label(identity)], identity)
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(self.changelist_view)
@@ -107,7 +120,7 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             listing = self.listing(request, subscribers[name], given)
         except ValueError as error:
             self.message_user(request, str(error), messages.ERROR)
-        except (SQLAlchemyError, OSError) as error:  # of a store that is not Django's own database
+        except _STORE_ERRORS as error:
             self.message_user(request, describe_trouble(error), messages.ERROR)
         return self._render(
             request,
@@ -144,32 +157,46 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
                 request, "Select some rows and an action. Nothing has changed.", messages.WARNING
             )
             return back
-        action = self.verbs[verb]
+        action, operator = self.verbs[verb], Operator(subscriber, str(request.user))
         if action.warning and not request.POST.get("post"):
-            lines = [Line((), identity) for identity in chosen]
-            return self._render(
-                request, "confirm", title="Are you sure?", verb=verb, action=action, lines=lines
-            )
-        done = sum(self._act_on(request, subscriber, verb, identity) for identity in chosen)
-        if done:
-            things = self.opts.verbose_name if done == 1 else self.opts.verbose_name_plural
-            self.message_user(request, f"{action.done} {done} {things}.", messages.SUCCESS)
+            lines = self._for_each(request, chosen, partial(self.to_confirm, operator, verb))
+            context = {"title": "Are you sure?", "verb": verb, "action": action, "lines": lines}
+            return self._render(request, "confirm", **context) if lines else back
+        if done := self._for_each(request, chosen, partial(self._act_on, request, operator, verb)):
+            things = self.opts.verbose_name if len(done) == 1 else self.opts.verbose_name_plural
+            text = " ".join([f"{action.done} {len(done)} {things}.", *filter(None, done)])
+            self.message_user(request, text, messages.SUCCESS)
         return back
 
-    def _act_on(self, request: HttpRequest, subscriber: Subscriber, verb: str, identity: list[str]) -> bool:
-        try:
-            self.act(subscriber, verb, identity)
-        except ValueError as error:
-            self.message_user(request, f"{_label(identity)}: {error}", messages.WARNING)
-            return False
+    def _for_each(
+        self, request: HttpRequest, chosen: list[Identity], call: Callable[[Identity], Result]
+    ) -> list[Result]:
+        """The results of the calls that were not refused. If the store fails, it leaves the rest."""
+        results = []
+        for number, identity in enumerate(chosen):
+            try:
+                results.append(call(identity))
+            except ValueError as error:
+                self.message_user(
+                    request, f"Nothing was done to {_label(identity)}: {error}.", messages.WARNING
+                )
+            except _STORE_ERRORS as error:
+                others = f" and {left} more" if (left := len(chosen) - number - 1) else ""
+                trouble = f"Stopped at {_label(identity)}{others}, as {describe_trouble(error)}."
+                self.message_user(request, trouble, messages.ERROR)
+                break
+        return results
+
+    def _act_on(self, request: HttpRequest, operator: Operator, verb: str, identity: Identity) -> str | None:
+        outcome = self.act(operator, verb, identity)
         LogEntry.objects.create(
             user_id=request.user.pk or 0,
             content_type=ContentType.objects.get_for_model(self.model),
-            object_repr=f"{subscriber.name} {_label(identity)}"[:200],
+            object_repr=f"{operator.declared.subscriber} {_label(identity)}"[:200],
             action_flag=CHANGE,
             change_message=f"{self.verbs[verb].done}.",
         )
-        return True
+        return outcome
 
     def _may(self, request: HttpRequest, action: Action) -> bool:
         return _has_permission(request, f"{action.permission}_{self.opts.model_name}")
@@ -184,7 +211,10 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 def when(instant: datetime | str | None) -> str | None:
     """In the admin's zone, which is named, as a key's own may be another."""
     moment = datetime.fromisoformat(instant) if isinstance(instant, str) else instant
-    return moment.astimezone(timezone.get_current_timezone()).strftime("%F %T %Z") if moment else None
+    if moment is None:
+        return None
+    local = moment.astimezone(timezone.get_current_timezone())
+    return format_html("<time>{}</time> <time>{}</time>", local.strftime("%F"), local.strftime("%T %Z"))
 
 
 def folded(text: str | None) -> str | None:
@@ -193,11 +223,22 @@ def folded(text: str | None) -> str | None:
     return last and format_html("<details><summary>{}</summary><pre>{}</pre></details>", last, text)
 
 
+def read_place(text: str, *types: type) -> Any:
+    """Where a page begins, from its address."""
+    with suppress(ValueError, TypeError, RecursionError):
+        place = json.loads(text)
+        if tuple(map(type, place)) == types and all(
+            check_text("a place", each) if isinstance(each, str) else abs(each) <= NEVER for each in place
+        ):
+            return place
+    raise ValueError("this address names no page: go back to the first")
+
+
 def _has_permission(request: Any, name: str) -> bool:
     return bool(request.user.has_perm(f"haspassed.{name}"))
 
 
-def _label(identity: Sequence[str]) -> str:
+def _label(identity: Identity) -> str:
     return " ".join(filter(None, identity[:2]))
 
 

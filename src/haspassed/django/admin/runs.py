@@ -1,39 +1,47 @@
 """The history, the latest first."""
 
+import json
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from django.http import HttpRequest
 
-from haspassed.django.admin.page import PAGE, Line, Listing, PageAdmin, folded, when
-from haspassed.operations import Operator, Row
-from haspassed.stores.records import FAILED, PENDING, SUCCESSFUL, TERMINATED
+from haspassed.django.admin.page import PAGE, Line, Listing, PageAdmin, folded, read_place, when
+from haspassed.names import check_text
+from haspassed.operations import Operator
+from haspassed.operations.history import latest
+from haspassed.operations.search import of_key_or_group
+from haspassed.stores.records import FAILED, PENDING, SUCCESSFUL, TERMINATED, HistoryQuery
 from haspassed.stores.store import blocking
+from haspassed.subscriber.history import Entry
 from haspassed.subscriber.subscriber import Subscriber, runtime_of
 
 
 class RunAdmin(PageAdmin):
-    columns = ("began", "handler", "key", "for", "attempt", "status", "took", "error")
-    search_hint = "A whole key"
+    columns = ("began", "handler", "key", "due", "attempt", "status", "took", "error")
+    search_hint = "A whole key or group"
 
     def filters(self, subscriber: Subscriber) -> Mapping[str, Iterable[str]]:
         return {
             "handler": runtime_of(subscriber).declared.names,
-            "status": (PENDING, SUCCESSFUL, FAILED, TERMINATED),
+            "status": (PENDING, SUCCESSFUL, FAILED, TERMINATED, "paused", "skipped", "cancelled"),
         }
 
     def listing(self, request: HttpRequest, subscriber: Subscriber, given: Mapping[str, str]) -> Listing:
-        runs = blocking(Operator(subscriber).runs)(given.get("handler"), key=given.get("q"))
-        runs = [run for run in reversed(runs) if given.get("status") in (None, run["status"])]
-        if not (after := given.get("after", "0")).isdecimal():
-            raise ValueError("this address names no page: go back to the first")
-        start, end = int(after), int(after) + PAGE
-        return Listing(list(map(_line, runs[start:end])), str(end) if runs[end:] else None)
+        text = {name: check_text(name, given[name]) for name in ("handler", "status", "q") if name in given}
+        query = HistoryQuery([text["handler"]] if "handler" in text else None, status=text.get("status"))
+        if "after" in given:
+            query = query._replace(before=tuple(read_place(given["after"], int, int)))
+        queries = of_key_or_group(text["q"], query) if "q" in text else [query]
+        found = blocking(Operator(subscriber).read)(partial(latest, queries, PAGE + 1))
+        if sum(entry.status != PENDING for entry in found) <= PAGE:
+            return Listing(list(map(_line, found)))
+        return Listing(list(map(_line, found[:-1])), json.dumps(found[-2]._place))
 
 
-def _line(run: Row) -> Line:
-    key = run["key"] and run["key"] + (f" (one of {run['size']})" if run["size"] > 1 else "")
-    took = None if run["duration"] is None else f"{run['duration']:.3f} s"
-    attempt, error = run["attempt"] or None, folded(run["error"])
-    return Line(
-        (when(run["began"]), run["name"], key, when(run["instant"]), attempt, run["status"], took, error)
-    )
+def _line(entry: Entry) -> Line:
+    key = entry.key and entry.key + (f" (one of {entry.size})" if entry.size > 1 else "")
+    took = None if entry.duration is None else f"{entry.duration.total_seconds():.3f} s"
+    status = entry.status + (f" by {entry.by}" if entry.by else "")
+    began, due, error = when(entry.began), when(entry.at), folded(entry.error)
+    return Line((began, entry.name, key, due, entry.attempt or None, status, took, error))

@@ -1,21 +1,24 @@
 """One subscriber's rows in memory. store.py says what each verb does."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from heapq import nlargest, nsmallest
+from heapq import nsmallest
 from itertools import chain, count, islice
 from operator import attrgetter
 from typing import Any
 
 from haspassed.recurrence import FIRST_INSTANT
+from haspassed.stores.memory.history import History
 from haspassed.stores.memory.work import Work
 from haspassed.stores.records import (
+    ERASED,
     NEVER,
-    SUCCESSFUL,
     CalendarRow,
     Change,
     Claim,
     HandlerRow,
+    HistoryPlace,
+    HistoryQuery,
     HistoryRow,
     Look,
     Named,
@@ -47,8 +50,7 @@ class MemoryTransaction(Work):
         self._calendars: dict[str, CalendarRow] = {}
         self._next_starts: dict[str, int] = {}
         self._beats: dict[int, int] = {}
-        self._history: defaultdict[str, list[HistoryRow]] = defaultdict(list)  # by name, the oldest first
-        self._early: Counter[tuple[str, str | None, int]] = Counter()  # by name, key and due instant
+        self._history = History()
         self._outbox: dict[str, dict[int, OutboxRow]] = {}  # by `kept_as`, each in order and never empty
         self._received: dict[str, tuple[int, str | None]] = {}
         self._ids = count(1)
@@ -145,15 +147,12 @@ class MemoryTransaction(Work):
                 and claim.subject not in self._claims
             ):
                 self._claims[claim.subject] = claim
-                won[claim.subject] = self._early.get((claim.name, claim.key, claim.due), 0)
+                won[claim.subject] = self._history.early.get((claim.name, claim.key, claim.due), 0)
         return won
 
     def record(self, runs: Sequence[HistoryRow], claims: Sequence[Claim] = ()) -> bool:
-        for run in runs:
-            self._history[run.name].append(HistoryRow._make((*run[:-1], next(self._ids))))
-            if run.early:
-                self._early[run.name, run.key, run.due] += 1
-        return self.release(claims)
+        self._history.add(runs)
+        return bool(self.release(claims))
 
     def finish(self, changes: Sequence[Change], runs: Sequence[HistoryRow], worker: int) -> set[Named]:
         done = self.replace(changes)
@@ -183,39 +182,47 @@ class MemoryTransaction(Work):
     def remove_worker(self, worker: int) -> None:
         self._beats.pop(worker, None)
 
-    def latest_runs(self, names: Sequence[str], limit: int, *, failures: bool = True) -> list[HistoryRow]:
-        runs: list[HistoryRow] = []
-        for name in names:
-            for succeeded in (True, False) if failures else (True,):
-                newest = reversed(self._history[name])
-                runs += islice((run for run in newest if (run.status == SUCCESSFUL) == succeeded), limit)
-        return sorted(runs, key=_ID, reverse=True)
+    def history(self, query: HistoryQuery, limit: int, *, of_each: bool = False) -> list[HistoryRow]:
+        return self._history.find(query, limit, of_each)
 
-    def runs_of_key(self, key: str, limit: int) -> list[HistoryRow]:
-        return nlargest(limit, (run for run in chain(*self._history.values()) if run.key == key), _ID)
-
-    def runs_due(self, name: str, start: int, end: int, limit: int) -> list[HistoryRow]:
-        return nlargest(
-            limit, (run for run in self._history[name] if start <= run.due < end), attrgetter("due", "id")
-        )
+    def count_history(self, name: str, spans: Sequence[tuple[int, int]], most: int) -> list[Counter[str]]:
+        return self._history.count(name, spans)
 
     def history_names(self) -> list[str]:
-        return sorted(name for name, runs in self._history.items() if runs)
+        return self._history.names()
 
-    def prune(self, before: int, after: tuple[int, int], limit: int) -> list[tuple[int, int]]:
+    def prune(self, before: int, after: HistoryPlace, limit: int) -> list[HistoryPlace]:
         """It does all at once, so it returns no place to go on from."""
-        for name, runs in self._history.items():
-            if runs and runs[0].ended < before:
-                of_live_keys = {
-                    run.key: run.id for run in runs if run.attempt and (name, run.key) in self._rows
-                }
-                kept = {*of_live_keys.values(), *map(_ID, self.latest_runs([name], 1, failures=False))}
-                runs[:] = [run for run in runs if run.ended >= before or run.id in kept or self._keeps(run)]
+        self._history.prune(before, self._rows)
         return []
 
     def cap(self, name: str, kept: int) -> None:
-        runs, last_success = self._history[name], self.latest_runs([name], 1, failures=False)
-        runs[:-kept] = [run for run in last_success if run.id < runs[-kept:][0].id]
+        self._history.cap(name, kept)
+
+    def keys_ever_in(self, group: str) -> set[Named]:
+        past = self.history(HistoryQuery(group=group), NEVER)
+        return {row.named for row in self._read(("group", group))} | {
+            (run.name, run.key or "") for run in past
+        }
+
+    def erase_events(self, subjects: Sequence[str]) -> None:
+        theirs = set(subjects)
+        self.replace(
+            [(row, None) for row in self._rows.values() if row.kind == "event" and row.subject in theirs]
+        )
+        outbox = chain.from_iterable(line.values() for line in self._outbox.values())
+        self.settle([row.id for row in outbox if row.subject in theirs], [])
+        claims = [each for each in self.claims(subjects) if (each.name, each.key) not in self._rows]
+        self.hold([each._replace(firing=ERASED) for each in claims])
+
+    def erase_history(self, key: str | None, group: str | None, keys: Collection[Named]) -> None:
+        def is_of_the_group(run: HistoryRow) -> bool:
+            if run.group_name is not None:
+                return run.group_name == group
+            return run.key in texts if run.of_an_event else (run.name, run.key) in keys
+
+        texts = {text for _, text in keys}
+        self._history.remove(is_of_the_group if key is None else lambda run: run.key == key)
 
     def post(self, row: OutboxRow) -> None:
         number = next(self._ids)
@@ -263,12 +270,3 @@ class MemoryTransaction(Work):
 
     def _of_a_type(self, kept_as: str, limit: int) -> list[OutboxRow]:
         return list(islice(self._outbox.get(kept_as, {}).values(), limit))
-
-    def _keeps(self, run: HistoryRow) -> bool:
-        """Whether an old run is one that `claim` must still count. If not, it counts no more."""
-        if not (run.early and run.key):
-            return False
-        if (row := self._rows.get((run.name, run.key))) and row.due <= run.due:
-            return True
-        self._early.pop((run.name, run.key, run.due), None)
-        return False

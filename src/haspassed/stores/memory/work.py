@@ -17,6 +17,7 @@ from haspassed.stores.records import (
     Named,
     Range,
     Ranks,
+    State,
     Want,
     WorkRow,
     rank_key,
@@ -89,11 +90,12 @@ class Work:
     def count(self, ranges: Sequence[Range], by: SortedBy, most: int) -> list[int]:
         return [max(0, end - start) for _, start, end in (self._bounds(each, by, most) for each in ranges)]
 
-    def by_key(self, name: str, after: str, limit: int) -> list[WorkRow]:
-        rows = self._rows.values()
-        return nsmallest(
-            limit, (row for row in rows if row.name == name and row.key > after and row.kind != "extra")
-        )
+    def by_key(
+        self, name: str, after: str, limit: int, prefix: str = "", states: Sequence[State] = ()
+    ) -> list[WorkRow]:
+        rows = (row for row in self._rows.values() if row.name == name and row.kind != "extra")
+        rows = (row for row in rows if row.key > after and row.key.startswith(prefix))
+        return nsmallest(limit, (row for row in rows if not states or row.state in states))
 
     def in_group(self, group: str, after: tuple[int, str, str], limit: int) -> list[WorkRow]:
         entries = self._lists.get(("group", group), [])
@@ -163,14 +165,13 @@ class Work:
             if each in self._claims
         ]
 
-    def release(self, claims: Sequence[Claim]) -> bool:
-        was_held = False
+    def release(self, claims: Sequence[Claim]) -> dict[str, int]:
+        released = {}
         for claim in claims:
             if (held := self._claims.get(claim.subject)) and held.number == claim.number:
-                del self._claims[claim.subject]
-                was_held = True
+                released[claim.subject] = self._claims.pop(claim.subject).firing
                 self.wake([claim.subject])
-        return was_held
+        return released
 
     def _first(self, want: Want, through: int, retries_by: int | None) -> list[WorkRow]:
         """A handler's first rows, apart from those that a claim hides."""

@@ -152,12 +152,12 @@ ON p.subscriber = t.subscriber AND p.name = 'haspassed:extra:' || h.key
     PRIMARY KEY (subscriber, name, began, key))""",
     "INSERT INTO {old_runs} SELECT DISTINCT subscriber, name, began, COALESCE(key, '') FROM {runs}",
     """INSERT INTO {history} (subscriber, name, key, subject, due, attempt, size, status, began_us, ended,
-        duration_us, error, early)
+        duration_us, error, early, of_an_event)
 SELECT r.subscriber, name, NULLIF(key, ''), COALESCE('key:' || NULLIF(key, ''), 'handler:' || name),
     instant, attempt,
     size, status, CAST(began * 1e6 AS bigint), CASE WHEN simulated THEN instant
         ELSE CAST(began AS bigint) END,
-    CAST(duration * 1e6 AS bigint), error, false
+    CAST(duration * 1e6 AS bigint), error, false, false
 FROM (
     SELECT subscriber, name, key, size, instant, attempt, began, status, duration, error, number
         FROM {runs} UNION ALL

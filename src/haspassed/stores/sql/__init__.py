@@ -2,6 +2,7 @@
 
 from haspassed.stores.sql.base import Answer, Execute
 from haspassed.stores.sql.calendars import Calendars
+from haspassed.stores.sql.erasing import Erasing
 from haspassed.stores.sql.events import Events
 from haspassed.stores.sql.history import History
 from haspassed.stores.sql.steps import Steps
@@ -10,5 +11,5 @@ from haspassed.stores.sql.subscribers import Subscribers
 __all__ = ["Answer", "Execute", "SqlTransaction"]
 
 
-class SqlTransaction(Calendars, Subscribers, Steps, History, Events):
+class SqlTransaction(Calendars, Subscribers, Steps, History, Events, Erasing):
     """store.py says what each verb does."""

@@ -203,18 +203,18 @@ class Steps(Work):
             map(Claim._make, self._select(query, **rows_as("rows", [[each] for each in subjects or ()])))
         )
 
-    def release(self, claims: Sequence[Claim]) -> bool:
+    def release(self, claims: Sequence[Claim]) -> dict[str, int]:
         return self._release(claims, [], "true")
 
     def record(self, runs: Sequence[HistoryRow], claims: Sequence[Claim] = ()) -> bool:
         if claims and self._on_postgresql:
             # Under snapshot isolation, touching what other workers write could fail the handler's commit.
-            return self._release(claims, runs, _SEES_COMMITS)
+            return bool(self._release(claims, runs, _SEES_COMMITS))
         self._run(self._inserting("history", HISTORY), **rows_as("rows", runs))
         if claims and (seconds := (runs[0].duration_us or 0) // 10**6):
             # The run has held SQLite's write lock, so no worker could beat meanwhile.
             self._run("UPDATE {heartbeats} SET seen_at = seen_at + :seconds", seconds=seconds)
-        return bool(claims) and self.release(claims)
+        return bool(claims and self.release(claims))
 
     def finish(self, changes: Sequence[Change], runs: Sequence[HistoryRow], worker: int) -> set[Named]:
         if not self._on_postgresql:
@@ -254,20 +254,23 @@ class Steps(Work):
             self._run("ROLLBACK TO SAVEPOINT haspassed")
             self._run("RELEASE SAVEPOINT haspassed")
 
-    def _release(self, claims: Sequence[Claim], runs: Sequence[HistoryRow], only_if: str) -> bool:
+    def _release(self, claims: Sequence[Claim], runs: Sequence[HistoryRow], only_if: str) -> dict[str, int]:
         held = self._given(_HELD, "held")
         values = {"limit": WOKEN_AT_ONCE, **rows_as("held", [(each.subject, each.number) for each in claims])}
-        delete = f"""DELETE FROM {{claims}} WHERE subscriber = :subscriber AND {only_if}
+        these = f"""FROM {{claims}} WHERE subscriber = :subscriber AND {only_if}
             AND {self._among("subject", f"SELECT subject FROM {held} g")}
                 AND number IN (SELECT number FROM {held} g)"""
-        if not self._on_postgresql:
+        if self._on_postgresql:
+            recorded = f", recorded AS ({self._inserting('history', HISTORY)})" if runs else ""
+            statement = f"""WITH released AS (DELETE {these} RETURNING subject, firing),
+                woken AS ({self._waking("released")}){recorded}
+                SELECT subject, firing FROM released"""
+            rows = self._select(statement, **values | rows_as("rows", runs))
+        else:
             self._run(self._waking(held), **values)
-            return bool(self._run(delete, **values).changed)
-        recorded = f", recorded AS ({self._inserting('history', HISTORY)})" if runs else ""
-        statement = f"""WITH released AS ({delete} RETURNING subject),
-            woken AS ({self._waking("released")}){recorded}
-            SELECT 1 FROM released LIMIT 1"""
-        return bool(self._select(statement, **values | rows_as("rows", runs)))
+            rows = self._select(f"SELECT subject, firing {these}", **values)
+            self._run(f"DELETE {these}", **values)
+        return {row[0]: row[1] for row in rows}
 
     def _marking(self, blocked: str, named: str) -> str:
         free = self._each("work", THIS_ROW, lock=self._unless_locked)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from haspassed.stores.records import Change, Named, Range, WorkRow
+from haspassed.names import LONGEST_TEXT
+from haspassed.stores.records import Change, Named, Range, State, WorkRow
 from haspassed.stores.sql.base import Sql, columns, listed, overwriting, rows_as
 from haspassed.stores.store import WOKEN_AT_ONCE, Lock, SortedBy
 from haspassed.stores.tables import NOT_OF_TICKS, OF_TICKS, RETRIED
@@ -18,6 +19,7 @@ _REMOVED = columns(name=str, key=str, old_token=int)
 _CHANGED = columns(WorkRow, blocked=bool, old_token=int)
 _RANGE = columns(Range, number=int)
 _PUT_AT_ONCE = 1000
+_LAST_TEXT = "\U0010ffff" * LONGEST_TEXT
 
 
 class Work(Sql):
@@ -99,12 +101,16 @@ class Work(Sql):
         }
         return [counts.get(number, 0) for number in range(len(ranges))]
 
-    def by_key(self, name: str, after: str, limit: int) -> list[WorkRow]:
+    def by_key(
+        self, name: str, after: str, limit: int, prefix: str = "", states: Sequence[State] = ()
+    ) -> list[WorkRow]:
+        in_a_state = f"AND state IN ({', '.join(map(repr, states))})" if states else ""
         return self._work(
-            """{work} w WHERE subscriber = :subscriber AND name = :name AND key > :after AND kind <> 'extra'
-            ORDER BY key LIMIT :limit""",
+            f"""{{work}} w WHERE subscriber = :subscriber AND name = :name AND kind <> 'extra' {in_a_state}
+            AND key {">" if after >= prefix else ">="} :low AND key <= :high ORDER BY key LIMIT :limit""",
             name=name,
-            after=after,
+            low=max(after, prefix),
+            high=prefix + _LAST_TEXT,
             limit=limit,
         )
 

@@ -14,11 +14,10 @@ from haspassed.leaps import LEAP
 from haspassed.masking import printable
 from haspassed.names import LONGEST_TEXT
 from haspassed.recurrence import LAST_INSTANT
-from haspassed.stores.records import NEVER, Range, State, WorkRow, new_token
+from haspassed.stores.records import NEVER, UNHANDLED, Range, State, WorkRow, new_token, subject_of
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.events.places import USUAL_LAG, Places
 from haspassed.subscriber.handlers import Declared, Handlers
-from haspassed.subscriber.keys.firings import subject_of
 from haspassed.subscriber.progress.stored import Peers, change_peers, read_peers, with_publishers
 from haspassed.subscriber.time.time import Time
 from haspassed.subscriber.worker.link import StoreLink
@@ -171,7 +170,7 @@ def _first(tx: Transaction, ranges: list[Range]) -> list[WorkRow]:
 
 
 def _unhandled(event_type: str) -> str:
-    return f"unhandled:{event_type}"
+    return UNHANDLED + event_type
 
 
 def _subject(envelope: Envelope) -> str:

@@ -5,7 +5,7 @@ from uuid import uuid4
 
 from haspassed.events.domain import Event, check_event_type, encode_event
 from haspassed.names import check_text
-from haspassed.stores.records import OutboxRow
+from haspassed.stores.records import OutboxRow, subject_of
 from haspassed.stores.store import Db, Transaction
 from haspassed.subscriber.access import StoreAccess
 from haspassed.subscriber.handlers import OUTBOX
@@ -34,7 +34,8 @@ async def publish(
     )
 
     def post(tx: Transaction, _: object) -> None:
-        tx.post(OutboxRow(message.id, message.body.decode(), int(event.time.timestamp())))
+        row = OutboxRow(message.id, message.body.decode(), int(event.time.timestamp()))
+        tx.post(row._replace(subject=subject and subject_of(subject)))
         if run and run.subscriber != access.subscriber:  # its own worker looks as soon as the run ends
             wake()
 

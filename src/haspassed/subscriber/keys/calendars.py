@@ -49,6 +49,10 @@ class Known(dict[str, Calendar]):
                 self.add(stored)
         return self
 
+    def read_new(self, tx: Transaction, rows: Iterable[WorkRow]) -> None:
+        """Like `read`, but it reads no calendar a second time."""
+        self.read(tx, (), (name for row in rows for name in _named_by(row) if name not in self))
+
     def add(self, stored: CalendarRow) -> None:
         self[stored.name] = deadlines.read_calendar(stored.name, stored.definition)
         self.revisions[stored.name] = stored.revision

@@ -16,22 +16,15 @@ from haspassed.deadlines import Calendar, Calendars, Roll, Start
 from haspassed.events.ticks import Tick, unit_of_event
 from haspassed.names import check_text
 from haspassed.recurrence import Recurrence, to_datetime, to_seconds
-from haspassed.stores.records import WorkRow
+from haspassed.stores.records import WorkRow, subject_of
 from haspassed.stores.store import BLOCKING, Db, Result, Transaction, blocking
 from haspassed.subscriber.access import StoreAccess
 from haspassed.subscriber.handlers import CountdownHandler
 from haspassed.subscriber.keys.calendars import Known
 from haspassed.subscriber.keys.changes import KeyChange
-from haspassed.subscriber.keys.firings import (
-    deadline_of,
-    has_begun,
-    is_running,
-    new_key,
-    next_firings,
-    subject_of,
-)
+from haspassed.subscriber.keys.firings import deadline_of, has_begun, is_running, new_key, next_firings
 from haspassed.subscriber.keys.keys import Keys, optional_text, several
-from haspassed.subscriber.keys.listing import Pending, as_pending
+from haspassed.subscriber.keys.listing import Pending, as_pending, paused_names, state_of
 from haspassed.subscriber.run import Call
 from haspassed.subscriber.tracing import current_traceparent
 
@@ -186,7 +179,7 @@ class Countdown(Keys, Generic[_Payload]):
 
     async def get(self, key: str, *, db: "Db | None" = None) -> Pending | None:
         """A live key. Its own handler sees it as it will be once that run has committed."""
-        seen = await self._access.look(self._name, check_text("key", key), db, claims=True)
+        seen = await self._access.look(self._name, check_text("key", key), db, state=True)
         return self._shown(seen.find([(self._name, key)]).get((self._name, key)), seen)
 
     async def extend(
@@ -265,7 +258,7 @@ class Countdown(Keys, Generic[_Payload]):
 
         During a Retry's delay this is an extra attempt, which uses up none of the delays.
         """
-        seen = await self._access.look(self._name, check_text("key", key), db, claims=True)
+        seen = await self._access.look(self._name, check_text("key", key), db, state=True)
         row = seen.find([(self._name, key)]).get((self._name, key))
         if not row or self._access.runs_here(self._name, key, db) or is_running(row, seen.claims()):
             return self._shown(row, seen)
@@ -310,13 +303,15 @@ class Countdown(Keys, Generic[_Payload]):
             outcomes.append(self._shown(verb(change, tx), tx))
 
         # It is tried on a copy first. That is the answer, and the check, of a call that waits for a commit.
-        apply(await self._access.look(self._name, key, db, claims=True, known=change.calendars))
+        apply(await self._access.look(self._name, key, db, state=True, known=change.calendars))
         groups = {} if group is None else {key: group}
         await self._access.write(Call(self._access.subscriber, self._name, [key], None, apply, groups), db)
         return outcomes[-1]
 
     def _shown(self, row: WorkRow | None, tx: Transaction) -> Pending | None:
-        return row and as_pending(self._handler, row, tx.claims([row.subject], live=True))
+        return row and as_pending(
+            self._handler, row, state_of(row, tx.claims([row.subject], live=True), paused_names(tx))
+        )
 
 
 async def _share_the_loop(number: int) -> None:

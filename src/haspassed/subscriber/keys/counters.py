@@ -6,9 +6,8 @@ from haspassed.events.series import unit_series
 from haspassed.events.ticks import Tick, unit_of_event
 from haspassed.names import check_text
 from haspassed.recurrence import to_seconds
-from haspassed.stores.records import NEVER, WorkRow, new_token
+from haspassed.stores.records import NEVER, WorkRow, new_token, subject_of
 from haspassed.stores.store import Db, blocking
-from haspassed.subscriber.keys.firings import subject_of
 from haspassed.subscriber.keys.keys import Keys, optional_text, several
 
 

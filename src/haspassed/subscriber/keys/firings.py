@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from haspassed.deadlines import Calendars, Deadline, calendars_of, ending_by, following, paused_since
-from haspassed.stores.records import NEVER, Claim, State, WorkRow, new_token
+from haspassed.stores.records import NEVER, Claim, State, WorkRow, new_token, subject_of
 
 
 class NextFiring(NamedTuple):
@@ -21,10 +21,6 @@ class NextFiring(NamedTuple):
     @property
     def deadline(self) -> Deadline:
         return Deadline(self.terms, self.due)
-
-
-def subject_of(key: str) -> str:
-    return f"key:{key}"
 
 
 def new_key(

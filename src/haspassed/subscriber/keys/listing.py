@@ -1,6 +1,6 @@
 """Live keys, as domain code reads them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -83,19 +83,46 @@ def make_query(
     )
 
 
-def as_pending(handler: CountdownHandler, row: WorkRow, claims: Iterable[Claim]) -> Pending:
+def paused_names(tx: Transaction) -> set[str]:
+    return {name for name, row in tx.handlers().items() if row.paused_at is not None}
+
+
+def state_of(row: WorkRow, claims: Iterable[Claim], paused: Container[str]) -> Shown:
+    """The state of a key, as every call, command and page shows it. `paused` are names of handlers."""
+    return "running" if is_running(row, claims) else _shown_as(row.state, row.name in paused)
+
+
+def stored_states(shown: str | None, *, is_paused: bool) -> list[State]:
+    """Those in which a key of a handler can be, if it is shown so."""
+    return [state for state in _SHOWN_AS if shown in (None, "running", _shown_as(state, is_paused))]
+
+
+def _shown_as(state: State, is_paused: bool) -> Shown:
+    return "paused" if is_paused and state != "given_up" else _SHOWN_AS.get(state, "waiting")
+
+
+def as_pending(handler: CountdownHandler, row: WorkRow, state: Shown) -> Pending:
     payload, error = row.payload, printable(row.error, keep_lines=True) if row.error else None
     with suppress(Exception):  # one that no longer fits is shown as its text
         payload = handler.payloads.read(payload)
-    state = "running" if is_running(row, claims) else _SHOWN_AS.get(row.state, "waiting")
     return Pending(
         row.name, row.key, to_datetime(row.due), payload, row.group_name, row.attempts, error, state
     )
 
 
-def page(query: Query, subscriber: str, run: Run | None, tx: Transaction) -> list[Pending]:
+def pending(query: Query, subscriber: str, run: Run | None, tx: Transaction) -> list[Pending]:
+    return [
+        as_pending(query.countdowns[row.name], row, state) for row, state in page(query, tx, subscriber, run)
+    ]
+
+
+def page(
+    query: Query, tx: Transaction, subscriber: str = "", run: Run | None = None
+) -> list[tuple[WorkRow, Shown]]:
     """By due instant, then by countdown's name, then by key. A run sees what it has itself done."""
-    shown: dict[tuple[int, str, str], Pending] = {}  # a key that changes between two reads is in it once
+    # A key that changes between two reads is in it once.
+    shown: dict[tuple[int, str, str], tuple[WorkRow, Shown]] = {}
+    paused = paused_names(tx)
 
     def add(rows: Iterable[WorkRow]) -> None:
         rows = [row for row in rows if row.kind == "key" and row.name in query.countdowns]
@@ -107,9 +134,8 @@ def page(query: Query, subscriber: str, run: Run | None, tx: Transaction) -> lis
             else {}
         )
         for row in rows:
-            pending = as_pending(query.countdowns[row.name], row, claims.get(row.subject, ()))
-            if query.state in (None, pending.state):
-                shown[_place(row)] = pending
+            if query.state in (None, state := state_of(row, claims.get(row.subject, ()), paused)):
+                shown[_place(row)] = row, state
 
     def add_stored(rows: Iterable[WorkRow]) -> tuple[int, str, str]:
         """Returns the place after which no key can be on the page any more."""
@@ -133,12 +159,15 @@ def page(query: Query, subscriber: str, run: Run | None, tx: Transaction) -> lis
         ):
             rows = tx.in_group(query.group, last, query.limit)
     else:
-        _read_by_state(query, tx, add_stored)
+        _read_by_state(query, paused, tx, add_stored)
     return [shown[place] for place in sorted(shown)[: query.limit]]
 
 
 def _read_by_state(
-    query: Query, tx: Transaction, add: Callable[[list[WorkRow]], tuple[int, str, str]]
+    query: Query,
+    paused: Container[str],
+    tx: Transaction,
+    add: Callable[[list[WorkRow]], tuple[int, str, str]],
 ) -> None:
     """The store sorts the keys of each countdown in each state. This merges those lists into a page."""
     due, last_name, key = query.after
@@ -147,8 +176,7 @@ def _read_by_state(
             name, state, *((due, key) if name == last_name else (due + (name < last_name), "")), query.before
         )
         for name in query.countdowns
-        for state, shown in _SHOWN_AS.items()
-        if query.state in (None, shown)
+        for state in stored_states(query.state, is_paused=name in paused)
     ]
     size = query.limit // max(1, len(query.countdowns)) + 1
     while ranges:

@@ -131,6 +131,24 @@ class Timetable:
                 through = tick[1][0]
                 yield tick
 
+    def position_before(self, instant: int, position: Position) -> Position:
+        """A later position from which `after` still gives the ticks from an instant on. It takes no walk."""
+        schedule, counted_from = self.current, self.counted_from(position)
+        if not schedule or instant <= counted_from:
+            return position
+        if schedule.every == 1:
+            return max(position, schedule.start(instant - 1), key=lambda each: each.through)
+        passed = schedule.series.instants.count(counted_from, instant - 1)
+        passed -= passed % schedule.every
+        return schedule.position_at(
+            schedule.series.nth_after(counted_from, passed) if passed else counted_from
+        )
+
+    def counted_from(self, position: Position) -> int:
+        """Where the count of `every` begins, under the latest schedule."""
+        *earlier, (since, _) = self.versions
+        return max(position.through, since) if earlier else position.through
+
     def again(self, after: int, through: int, position: int) -> Iterator[NextTick]:
         """The ticks that end in (after, through]. `every` counts back from a position."""
         for schedule, start, until in self._spans():

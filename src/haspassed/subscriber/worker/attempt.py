@@ -13,6 +13,7 @@ from haspassed import host
 from haspassed.masking import gist, printable, shortened, shown_error
 from haspassed.recurrence import format_instant
 from haspassed.stores.records import (
+    ERASED,
     FAILED,
     GIVEN_UP,
     HOOK_FAILED,
@@ -22,11 +23,12 @@ from haspassed.stores.records import (
     Conflict,
     HistoryRow,
     Locked,
+    Named,
     WorkRow,
     new_token,
 )
 from haspassed.stores.store import LOCK_PATIENCE, Action, Result, Transaction
-from haspassed.subscriber.keys.firings import instant_of, postponed
+from haspassed.subscriber.keys.firings import postponed
 from haspassed.subscriber.keys.retries import DEATHS_BEFORE_ALONE, backed_off, in_words, one_more_failure
 from haspassed.subscriber.later import postponed_to
 from haspassed.subscriber.run import Run
@@ -35,6 +37,7 @@ from haspassed.subscriber.tracing import Around, is_traced, note_failure, report
 from haspassed.subscriber.worker.batches import BatchSize
 from haspassed.subscriber.worker.calling import HandlerCall, Overran
 from haspassed.subscriber.worker.link import CallFailed, StoreLink
+from haspassed.subscriber.worker.recording import history_of
 from haspassed.subscriber.worker.work import Work
 
 log = logging.getLogger("haspassed.subscriber")
@@ -42,6 +45,7 @@ log = logging.getLogger("haspassed.subscriber")
 LONGEST_ERROR = 8000
 LONGEST_GIST = 200
 _LOST = "the work was cancelled, restarted or done elsewhere, so nothing was committed"
+_HALVED = " in a batch, which is tried again in halves to find the key"
 
 
 class Attempt:
@@ -71,6 +75,8 @@ class Attempt:
         self.dropped: list[WorkRow] = []  # firings that were given up
         self.unfinished: asyncio.Future[object] | None = None  # a handler that overran, and goes on
         self._outcome: tuple[str, str | None] = SUCCESSFUL, None  # that a commit writes in the history
+        self._ids: dict[Named, str] = {}  # that the handler was given
+        self._erased: set[str] = set()  # subjects that were erased during the run, and get no history
         self._link = link
         self._time = time
         self._sizes = sizes
@@ -102,6 +108,8 @@ class Attempt:
             argument = None if failure else work.argument(self.run.subscriber, self._time)
         except Exception as unreadable:
             argument, failure = None, unreadable
+        given = argument if isinstance(argument, list) else [argument] if argument else []
+        self._ids |= {row.named: each.id for row, each in zip(work.rows, given, strict=False)}
         parents = [row.traceparent for row in work.rows]
         with traced(self.run.subscriber, work.info(argument), parents) if is_traced() else nullcontext():
             await self._run(argument, failure, in_a_test)
@@ -148,8 +156,9 @@ class Attempt:
         times = self.claims[0].began_us, int(self._time.now()), int(self.duration * 1e6)
         size, brief = len(self.work.rows), error and gist(error)[:LONGEST_GIST]
         return [
-            history_of(row, size, status, *times, brief if number else error)
+            history_of(row, size, status, *times, brief if number else error, self._ids.get(row.named))
             for number, row in enumerate(rows)
+            if row.subject not in self._erased
         ]
 
     async def _move(self) -> None:
@@ -176,7 +185,7 @@ class Attempt:
     def _note(self, row: WorkRow, status: str, error: str | None) -> HistoryRow:
         """A row of history that is no attempt."""
         times = int(host.now() * 1e6), int(self._time.now()), None
-        return history_of(row, 1, status, *times, error)._replace(attempt=0)
+        return history_of(row, 1, status, *times, error, self._ids.get(row.named))._replace(attempt=0)
 
     async def _call(self, argument: object, in_a_test: bool) -> BaseException | None:
         function, link = self.work.function, self._link
@@ -201,13 +210,19 @@ class Attempt:
         self.duration, self.run.calling_since = monotonic() - self.since, monotonic()
         self.run.apply_calls(tx)
         self.run.calling_since = None
-        self.is_released = tx.record(self._history(self.work.rows, *self._outcome), self.claims)
+        self.is_released = self._record(self._history(self.work.rows, *self._outcome), tx, self.claims)
+
+    def _record(self, runs: Sequence[HistoryRow], tx: Transaction, claims: Sequence[Claim] = ()) -> bool:
+        """For a run whose calls have been made. Returns whether it has released `claims`."""
+        is_released = tx.record(runs, claims)
+        self.run.erase_own_history(tx)
+        return is_released
 
     async def _succeed(self) -> None:
         self.status = self._outcome[0]
         if error := self.hook_error:
             noted = [self._note(self.work.rows[0], HOOK_FAILED, describe_error(error))]
-            await self._link.work(lambda tx: tx.record(noted), "each")
+            await self._link.work(partial(self._record, noted))
         if self.unfinished:  # a hook after its commit
             await self.leave_the_order()
         elif not self.run.session and not await self._commit():
@@ -239,7 +254,7 @@ class Attempt:
                 except Exception as error:
                     raise CallFailed from error
             failures = self._history([row for row in left if row.key in lost], FAILED, _LOST)
-            tx.record(self._history(kept, *self._outcome) + failures)
+            self._record(self._history(kept, *self._outcome) + failures, tx)
             return len(lost) < len(work.rows)
 
         return await self._settle(left, commit) is not False
@@ -269,7 +284,9 @@ class Attempt:
         def fail(rows: list[WorkRow], tx: Transaction) -> list[WorkRow]:
             failed = [after_it(row) for row in rows if not is_halved]
             tx.put(failed)
-            tx.record(self._history(work.rows, self.status or FAILED, text))
+            # The error of a batch may quote one key, which does not belong in the history of the others.
+            shown = f"{type(error).__name__}{_HALVED}" if is_halved else text
+            tx.record(self._history(work.rows, self.status or FAILED, shown))
             if self.unfinished:
                 tx.hold(still_held)
             return failed
@@ -326,8 +343,9 @@ class Attempt:
         subjects = {row.subject for row in rows}
 
         def settle(tx: Transaction) -> Result | None:
-            if not tx.release([claim for claim in self.claims if claim.subject in subjects]):
+            if not (released := tx.release([claim for claim in self.claims if claim.subject in subjects])):
                 return None
+            self._erased |= {subject for subject, firing in released.items() if firing == ERASED}
             return write(self.work.still_running(tx.find([row.named for row in rows], "wait")), tx)
 
         outcome = await self._write(settle)
@@ -352,33 +370,6 @@ def _warn_of_missed_hours(subscriber: str, name: str, opens: int) -> None:
         "%s/%s has work that could not start within its during= hours, and waits until %s: it is behind, "
         "or no tick came in those hours",
         *(subscriber, name, format_instant(opens)),
-    )
-
-
-def history_of(
-    row: WorkRow,
-    size: int,
-    status: str,
-    began_us: int,
-    ended: int,
-    duration_us: int | None,
-    error: str | None,
-) -> HistoryRow:
-    key, attempt = row.key if row.kind in ("key", "event") else None, row.attempts + 1
-    return HistoryRow(
-        row.name,
-        key,
-        row.subject,
-        row.group_name,
-        row.due,
-        attempt,
-        size,
-        status,
-        began_us,
-        ended,
-        duration_us,
-        error,
-        status == SUCCESSFUL and instant_of(row) < row.due,
     )
 
 

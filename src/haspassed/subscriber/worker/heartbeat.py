@@ -13,8 +13,8 @@ from haspassed.stores.store import Transaction
 from haspassed.subscriber.keys.firings import is_running
 from haspassed.subscriber.keys.retries import DEATH, after_death
 from haspassed.subscriber.time.time import Time
-from haspassed.subscriber.worker.attempt import history_of
 from haspassed.subscriber.worker.link import StoreLink, describe_trouble
+from haspassed.subscriber.worker.recording import history_of
 
 log = logging.getLogger("haspassed.subscriber")
 

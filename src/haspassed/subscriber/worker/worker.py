@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from haspassed import host
 from haspassed.events.progress import Report
-from haspassed.stores.records import HistoryRow, Look, Progress, Range, Want
+from haspassed.stores.records import ERASED, HistoryRow, Look, Progress, Range, Want
 from haspassed.stores.store import Transaction, refuse_moved
 from haspassed.subscriber.events.inbox import adopt_unhandled
 from haspassed.subscriber.events.sender import Carrier, Sender
@@ -234,8 +234,9 @@ class Worker:
             await asyncio.wait(tasks, timeout=TIME_TO_LEAVE)
 
         def leave(tx: Transaction) -> None:
+            erased = {claim.subject for claim in tx.claims() if claim.firing == ERASED}
             heartbeat.remove(self.link.worker, 0, tx, has_died=False)
-            tx.record(interrupted)
+            tx.record([run for run in interrupted if run.subject not in erased])
 
         interrupted, self._interrupted = self._interrupted, []
         try:
