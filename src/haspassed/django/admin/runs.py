@@ -41,7 +41,7 @@ class RunAdmin(PageAdmin):
 
 def _line(entry: Entry) -> Line:
     key = entry.key and entry.key + (f" (one of {entry.size})" if entry.size > 1 else "")
-    took = None if entry.duration is None else f"{entry.duration.total_seconds():.3f} s"
+    took = None if entry.duration is None else f"{entry.duration.total_seconds():.3f}\xa0s"
     status = entry.status + (f" by {entry.by}" if entry.by else "")
     began, due, error = when(entry.began), when(entry.at), folded(entry.error)
     return Line((began, entry.name, key, due, entry.attempt or None, status, took, error))
