@@ -1,6 +1,6 @@
 """A backlog on a serving worker, as a process: `python -m benchmarks.backlogs ROLE URL KEYS ...`.
 
-It uses only what release 0.2 exports too. It prints the time of each handler's end, as JSON.
+It prints the time of each handler's end, as JSON.
 """
 
 import asyncio
@@ -47,22 +47,22 @@ async def serve(url, count, options):
 
 
 async def pgqueuer(url, count, options):
-    """On asyncpg, with its default batch size and the lowest cap on tasks that this allows, which is 20."""
+    """On asyncpg. It takes 10 jobs at a time, or `batch`, and one at a time beside ordered keys."""
     import asyncpg
     from pgqueuer import AsyncpgDriver, Queries, QueueManager
 
     queries, ends = Queries(AsyncpgDriver(await asyncpg.connect(url))), []
     await queries.install()
     await queries.enqueue(["charge"] * count, [key.encode() for key in keys(count)], [0] * count)
-    manager = QueueManager(queries)
+    manager, size = QueueManager(queries), options.get("batch", 10) if options else 1
 
-    @manager.entrypoint("charge")
+    @manager.entrypoint("charge", concurrency_limit=0 if options else 1)
     async def charge(job):
         ends.append(time.time())
         if len(ends) == count:
             manager.shutdown.set()
 
-    await manager.run(max_concurrent_tasks=options["concurrency"])
+    await manager.run(batch_size=size, max_concurrent_tasks=2 * size)
     return ends
 
 

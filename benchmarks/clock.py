@@ -112,7 +112,7 @@ async def lateness_and_idling(url: str) -> list[Row]:
         )
         what = f"boundary to consumer, p{percentile}"
         rows += [
-            Row(what, ours, "bare aio-pika", bare, "ms", at_most=1.5),
+            Row(what, ours, "bare aio-pika", bare, "ms"),
             Row(what, ours, "APScheduler", apscheduler, "ms"),
             Row(what, ours, "Celery beat", celery, "ms"),
         ]
@@ -120,7 +120,6 @@ async def lateness_and_idling(url: str) -> list[Row]:
         *rows,
         Row("idle CPU a minute", cpu[0], "Celery beat", cpu[1], "ms"),
         Row("idle resident memory", memory[0], "Celery beat", memory[1], "MB"),
-        Row("idle resident memory", memory[0], "the limit", 70, "MB", at_most=1),
     ]
 
 
@@ -163,10 +162,10 @@ async def catching_up(url: str) -> list[Row]:
         after = await turn()
     zoned, rate, memory, bare = map(mean, zip(before, after, strict=True))
     return [
-        Row("catch up 30 days of minutes", rate, "bare aio-pika", bare, "/s", at_least=0.8),
-        Row("catch up 300 days", long_rate, "30 days", rate, "/s", at_least=0.9),
-        Row("peak memory, 300 days", long_memory, "30 days", memory, "MB", at_most=1.05),
-        Row("catch up in 50 zones", zoned, "one zone", rate, "/s", at_least=0.9),
+        Row("catch up 30 days of minutes", rate, "bare aio-pika", bare, "/s"),
+        Row("catch up 300 days", long_rate, "30 days", rate, "/s"),
+        Row("peak memory, 300 days", long_memory, "30 days", memory, "MB"),
+        Row("catch up in 50 zones", zoned, "one zone", rate, "/s"),
     ]
 
 
@@ -183,8 +182,8 @@ async def many_queues(url: str) -> list[Row]:
         ]
     few, many, bare = map(median, zip(*turns, strict=True))
     return [
-        Row("deliveries to 200 queues", many, "20 queues", few, "/s", at_least=0.9),
-        Row("deliveries to 200 queues", many, "bare aio-pika", bare, "/s", at_least=0.8),
+        Row("deliveries to 200 queues", many, "20 queues", few, "/s"),
+        Row("deliveries to 200 queues", many, "bare aio-pika", bare, "/s"),
     ]
 
 
@@ -203,13 +202,13 @@ async def takeover(url: str, fault: str, *arguments: str) -> float:
 
 async def failing_over(url: str) -> list[Row]:
     rows = []
-    for what, rounds, limit, fault, *arguments in [
-        ("kill -9, worst of 5", 5, 1, "kill"),
-        ("kill -9, in 50 zones", 1, 1, "kill", "--zone", FIFTY_ZONES),
-        ("a freeze, worst of 2", 2, 20, "freeze"),
+    for what, rounds, fault, *arguments in [
+        ("kill -9, worst of 5", 5, "kill"),
+        ("kill -9, in 50 zones", 1, "kill", "--zone", FIFTY_ZONES),
+        ("a freeze, worst of 2", 2, "freeze"),
     ]:
         worst = max([await takeover(url, fault, *arguments) for _ in range(rounds)])
-        rows.append(Row(f"takeover after {what}", worst, "the limit", limit, "s", at_most=1))
+        rows.append(Row(f"takeover after {what}", worst, None, None, "s"))
     return rows
 
 

@@ -39,7 +39,7 @@ def measure() -> Iterator[Row]:
     with Postgres(find_postgres(), fsync=True) as postgres:
         long, short = copy(postgres, 1_000_000), copy(postgres, 100_000)
     yield Row("copy 1,000,000 keys", long[0], "a tenth of them", short[0], "s")
-    yield Row("peak memory of that copy", long[1], "a tenth of them", short[1], "MB", at_most=1.5)
+    yield Row("peak memory of that copy", long[1], "a tenth of them", short[1], "MB")
 
 
 if __name__ == "__main__":

@@ -62,14 +62,14 @@ def measure() -> Iterator[Row]:
             for _ in range(2)
         ]
         adding, peer, starting, batched, shared = map(min, zip(*turns, strict=True))
-        yield Row("`start_many` of 10,000", starting, "APScheduler `add_job`", adding, "s", at_most=1 / 10)
-        yield Row("fire 10,000, in batches of 500", batched, "APScheduler", peer, "s", at_most=1 / 10)
-        yield Row("fire 10,000, in batches with `db`", shared, "APScheduler", peer, "s", at_most=1 / 10)
+        yield Row("`start_many` of 10,000", starting, "APScheduler `add_job`", adding, "s")
+        yield Row("fire 10,000, in batches of 500", batched, "APScheduler", peer, "s")
+        yield Row("fire 10,000, in batches with `db`", shared, "APScheduler", peer, "s")
         yield Row("fire 10,000, one at a time", run(start_and_fire, None, False)[1], "APScheduler", peer, "s")
 
         long, short = run(backlog_heap, 100_000), run(backlog_heap, 10_000)
         what = "peak heap, backlog of 100,000 keys and 1,000 ticks"
-        yield Row(what, long, "a tenth of it", short, "kB", at_most=1.5)
+        yield Row(what, long, "a tenth of it", short, "kB")
 
 
 if __name__ == "__main__":

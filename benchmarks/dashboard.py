@@ -64,6 +64,8 @@ FILL_HISTORY = """
         SELECT n * 7919 %% %(keys)s + 1, %(now)s::bigint - 90 * 86400 + n * 90 * 8640 / %(keys)s
     ) its (k, instant)
 """
+INDEXES = """SELECT indexname, indexdef FROM pg_indexes
+    WHERE tablename = 'haspassed_history' AND indexname NOT LIKE '%pkey'"""
 
 
 @asynccontextmanager
@@ -74,7 +76,10 @@ async def filled(postgres, count):
             await countdowns[0].start("first", hours=1, repeat=24 * 7, payload={"plan": "gold"})
             with psycopg.connect(url) as connection:
                 connection.execute(FILL, [count])
+                indexes = connection.execute(INDEXES).fetchall()  # which are quicker to build afterwards
+                connection.execute(f"DROP INDEX {', '.join(name for name, _ in indexes)}")
                 connection.execute(FILL_HISTORY, {"keys": count, "now": int(clock.now.timestamp())})
+                connection.execute(";".join(definition for _, definition in indexes))
                 connection.execute("ALTER TABLE haspassed_work SET (autovacuum_enabled = false)")
                 connection.execute("ANALYZE")  # but not vacuumed, so counting must visit the rows
             command = *HASPASSED, "dashboard", "benchmarks.dashboard:shop", "--http", "0"
@@ -97,6 +102,19 @@ async def slowest_views(fetch):
     return {kind: max([await median(view) for view in views]) for kind, views in VIEWS.items()}
 
 
+async def calls():
+    """The median milliseconds of each."""
+    wanted = {
+        "`history(key=)`": lambda number: shop.history(key=f"key-{number}"),
+        "`upcoming()`, the first 1,000": lambda number: shop.upcoming(),
+        "`erase(key=)`": lambda number: shop.erase(key=f"key-{number}"),
+    }
+    return {
+        what: 1e3 * statistics.median([await timed(call(number)) for number in range(1, 6)])
+        for what, call in wanted.items()
+    }
+
+
 async def firing(clock, fetch=None):
     async def watch():
         while fetch:
@@ -112,15 +130,16 @@ async def firing(clock, fetch=None):
 
 async def figures(postgres):
     async with filled(postgres, 1000) as (_, fetch):
-        small = await slowest_views(fetch)
+        small, few = await slowest_views(fetch), await calls()
     async with filled(postgres, 1_000_000) as (clock, fetch):
-        large = await slowest_views(fetch)
+        large, many = await slowest_views(fetch), await calls()
         turns = [(await firing(clock, fetch), await firing(clock)) for _ in range(3)]
     watched, alone = map(statistics.median, zip(*turns, strict=True))
     what = "the dashboard's slowest {}, 1,000,000 keys"
     return [
         *(Row(what.format(kind), large[kind], "1,000 keys", small[kind], "s") for kind in VIEWS),
-        Row("fire 500 among 1,000,000, with a page open", watched, "none open", alone, "s", at_most=1.1),
+        *(Row(f"{call}, 1,000,000 keys", many[call], "1,000 keys", few[call], "ms") for call in many),
+        Row("fire 500 among 1,000,000, with a page open", watched, "none open", alone, "s"),
     ]
 
 

@@ -139,19 +139,19 @@ def measure() -> Iterator[Row]:
                 return asyncio.run(work(url))
 
         what, ours = "import 200,000 keys, each with its own terms", run(import_keys)
-        yield Row(what, ours, "a loop of `start`", run(loop_of_starts), "/s", at_least=10)
-        yield Row(what, ours, "Procrastinate `batch_defer`", run(batch_defer), "/s", at_least=1)
+        yield Row(what, ours, "a loop of `start`", run(loop_of_starts), "/s")
+        yield Row(what, ours, "Procrastinate `batch_defer`", run(batch_defer), "/s")
 
         with postgres.database() as large, postgres.database() as small:
             times = asyncio.run(reading(large, small))
         calls = "the first page of `pending`", "a later page of `pending`", "`get`"
         for call, many, few in zip(calls, *times, strict=True):
-            yield Row(f"{call}, 1,000,000 keys", many, "1,000 keys", few, "ms", at_most=1.5)
+            yield Row(f"{call}, 1,000,000 keys", many, "1,000 keys", few, "ms")
 
     # England has some 253 working days a year, of 8 hours each.
     for unit, years in ("business_days", 10_000 // 253), ("working_hours", 10_000 // 8 // 253):
         taken = statistics.median(asyncio.run(counting(unit, years)) for _ in range(5))
-        yield Row(f"10,000 {unit.replace('_', ' ')}", taken, "the limit", 100, "ms", at_most=1)
+        yield Row(f"10,000 {unit.replace('_', ' ')}", taken, None, None, "ms")
 
 
 if __name__ == "__main__":

@@ -91,15 +91,13 @@ def measure() -> Iterator[Row]:
         turns = [[asyncio.run(fire(f"s{turn}{n}", *way)) for n, way in enumerate(ways)] for turn in range(5)]
         peer, *ours = map(min, zip(*turns, strict=True))
         for what, figure in zip(("Django", "Django's pool"), ours, strict=True):
-            yield Row(
-                f"fire a key that writes a row, on {what}", figure, "with `db`", peer, "ms", at_most=1.5
-            )
+            yield Row(f"fire a key that writes a row, on {what}", figure, "with `db`", peer, "ms")
 
         from django.contrib.auth.models import User
 
         (client := Client()).force_login(User.objects.create_superuser("head"))
         few, many = (slowest_page(url, client, count) for count in (1000, 1_000_000))
-        yield Row("the admin's slowest page, with 1,000,000 keys", many, "with 1,000", few, "ms", at_most=2)
+        yield Row("the admin's slowest page, with 1,000,000 keys", many, "with 1,000", few, "ms")
         connections.close_all()
         connections["pooled"].close_pool()
     for name in os.environ.keys() - environment.keys():

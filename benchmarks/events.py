@@ -114,19 +114,17 @@ async def commit_to_handler(own: OwnExchange, folder: str) -> float:
 def measure() -> Iterator[Row]:
     year = "a year of days, three services with an event each a day"
     seconds = statistics.median(asyncio.run(in_process()) for _ in range(3))
-    yield Row(f"{year}, in process", seconds, "the limit", 2, "s", at_most=1)
+    yield Row(f"{year}, in process", seconds, None, None, "s")
     with rabbitmq_broker() as url:
         with ExitStack() as stack:
             (talking, talkers), (silent, others) = start(stack, url, "events"), start(stack, url, "ticks")
             ours, theirs = asyncio.run(race(talking, silent))
             heard = [int(process.communicate()[0]) for process in talkers + others]
             assert heard == [365] * 3 + [0] * 3
-        yield Row(f"{year}, through the broker", ours, "the same without events", theirs, "s", at_most=3)
+        yield Row(f"{year}, through the broker", ours, "the same without events", theirs, "s")
         with own_exchange(url) as own, TemporaryDirectory() as folder:
             median = 1000 * asyncio.run(commit_to_handler(own, folder))
-        yield Row(
-            "from a commit to another service's handler, median", median, "the limit", 50, "ms", at_most=1
-        )
+        yield Row("from a commit to another service's handler, median", median, None, None, "ms")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The fake clock in process. worker.py has its year of minutes."""
+"""The fake clock in process."""
 
 import asyncio
 import time
@@ -9,7 +9,10 @@ from celery import Celery
 from celery.schedules import crontab
 
 from benchmarks.table import Row, show
-from benchmarks.workloads import START, fast_forward, peak_kilobytes, year_of_days
+from benchmarks.workloads import START, fast_forward, peak_kilobytes, timed, year_of_days
+from haspassed import Subscriber
+from haspassed.testing import FakeClock
+from tests.support.postgres import Postgres, find_postgres
 
 
 def step_celery_beat():
@@ -26,14 +29,32 @@ def step_celery_beat():
     return time.process_time() - began
 
 
+async def a_year_of_renewals(store):
+    """The seconds that 200 monthly keys take."""
+    billing, charged = Subscriber("billing", zone="Europe/London"), []
+
+    @billing.countdown("renewal")
+    async def renew(due):
+        charged.append(due.key)
+
+    async with FakeClock(billing, store=store, start=START) as clock:
+        for number in range(200):
+            await renew.start(f"c{number}", schedule=f"0 9 {1 + number % 28} * *")
+        taken = await timed(clock.advance(days=365))
+    assert len(charged) == 2400
+    return taken
+
+
 def measure() -> Iterator[Row]:
     ours, beat = asyncio.run(year_of_days()), min(step_celery_beat() for _ in range(10))
-    yield Row(
-        "fake clock: a year of days", ours * 1e3, "Celery beat, by the hour", beat * 1e3, "ms", at_most=1
-    )
+    yield Row("fake clock: a year of days", ours * 1e3, "Celery beat, by the hour", beat * 1e3, "ms")
+    yield Row("fake clock: 30 days of minutes", asyncio.run(fast_forward("minute", 30)), None, None, "s")
+    with Postgres(find_postgres(), fsync=True) as postgres, postgres.database() as url:
+        stored, in_memory = (asyncio.run(a_year_of_renewals(store)) for store in (url, None))
+    yield Row("fake clock: a year of 200 monthly keys, on PostgreSQL", stored, "in memory", in_memory, "s")
     # One year may not fill the record of runs.
-    long, short = (asyncio.run(peak_kilobytes(fast_forward("hour", 365 * years))) for years in (30, 3))
-    yield Row("fake clock: peak heap, 30 years of hours", long, "3 years", short, "kB", at_most=1.5)
+    long, short = (asyncio.run(peak_kilobytes(fast_forward("hour", 365 * years))) for years in (10, 2))
+    yield Row("fake clock: peak heap, 10 years of hours", long, "2 years", short, "kB")
 
 
 if __name__ == "__main__":

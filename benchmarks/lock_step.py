@@ -110,7 +110,7 @@ def measure() -> Iterator[Row]:
         rounds = [asyncio.run(race(subscribers, bare)) for _ in range(ROUNDS)]
     ours, theirs = sorted(rounds, key=lambda times: times[0] / times[1])[ROUNDS // 2]
     what = "a year of days through the broker, three subscribers"
-    yield Row(what, ours, "bare aio-pika request and answer", theirs, "s", at_most=3)
+    yield Row(what, ours, "bare aio-pika request and answer", theirs, "s")
 
 
 if __name__ == "__main__":

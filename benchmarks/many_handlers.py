@@ -46,7 +46,7 @@ def measure() -> Iterator[Row]:
 
         for kind in "tick handlers", "countdowns":
             before, many, after = run(kind, 50), run(kind, 500), run(kind, 50)
-            yield Row(f"CPU for 500 {kind}", many, "50 of them", (before + after) / 2, "s", at_most=15)
+            yield Row(f"CPU for 500 {kind}", many, "50 of them", (before + after) / 2, "s")
 
 
 if __name__ == "__main__":

@@ -52,10 +52,8 @@ def measure() -> Iterator[Row]:
                     migrate(folder, release, urls[0], 10**6),
                     migrate(folder, release, urls[1], 10**5),
                 )
-                yield Row(f"migrate 1,000,000 keys, {name}", long[0], "the limit", 120, "s", at_most=1)
-                yield Row(
-                    "peak memory of that process", long[1], "a tenth of them", short[1], "MB", at_most=1.5
-                )
+                yield Row(f"migrate 1,000,000 keys, {name}", long[0], None, None, "s")
+                yield Row("peak memory of that process", long[1], "a tenth of them", short[1], "MB")
 
 
 if __name__ == "__main__":

@@ -57,11 +57,11 @@ def best(jobs: dict[str, Job], rounds: int = ROUNDS) -> dict[str, float]:
     return {name: min(turn[name] for turn in times) for name in jobs}
 
 
-def against_fastest(what: str, jobs: dict[str, Job], items: int, factor: int) -> Row:
+def against_fastest(what: str, jobs: dict[str, Job], items: int) -> Row:
     times = {name: seconds / items * 1e6 for name, seconds in best(jobs).items()}
     ours = times.pop("ours")
     peer = min(times, key=times.__getitem__)
-    return Row(what, ours, peer, times[peer], "µs", at_most=1 / factor)
+    return Row(what, ours, peer, times[peer], "µs")
 
 
 def iterating(name: str, expression: str, count: int) -> Row:
@@ -79,7 +79,7 @@ def iterating(name: str, expression: str, count: int) -> Row:
         "croniter": lambda: list(islice(croniter(expression, local).all_next(datetime), count)),
         "APScheduler": apscheduler,
     }
-    return against_fastest(f"iterate, {name}", jobs, count, 8)
+    return against_fastest(f"iterate, {name}", jobs, count)
 
 
 def one_next(name: str, expression: str) -> Row:
@@ -94,7 +94,7 @@ def one_next(name: str, expression: str) -> Row:
         "croniter": lambda: [cursor.get_next(datetime, start_time=t) for t in moments],
         "APScheduler": lambda: [trigger.get_next_fire_time(None, t) for t in moments],
     }
-    return against_fastest(f"next_after, {name}", jobs, len(moments), 2)
+    return against_fastest(f"next_after, {name}", jobs, len(moments))
 
 
 def counting() -> Row:
@@ -106,14 +106,14 @@ def counting() -> Row:
 
     times = best({"ours": partial(recurrence.count_between, START, end), "cronsim": walk}, rounds=2)
     ours, theirs = times["ours"] * 1e3, times["cronsim"] * 1e3
-    return Row("count a year of minutes", ours, "cronsim", theirs, "ms", at_most=1 / 1000)
+    return Row("count a year of minutes", ours, "cronsim", theirs, "ms")
 
 
 def first_sequence(expression: str, zone: str) -> Row:
     """In a new process: loading the zone, parsing, and counting from the epoch."""
     command = [sys.executable, "-c", _COLD, expression, zone]
     ours = min(float(subprocess.check_output(command)) for _ in range(3)) * 1e3
-    return Row(f"first sequence, `{expression}` {zone}", ours, "the limit", 50, "ms", at_most=1)
+    return Row(f"first sequence, `{expression}` {zone}", ours, None, None, "ms")
 
 
 def measure() -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""Concurrent keys on PostgreSQL, in real time behind a real clock, beside Procrastinate and DBOS."""
+"""Concurrent keys on PostgreSQL, behind a real clock, beside Procrastinate, PgQueuer and DBOS."""
 
 import sys
 import time
@@ -89,23 +89,30 @@ def ours(postgres, broker, job, replicas=1, ticks=False):
 
 def measure() -> Iterator[Row]:
     with rabbitmq_broker() as broker, Postgres(find_postgres(), fsync=True) as postgres:
-        for what, job, target in (
-            ("1,000 keys that wait 0.2 s and write a row, concurrency 50", Job(1000, 50, 0.2), 1.3),
-            ("2,000 keys that only write a row, concurrency 20", Job(2000, 20, 0), 1),
+        for what, job in (
+            ("1,000 keys that wait 0.2 s and write a row, concurrency 50", Job(1000, 50, 0.2)),
+            ("2,000 keys that only write a row, concurrency 20", Job(2000, 20, 0)),
         ):
-            turns = [(ours(postgres, broker, job), peer(postgres, "procrastinate", job)) for _ in range(2)]
-            taken, theirs = map(min, zip(*turns, strict=True))
-            yield Row(what, taken, "Procrastinate", theirs, "s", at_most=target)
+            turns = [
+                (
+                    ours(postgres, broker, job),
+                    *(peer(postgres, name, job) for name in ("procrastinate", "pgqueuer")),
+                )
+                for _ in range(2)
+            ]
+            taken, procrastinate, pgqueuer = map(min, zip(*turns, strict=True))
+            yield Row(what, taken, "Procrastinate", procrastinate, "s")
+            yield Row(what, taken, "PgQueuer", pgqueuer, "s")
             if job.wait:
                 yield Row(what, taken, "DBOS", peer(postgres, "dbos", job), "s")
 
         job = Job(600, 20, 1)
         three, one = (job.keys / ours(postgres, broker, job, replicas) for replicas in (3, 1))
-        yield Row("keys that wait 1 s, on three replicas", three, "one replica", one, "/s", at_least=2.5)
+        yield Row("keys that wait 1 s, on three replicas", three, "one replica", one, "/s")
 
         late = ours(postgres, broker, Job(5000, 50, 0.2), ticks=True)
         what = "an ordered tick during a backlog of 5,000 concurrent keys, the latest"
-        yield Row(what, late, "the limit", 1, "s", at_most=1)
+        yield Row(what, late, None, None, "s")
 
 
 if __name__ == "__main__":

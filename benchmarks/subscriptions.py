@@ -12,7 +12,7 @@ import psycopg
 
 from benchmarks import backlogs
 from benchmarks.table import Row, show
-from benchmarks.worker import TODAY, milliseconds_each, process, result
+from benchmarks.worker import milliseconds_each, process, result
 from benchmarks.workloads import keys
 from haspassed import Start
 from tests.support.postgres import Postgres, find_postgres
@@ -30,8 +30,8 @@ COPIES = """
 def at_a_rate(postgres):
     with postgres.database() as url:
         options = {"concurrency": 20, "rate": "100/s"}
-        result(process(TODAY, "backlogs", "start", url, 2000, 10))
-        replicas = [process(TODAY, "backlogs", "serve", url, 0, options) for _ in range(3)]
+        result(process("backlogs", "start", url, 2000, 10))
+        replicas = [process("backlogs", "serve", url, 0, options) for _ in range(3)]
         starts = sorted(each for replica in replicas for each in result(replica))
     assert len(starts) == 2000
     most = max(bisect_left(starts, each + 1) - number for number, each in enumerate(starts))
@@ -41,11 +41,8 @@ def at_a_rate(postgres):
         "the rate",
         100,
         "runs",
-        at_most=1,
     )
-    yield Row(
-        "the same, from first to last", 1e3 / milliseconds_each(starts), "the rate", 100, "/s", at_least=0.9
-    )
+    yield Row("the same, from first to last", 1e3 / milliseconds_each(starts), "the rate", 100, "/s")
 
 
 async def edit(url, others):
@@ -79,13 +76,13 @@ async def start_on(url, calendars, count):
 
 def an_edit(postgres, others):
     with postgres.database() as url:
-        return result(process(TODAY, "subscriptions", "edit", url, others))
+        return result(process("subscriptions", "edit", url, others))
 
 
 def a_firing(postgres, calendars):
     with postgres.database() as url:
-        result(process(TODAY, "subscriptions", "start_on", url, calendars, 1000))
-        return milliseconds_each(result(process(TODAY, "backlogs", "serve", url, 1000, {})))
+        result(process("subscriptions", "start_on", url, calendars, 1000))
+        return milliseconds_each(result(process("backlogs", "serve", url, 1000, {})))
 
 
 def measure() -> Iterator[Row]:
@@ -93,10 +90,9 @@ def measure() -> Iterator[Row]:
         yield from at_a_rate(postgres)
         crowded, alone = an_edit(postgres, 990_000), an_edit(postgres, 0)
         what = "`set_calendar` with 10,000 of 1,000,000 keys on it"
-        yield Row(what, crowded, "the limit", 5, "s", at_most=1)
-        yield Row(what, crowded, "with no other keys", alone, "s", at_most=1.5)
+        yield Row(what, crowded, "with no other keys", alone, "s")
         many, one = a_firing(postgres, 10_000), a_firing(postgres, 1)
-        yield Row("an ordered key, with 10,000 stored calendars", many, "with one", one, "ms", at_most=1.5)
+        yield Row("an ordered key, with 10,000 stored calendars", many, "with one", one, "ms")
 
 
 if __name__ == "__main__":

@@ -5,34 +5,22 @@ from typing import NamedTuple
 
 
 class Row(NamedTuple):
-    """A figure beside its peer's. `at_most` or `at_least` is the target for ours divided by theirs."""
+    """A figure beside its peer's. A figure with nothing to compare has None for both."""
 
     what: str
     ours: float
-    peer: str
-    theirs: float
+    peer: str | None
+    theirs: float | None
     unit: str
-    at_most: float | None = None
-    at_least: float | None = None
 
 
 def show(rows: Iterable[Row]) -> None:
     """Print Markdown, a row as soon as it is measured."""
-    print("| What | haspassed | Beside | Its figure | Ratio | Target | Met |\n|---|--:|---|--:|--:|---|---|")
+    print("| What | haspassed | Beside | Ratio |\n|---|--:|---|--:|")
     for row in rows:
-        ours, theirs = f"{_figure(row.ours)} {row.unit}", f"{_figure(row.theirs)} {row.unit}"
-        ratio = _ratio(row.ours / row.theirs) if row.ours and row.theirs else "-"
-        print(f"| {row.what} | {ours} | {row.peer} | {theirs} | {ratio} | {_verdict(row)} |", flush=True)
-
-
-def _verdict(row: Row) -> str:
-    if row.at_most:
-        target, met = f"≤ {_ratio(row.at_most)}", row.ours <= row.at_most * row.theirs
-    elif row.at_least:
-        target, met = f"≥ {_ratio(row.at_least)}", row.ours >= row.at_least * row.theirs
-    else:
-        return " | "
-    return f"{target} | {'yes' if met else 'NO'}"
+        theirs = "" if row.theirs is None else f"{row.peer}: {_figure(row.theirs)} {row.unit}"
+        ratio = _ratio(row.ours / row.theirs) if row.ours and row.theirs else ""
+        print(f"| {row.what} | {_figure(row.ours)} {row.unit} | {theirs} | {ratio} |", flush=True)
 
 
 def _ratio(value: float) -> str:

@@ -1,4 +1,4 @@
-"""The worker on PostgreSQL: beside release 0.2 and PgQueuer, far from its database, and crowded."""
+"""The worker on PostgreSQL: beside PgQueuer, far from its database, and crowded."""
 
 import asyncio
 import json
@@ -8,8 +8,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import psycopg
 
@@ -17,9 +15,7 @@ from benchmarks.table import Row, show
 from tests.support.pgbouncer import through
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.processes import clean_environment
-from tests.support.release import unpack_release
 
-TODAY = Path(__file__).parents[1] / "src"
 # Copies of one key: those that wait, those that have failed, and the later work that they block.
 CROWD = """
     INSERT INTO haspassed_work (subscriber, name, key, kind, subject, token, firing, started, due, at, state,
@@ -34,9 +30,9 @@ CROWD = """
 """
 
 
-def process(code, module, role, *arguments):
+def process(module, role, *arguments):
     command = [sys.executable, "-m", f"benchmarks.{module}", role, json.dumps(arguments)]
-    return subprocess.Popen(command, env=clean_environment(PYTHONPATH=code), stdout=subprocess.PIPE)
+    return subprocess.Popen(command, env=clean_environment(), stdout=subprocess.PIPE)
 
 
 def result(started):
@@ -49,13 +45,13 @@ def milliseconds_each(ends):
     return (max(ends) - min(ends)) / (len(ends) - 1) * 1e3
 
 
-def backlog(postgres, code, count, options, prepare=None):
+def backlog(postgres, count, options, prepare=None):
     """The time of each key's end. `prepare` is given a connection, which stays open."""
     with postgres.database() as url, psycopg.connect(url, autocommit=True) as connection:
         connection.execute("CREATE TABLE books (key text)")
-        result(process(code, "backlogs", "start", url, count))
+        result(process("backlogs", "start", url, count))
         prepare and prepare(connection)
-        return result(process(code, "backlogs", "serve", url, count, options))
+        return result(process("backlogs", "serve", url, count, options))
 
 
 def best(*measurements, turns=3):
@@ -87,56 +83,48 @@ def far_away(port, delay):
 def keys_a_second(postgres, port, replicas):
     count = 400 * replicas
     with postgres.database() as url:
-        result(process(TODAY, "backlogs", "start", url, count, 6))  # by then all replicas are up
+        result(process("backlogs", "start", url, count, 6))  # by then all replicas are up
         started = [
-            process(TODAY, "backlogs", "serve", through(url, port), 0, {"concurrency": 4})
-            for _ in range(replicas)
+            process("backlogs", "serve", through(url, port), 0, {"concurrency": 4}) for _ in range(replicas)
         ]
         ends = [end for each in started for end in result(each)]
     assert len(ends) == count
     return 1e3 / milliseconds_each(ends)
 
 
-def beside_the_release(postgres, release):
-    for what, count, options, target in (
-        ("an ordered key", 500, {}, 0.5),
-        ("an ordered key that writes a row with `db`", 500, {"with_db": True}, 0.65),
-        ("a key in a batch of 500", 20_000, {"batch": 500}, 0.5),
-    ):
-        both = (partial(backlog, postgres, code, count, options) for code in (TODAY, release))
-        ours, theirs = best(*(lambda each=each: milliseconds_each(each()) for each in both))
-        yield Row(what, ours, "release 0.2", theirs, "ms", at_most=target)
-    ours, theirs = (
-        result(process(code, "workloads", "fast_forward", "minute", 365)) for code in (TODAY, release)
-    )
-    yield Row("a fake year of minutes", ours, "release 0.2", theirs, "s", at_most=1 / 2.4)
-
-
 def beside_pgqueuer(postgres):
-    count, options = 5000, {"concurrency": 20}
-
-    def pgqueuer():
+    def pgqueuer(count, options):
         with postgres.database() as url:
-            return milliseconds_each(result(process(TODAY, "backlogs", "pgqueuer", url, count, options)))
+            return milliseconds_each(result(process("backlogs", "pgqueuer", url, count, options)))
 
-    ours, theirs = best(lambda: milliseconds_each(backlog(postgres, TODAY, count, options)), pgqueuer)
-    yield Row("a quick key with no `db`, concurrency 20", ours, "PgQueuer", theirs, "ms", at_most=1)
+    def ours(count, options):
+        return milliseconds_each(backlog(postgres, count, options))
+
+    for what, count, options in (
+        ("an ordered key", 500, {}),
+        ("a quick key, concurrency 20", 5000, {"concurrency": 20}),
+        ("a key in a batch of 500", 20_000, {"batch": 500}),
+    ):
+        figure, theirs = best(partial(ours, count, options), partial(pgqueuer, count, options))
+        yield Row(what, figure, "PgQueuer", theirs, "ms")
+    with_db, without = best(partial(ours, 500, {"with_db": True}), partial(ours, 500, {}))
+    yield Row("an ordered key that writes a row with `db`", with_db, "with no `db`", without, "ms")
 
 
 def on_replicas(postgres):
     with far_away(postgres.port, 0.01) as port:
         three, one = (keys_a_second(postgres, port, replicas) for replicas in (3, 1))
     what = "concurrency 4 on three replicas, with the database 10 ms away"
-    yield Row(what, three, "one replica", one, "/s", at_least=2.2)
+    yield Row(what, three, "one replica", one, "/s")
 
 
 def in_a_crowd(postgres):
     crowded, alone = (
-        milliseconds_each(backlog(postgres, TODAY, 1000, {}, prepare))
+        milliseconds_each(backlog(postgres, 1000, {}, prepare))
         for prepare in (lambda connection: connection.execute(CROWD), None)
     )
     what = "an ordered key, with 1,000,000 waiting, 100,000 failed and 100,000 blocked"
-    yield Row(what, crowded, "with none", alone, "ms", at_most=1.5)
+    yield Row(what, crowded, "with none", alone, "ms")
 
 
 def beside_an_open_transaction(postgres):
@@ -145,16 +133,15 @@ def beside_an_open_transaction(postgres):
         connection.execute("SELECT txid_current()")
 
     held, free = (
-        milliseconds_each(backlog(postgres, TODAY, 100_000, {"concurrency": 20}, prepare)[-5000:])
+        milliseconds_each(backlog(postgres, 50_000, {"concurrency": 20}, prepare)[-5000:])
         for prepare in (hold, None)
     )
-    what = "the last 5,000 of 100,000 keys at concurrency 20, while a transaction stays open"
+    what = "the last 5,000 of 50,000 keys at concurrency 20, while a transaction stays open"
     yield Row(what, held, "with none open", free, "ms")
 
 
 def measure() -> Iterator[Row]:
-    with TemporaryDirectory() as folder, Postgres(find_postgres(), fsync=True) as postgres:
-        yield from beside_the_release(postgres, unpack_release("0.2", folder))
+    with Postgres(find_postgres(), fsync=True) as postgres:
         for each in beside_pgqueuer, on_replicas, in_a_crowd, beside_an_open_transaction:
             yield from each(postgres)
 

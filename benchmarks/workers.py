@@ -72,6 +72,26 @@ async def procrastinate(url, count, concurrency, wait):
         await app.run_worker_async(concurrency=concurrency)
 
 
+async def pgqueuer(url, count, concurrency, wait):
+    """On asyncpg, with its default batch size. It writes through a pool that has room for all."""
+    import asyncpg
+    from pgqueuer import AsyncpgDriver, Queries, QueueManager
+
+    queries = Queries(AsyncpgDriver(await asyncpg.connect(url)))
+    pool = await asyncpg.create_pool(url, min_size=concurrency, max_size=concurrency)
+    await queries.install()
+    await queries.enqueue(["charge"] * count, [key.encode() for key in keys(count)], [0] * count)
+    manager = QueueManager(queries)
+
+    @manager.entrypoint("charge")
+    async def charge(job):
+        await asyncio.sleep(wait)
+        await pool.execute("INSERT INTO books (key, pid) VALUES ($1, $2)", job.payload.decode(), os.getpid())
+
+    print(time.time(), flush=True)
+    await manager.run(max_concurrent_tasks=concurrency)
+
+
 async def dbos(url, count, concurrency, wait):
     """An async workflow of one transaction. Its queue is registered once it is full, and polls often."""
     from dbos import DBOS, AsyncSQLAlchemyDatasource

@@ -1,11 +1,5 @@
-"""Work that both today's code and release 0.2 can do: `python -m benchmarks.workloads NAME ARGUMENTS`.
+"""Work that several benchmarks share."""
 
-It uses only what that release exports, and prints its figures as JSON.
-"""
-
-import asyncio
-import json
-import sys
 import time
 import tracemalloc
 from contextlib import asynccontextmanager
@@ -96,7 +90,3 @@ async def fast_forward(unit, days):
 
 async def year_of_days():
     return min([await fast_forward("day", 365) for _ in range(10)])
-
-
-if __name__ == "__main__":
-    print(json.dumps(asyncio.run(globals()[sys.argv[1]](*json.loads(sys.argv[2])))))
