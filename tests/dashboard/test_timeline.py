@@ -123,7 +123,7 @@ async def test_in_a_crowd_the_counts_are_lower_bounds_and_say_so(monkeypatch, st
         assert [(cell.due, cell.has_more) for cell in (await tracks(shop, edges))["charge"].cells] == [
             (7, False)
         ] * 6
-        monkeypatch.setattr(timeline, "MOST_FORECAST", 18)
+        monkeypatch.setattr(timeline, "MOST_FORECAST", 22)
         cut = (await tracks(shop, edges))["charge"]
         listed = await Operator(shop).read(lambda view: timeline.contents(view, "charge", *edges[1:3]))
         await clock.advance(days=1)
@@ -131,7 +131,7 @@ async def test_in_a_crowd_the_counts_are_lower_bounds_and_say_so(monkeypatch, st
         past = (await tracks(shop, edges))["charge"].cells[0]
     assert [(cell.due, cell.has_more) for cell in cut.cells] == [
         (7, False),
-        *((n, True) for n in (7, 7, 7, 2, 0)),
+        *((n, True) for n in (7, 7, 7, 4, 0)),
     ]
     assert format_instant(cut.counted_until) == "2027-03-27T00:00:00Z"
     assert (len(listed["keys"]), listed["has_more"], past.has_more) == (7, True, True)

@@ -29,7 +29,7 @@ from haspassed.subscriber.handlers import CountdownHandler, Handler, TickHandler
 from haspassed.subscriber.view import MOST_COUNTED, View
 
 MOST_IN_A_SPAN = 1000  # of a handler's successes, of its other entries, and of its keys in each state
-MOST_FORECAST = 6000  # the keys that are read and the repeats that are worked out, over all countdowns
+MOST_FORECAST = 3000  # the keys that are read and the repeats that are worked out, over all countdowns
 MOST_TICKS = 100  # in a span, of those that can only be counted one by one
 LISTED = 50
 _A_YEAR = 366 * 86400
@@ -85,7 +85,7 @@ def tracks(view: View, edges: Sequence[int], live: dict[str, int]) -> dict[str, 
             _count_ticks(view, forecast, handler, cells)
         elif isinstance(handler, CountdownHandler):
             sharing = sum(each.name not in done and bool(live.get(each.name)) for each in handlers.countdowns)
-            read = _Read(forecast, handler, left // max(1, sharing))
+            read = _Read(view, forecast, handler, left // max(1, sharing))
             for _, (at, state) in read:
                 if cell := _cell_at(cells, edges, at):
                     cell.add(state)
@@ -106,7 +106,7 @@ def contents(view: View, name: str, start: int, end: int) -> Row:
     if isinstance(handler, TickHandler):
         ticks = [at for at, _ in islice(_ticks_from(forecast, handler, start), LISTED + 1)]
     elif isinstance(handler, CountdownHandler):
-        read = _Read(forecast, handler, MOST_FORECAST // 2)
+        read = _Read(view, forecast, handler, MOST_FORECAST)
         keys = [(at, row) for row, (at, state) in read if at >= start and state != "running"]
         for state, by in SORTED_BY.items() if (is_cut := read.stopped_at is not None) else ():
             wanted = [read.unread(state, start, end)]
@@ -123,7 +123,10 @@ def contents(view: View, name: str, start: int, end: int) -> Row:
 class _Read:
     """The firings of a countdown's first keys, as many as a budget allows."""
 
-    def __init__(self, forecast: Forecast, handler: CountdownHandler, budget: int) -> None:
+    def __init__(self, view: View, forecast: Forecast, handler: CountdownHandler, budget: int) -> None:
+        waiting = forecast.keys_between(handler.name, "waiting", -NEVER, forecast.through + 1)
+        if view.tx.count([waiting], "due", budget + 1)[0] > budget:
+            budget //= 10  # they cannot all be read, so a few will do
         self.name = handler.name
         self.cost = 0
         self.stopped_at: int | None = None  # from this instant on, some firings may be left out

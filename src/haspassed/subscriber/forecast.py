@@ -80,7 +80,7 @@ class Forecast:
 
     def __init__(self, view: View, through: int) -> None:
         self._view = view
-        self._through = through
+        self.through = through
         self._calendars = Known(view.declared.calendars)
         self._claims = {each.subject: [each] for each in view.live_claims}
         # Keys that were started together have the same deadlines.
@@ -125,7 +125,7 @@ class Forecast:
             start = max(start, latest[0])
         first = self._next_try(row) if row and SORTED_BY.get(row.state) == "retry_at_ms" else -NEVER
         for due, _, _ in timetable.after(timetable.position_before(start, position)):
-            if (at := max(first, self._in_its_hours(handler, due, handler.zone or "UTC"))) > self._through:
+            if (at := max(first, self._in_its_hours(handler, due, handler.zone or "UTC"))) > self.through:
                 return
             state = self._state(row) if row and row.due == due else later
             if due >= start and state != "given_up":
@@ -143,13 +143,13 @@ class Forecast:
                 row = self._as_it_will_run(handler, row)
                 at = row.due
         if row.state != "given_up" and not _is_dropped(row):
-            if (at := self._in_its_hours(handler, at, zone)) > self._through:
+            if (at := self._in_its_hours(handler, at, zone)) > self.through:
                 return
             yield at, self._state(row)
         with suppress(Exception):
             while (successor := successor_by(row, self._following)) and successor.state != "paused":
                 row, at = successor, max(at, self._in_its_hours(handler, successor.due, zone))
-                if at > self._through:
+                if at > self.through:
                     return
                 yield at, later
 
@@ -189,12 +189,12 @@ class Forecast:
         after = -NEVER, "", ""
         while rows := self._view.tx.in_group(group, after, page):
             yield from sorted(rows, key=self.no_sooner_than)
-            if len(rows) < page or rows[-1].due > self._through:
+            if len(rows) < page or rows[-1].due > self.through:
                 return
             after = rows[-1].due, *rows[-1].named
 
     def _in_state(self, name: str, state: State, page: int) -> Iterator[WorkRow]:
-        wanted, by = self.keys_between(name, state, -NEVER, self._through + 1), SORTED_BY[state]
+        wanted, by = self.keys_between(name, state, -NEVER, self.through + 1), SORTED_BY[state]
         while rows := self._view.tx.scan([wanted], by, page)[0]:
             yield from (row for row in rows if row.kind == "key")
             if len(rows) < page:
