@@ -134,7 +134,7 @@ async def test_in_a_crowd_the_counts_are_lower_bounds_and_say_so(monkeypatch, st
         *((n, True) for n in (7, 7, 7, 4, 0)),
     ]
     assert format_instant(cut.counted_until) == "2027-03-27T00:00:00Z"
-    assert (len(listed["keys"]), listed["has_more"], past.has_more) == (7, True, True)
+    assert (len(listed["keys"]), listed["has_more"], past.has_more) == (7, False, True)
 
 
 async def test_what_has_left_the_history_is_told_from_what_never_ran():

@@ -7,6 +7,7 @@ from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
+from sqlalchemy import text
 
 from haspassed import DayHasPassed, HourHasPassed, Retry
 from haspassed.operations import Operator
@@ -18,8 +19,8 @@ from tests.support.postgres import find_postgres
 START = "2027-03-25T15:00:00Z"
 
 
-def at(text):
-    return datetime.fromisoformat(f"2027-{text}").replace(tzinfo=UTC)
+def at(moment):
+    return datetime.fromisoformat(f"2027-{moment}").replace(tzinfo=UTC)
 
 
 def dump(url):
@@ -134,6 +135,35 @@ async def test_the_forecast_follows_failures_hours_and_missed_work(subscriber_on
         assert await shop.upcoming(limit=limit) == (await shop.upcoming())[:limit]
 
 
+async def test_the_forecast_is_what_then_runs_when_work_is_held_back(subscriber_on):
+    shop, ran = subscriber_on(None, zone="UTC"), []
+
+    def noting(name):
+        def handler(given):
+            ran.append((name, shop.now_sync(actual=True)))
+            if "retried" in name and shop.now_sync(actual=True).day == 26:
+                raise KeyError
+
+        return handler
+
+    for name, options in (
+        ("hours", {"during": "08:00-10:00"}),
+        ("retried", {"retry": Retry(["3d"], on=KeyError)}),
+    ):
+        shop.schedule("0 */12 * * *", name=f"tick {name}", missed="latest", **options)(noting(f"tick {name}"))
+        setattr(shop, name, shop.countdown(name, missed="latest", **options)(noting(name)))
+    shop.on(DayHasPassed, name="close")(noting("close"))
+    async with FakeClock(shop, start=START) as clock:
+        for countdown in shop.hours, shop.retried:
+            await countdown.start("k", schedule="0 */12 * * *", group="g")
+        await clock.advance(days=1)
+        await Operator(shop).trigger("close")
+        ran.clear()
+        forecast = [(each.name, each.at) for each in await shop.upcoming("6d")]
+        await clock.advance(days=6)
+    assert (sorted(forecast), len(ran) > 30) == (sorted(ran), True)
+
+
 async def test_a_key_of_a_paused_handler_is_paused_wherever_it_is_shown(subscriber_on, replica, store_url):
     shop = subscriber_on(store_url)
     charge, other = shop.countdown("charge")(print), shop.countdown("other")(print)
@@ -196,15 +226,65 @@ async def test_erasing_a_group_leaves_the_same_key_of_another_countdown(subscrib
         )
 
 
+async def test_a_group_is_erased_with_its_keys_earlier_groups_but_not_a_key_that_has_left(
+    subscriber_on, store_url
+):
+    shop = subscriber_on(None)
+    charge, heard = shop.countdown("charge")(repr), []
+    shop.on_event("moved", name="note")(lambda event: heard.append(event.subject))
+    async with FakeClock(shop, start=START, store=store_url) as clock:
+        await charge.start("joins", days=1, repeat=9, group="b")
+        await charge.start("leaves", days=1, repeat=9, group="a")
+        await clock.advance(days=1)
+        await Operator(shop).pause("note")
+        for key, group in ("joins", "a"), ("leaves", "b"):
+            await charge.update(key, group=group)
+            await shop.publish("moved", subject=key)
+        await clock.advance(days=1)
+        assert await shop.erase(group="a") == 1
+        await Operator(shop).resume("note")
+        await clock.advance(days=1)
+        assert (heard, await shop.history(key="joins")) == (["leaves"], [])
+
+
+@pytest.mark.parametrize("kind", ["key", "event"])
+async def test_erase_also_removes_the_key_that_a_running_handler_starts(
+    subscriber_on, replica, postgresql_url, kind
+):
+    shop, began = subscriber_on(postgresql_url), asyncio.Event()
+    mail = shop.countdown("mail")(print)
+
+    async def handler(given, db):
+        began.set()
+        waiting = "SELECT 1 FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+        while not await db.scalar(text(waiting)):
+            await asyncio.sleep(0.01)
+        await mail.start("erin", days=3)
+
+    charge = shop.countdown("charge")(handler)
+    shop.on_event("paid", name="on_paid")(handler)
+    running = await replica(shop)
+    await (
+        charge.start("erin", days=1)
+        if kind == "key"
+        else running.receive(event("paid", subject="erin", at=START))
+    )
+    working = asyncio.create_task(running.hear("2027-03-26T00:00Z"))
+    await began.wait()
+    await shop.erase(key="erin")
+    await working
+    assert "erin" not in dump(postgresql_url)
+
+
 @pytest.mark.parametrize("with_db", [False, True])
 @pytest.mark.parametrize("which", ["key", "group"])
 async def test_a_handler_can_erase_its_own_customer(subscriber_on, replica, sql_url, with_db, which):
     shop = subscriber_on(sql_url)
 
     async def forget(given):
-        text = getattr(given, "key", None) or given.subject
-        await shop.erase(**{which: text})
-        assert await other.get(text) is None
+        key = getattr(given, "key", None) or given.subject
+        await shop.erase(**{which: key})
+        assert await other.get(key) is None
 
     async def forget_with_db(given, db):
         await forget(given)

@@ -33,19 +33,17 @@ def pause(name: str, view: OperatorView) -> Row:
     return {"name": name, "paused_since": instant(since), "was_paused": was_paused, "called_off": len(extras)}
 
 
-def resume(name: str, view: OperatorView) -> Row:
+def resume(name: str, unless_since: float | None, view: OperatorView) -> Row:
     if (control := view.lock(name)).paused is not None:
+        _refuse_if_done_since(view, name, "paused", unless_since)
         write_control(view.tx, name, replace(control, paused=None))
         view.record(name, "resumed")
     return {"name": name, "was_paused": control.paused is not None}
 
 
-def trigger(handler: TickHandler, unless_since: float | None, view: OperatorView) -> Row | None:
+def trigger(handler: TickHandler, unless_since: float | None, view: OperatorView) -> Row:
     view.lock(handler.name)
-    if unless_since is not None:
-        last = view.tx.history(HistoryQuery([handler.name], status="triggered", newest_first=True), 1)
-        if last and last[0].began_us >= int(unless_since * 1e6):
-            return None
+    _refuse_if_done_since(view, handler.name, "triggered", unless_since)
     _ask(view, handler, Extra("trigger", view.now - 1, view.now, 0), view.now, "triggered", 1)
     return {"name": handler.name, "key": None, "at": instant(view.now)}
 
@@ -90,6 +88,13 @@ def forget(name: str, keys: int, view: OperatorView) -> None:
     view.tx.replace([(row, None) for row in view.ticks[name]])
     write_control(view.tx, name, Control())
     view.record(name, "forgotten", keys)
+
+
+def _refuse_if_done_since(view: OperatorView, name: str, status: str, since: float | None) -> None:
+    if since is not None:
+        latest = view.tx.history(HistoryQuery([name], status=status, newest_first=True), MOST_EXTRAS)
+        if any(each.key is None and each.began_us >= int(since * 1e6) for each in latest):
+            raise ValueError(f"it has just been {status}: look again")
 
 
 def _extras(view: OperatorView, name: str) -> list[WorkRow]:

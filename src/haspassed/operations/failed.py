@@ -46,6 +46,10 @@ def retry(handler: Handler, failed: Failed, view: OperatorView) -> int:
     """Have failed work tried again now, and return how much."""
 
     def again(row: WorkRow) -> WorkRow:
+        if row.name in view.paused_names and row.kind != "extra":
+            raise ValueError(f"{row.name!r} is paused, and retries nothing: resume it first")
+        if (row.state, row.retry_at_ms) == ("deferred", 0):
+            return row  # it has been asked for already
         if row.state == "paused":
             raise ValueError(f"key {row.key!r} of {row.name!r} is paused: resume it, or fire it")
         row = with_extra_attempt(row, view.now)
@@ -82,7 +86,7 @@ def _change(
         for row in found.values()
         if row.attempts and as_seen(row) == failed[row.key] and not is_running(row, view.live_claims)
     ]
-    done = view.tx.replace([(row, rule(row)) for row in rows])
+    done = view.tx.replace([(row, new) for row in rows if (new := rule(row)) is not row])
     view.tx.wake([row.subject for row in rows])
     view.record_each([row for row in rows if row.named in done], status)
     return len(done)

@@ -14,11 +14,12 @@ from haspassed.stores.records import NEVER, Conflict, WorkRow
 from haspassed.stores.store import Result, refuse_moved
 from haspassed.subscriber.forecast import upcoming
 from haspassed.subscriber.handlers import OUTBOX, CountdownHandler, EventHandler, Handler, TickHandler
+from haspassed.subscriber.keys.keys import optional_text
 from haspassed.subscriber.subscriber import Subscriber, runtime_of
 from haspassed.subscriber.view import GONE_AFTER, Standing, View
 
 OnProgress = Callable[[int], object]  # told how many more keys have been looked at
-_TOO_LATE = "that work is running, or has just been done or changed: look again"
+_TOO_LATE = "that work is running, is about to run, or has just been changed: look again"
 
 
 def _quiet(count: int) -> None:
@@ -72,7 +73,7 @@ class Operator:
     async def runs(
         self, name: str | None = None, *, key: str | None = None, since: int | None = None
     ) -> list[Row]:
-        return await self.read(partial(history.list_runs, name, key and check_text("key", key), since))
+        return await self.read(partial(history.list_runs, name, optional_text("key", key), since))
 
     async def upcoming(
         self,
@@ -83,7 +84,7 @@ class Operator:
         group: str | None = None,
         limit: int = 1000,
     ) -> list[Row]:
-        only = name, key and check_text("key", key), group and check_text("group", group)
+        only = name, optional_text("key", key), optional_text("group", group)
         return list(map(upcoming_row, await self.read(partial(upcoming, within, *only, limit))))
 
     async def extra_runs(self, name: str) -> int:
@@ -119,9 +120,10 @@ class Operator:
         await self._check_pausable(name)
         return await self._change(partial(changes.pause, name))
 
-    async def resume(self, name: str) -> Row:
+    async def resume(self, name: str, *, unless_since: float | None = None) -> Row:
+        """`unless_since`, a time of the host's, refuses a handler that has been paused since."""
         await self._check_pausable(name)
-        return await self._change(partial(changes.resume, name))
+        return await self._change(partial(changes.resume, name, unless_since))
 
     async def skip_missed(self, name: str, *, really: bool = True, progress: OnProgress = _quiet) -> Row:
         """Skip all of a paused handler's work that is due. It stays paused."""
@@ -150,9 +152,7 @@ class Operator:
         if isinstance(handler, TickHandler):
             if key is not None:
                 raise ValueError(f"{name!r} is a tick handler, which has no keys")
-            if row := await self._change(partial(changes.trigger, handler, unless_since)):
-                return row
-            raise ValueError("it has just been triggered: look again")
+            return await self._change(partial(changes.trigger, handler, unless_since))
         if not isinstance(handler, CountdownHandler):
             raise ValueError(f"{name!r} handles events, and has no run to trigger")
         if key is None:

@@ -26,13 +26,11 @@ def search(view: View, text: str) -> Row:
     }
     keys = sorted(found.values(), key=lambda row: (row.key != text, row.due, row.named))[:MOST_KEYS]
     past = latest(of_key_or_group(text, HistoryQuery()), MOST_ENTRIES + 1, view)
-    lists = (
-        upcoming(A_YEAR, None, key, group, MOST_ENTRIES + 1, view)
-        for key, group in ((text, None), (None, text))
+    future = upcoming(A_YEAR, None, None, text, MOST_ENTRIES + 1, view)
+    future += (
+        each for each in upcoming(A_YEAR, None, text, None, MOST_ENTRIES + 1, view) if each.group != text
     )
-    future = sorted(
-        {each for some in lists for each in some}, key=lambda each: (each.at, each.name, each.key)
-    )
+    future.sort(key=lambda each: each.at)
     subjects = dict.fromkeys([text, *(row.key for row in keys if row.at <= view.now or row.attempts)])
     return {
         "keys": [with_state(row, view) for row in keys],

@@ -242,7 +242,7 @@ class Transaction(Protocol):
         """
 
     def erase_history(self, key: str | None, group: str | None, keys: Collection[Named]) -> None:
-        """Delete a key's rows. Or a group's, with those that its `keys` and their events have in no group."""
+        """Delete a key's rows. Or a group's, with all those of its `keys` and of the events about them."""
 
     # Events
 

@@ -32,6 +32,7 @@ from haspassed.subscriber.keys.firings import (
     with_deadline,
 )
 from haspassed.subscriber.keys.listing import Shown, state_of
+from haspassed.subscriber.ticks.rows import extra_of
 from haspassed.subscriber.view import View
 
 # The states of keys that will fire, each with the column by which the store sorts them.
@@ -116,7 +117,20 @@ class Forecast:
         yield from before(NEVER)
 
     def ticks(self, handler: TickHandler, start: int = -NEVER) -> Iterator[Firing]:
-        """Those that are due from `start` on. Ticks wait behind one that has failed."""
+        """Those that are due from `start` on, and the triggers and reruns that have not run."""
+        extras = (
+            self._extra(handler, row, start) for row in self._view.ticks[handler.name] if row.kind == "extra"
+        )
+        return heapq.merge(self._regular(handler, start), *extras)
+
+    def _extra(self, handler: TickHandler, row: WorkRow, start: int) -> Iterator[Firing]:
+        state = state_of(row, self._claims.get(row.subject, ()), ())
+        if start <= (at := self._next_try(row)) <= self.through:
+            for number, _ in enumerate(extra_of(row).ticks(self._view.timetable(handler))):
+                yield at, state if not number and (row.attempts or state == "running") else "waiting"
+
+    def _regular(self, handler: TickHandler, start: int) -> Iterator[Firing]:
+        """Ticks wait behind one that has failed. Of those that then run together, "latest" keeps one."""
         view = self._view
         row = next((each for each in view.ticks[handler.name] if each.kind == "tick"), None)
         position, timetable = view.position(handler), view.timetable(handler)
@@ -124,12 +138,13 @@ class Forecast:
         if handler.only_latest and (latest := timetable.next_tick(position, view.now)):
             start = max(start, latest[0])
         first = self._next_try(row) if row and SORTED_BY.get(row.state) == "retry_at_ms" else -NEVER
+        previous = None
         for due, _, _ in timetable.after(timetable.position_before(start, position)):
             if (at := max(first, self._in_its_hours(handler, due, handler.zone or "UTC"))) > self.through:
                 return
             state = self._state(row) if row and row.due == due else later
-            if due >= start and state != "given_up":
-                yield at, state
+            if due >= start and state != "given_up" and not (handler.only_latest and at == previous):
+                yield (previous := at), state
 
     def firings(self, handler: CountdownHandler, row: WorkRow) -> Iterator[Firing]:
         """One key's. A key that cannot be read, or whose calendar raises, has those before the error."""
@@ -146,12 +161,14 @@ class Forecast:
             if (at := self._in_its_hours(handler, at, zone)) > self.through:
                 return
             yield at, self._state(row)
+        previous = None if has_begun(row) else at
         with suppress(Exception):
             while (successor := successor_by(row, self._following)) and successor.state != "paused":
                 row, at = successor, max(at, self._in_its_hours(handler, successor.due, zone))
                 if at > self.through:
                     return
-                yield at, later
+                if not (handler.only_latest and at == previous):
+                    yield (previous := at), later
 
     def _as_it_will_run(self, handler: CountdownHandler, row: WorkRow) -> WorkRow:
         """The worker moves a key by new zone rules, a changed calendar or `missed="latest"`."""
@@ -180,7 +197,11 @@ class Forecast:
     def _rows(self, name: str, key: str | None, group: str | None, page: int) -> Iterable[WorkRow]:
         if key is None and group is None:
             return self.keys_in_order(name, page)
-        rows = self._view.tx.find([(name, key)]).values() if key else self._in_group(group or "", page)
+        rows = (
+            self._view.tx.find([(name, key)]).values()
+            if key
+            else self._in_group(group or "", max(page, 1000))
+        )
         return (
             row for row in rows if (row.name, row.kind) == (name, "key") and group in (None, row.group_name)
         )

@@ -72,7 +72,7 @@ def test_each_action_needs_its_permission(staff, verb, permission, left):
     done = said(act(client, KEYS, verb, lines(page)["fine k"]))
     after = fine.get_sync("k")
     assert (after and (after.state, after.at.day)) == left
-    assert LogEntry.objects.get().object_repr == "library fine k"
+    assert LogEntry.objects.get().object_repr == "library fine"
     assert client.get(RUNS).context["listing"].lines[0].cells[5] == f"{done.split()[0].lower()} by {user}"
 
 
@@ -117,8 +117,10 @@ def test_an_action_that_changes_nothing_says_so(admin_client, monkeypatch):
     on(HANDLERS, "close", "trigger")
     assert "1 of its triggers and reruns had not run, and will not" in on(HANDLERS, "close", "pause")
     assert on(HANDLERS, "close", "pause") == "Nothing was done to close: it is paused already."
+    old = lines(admin_client.get(HANDLERS))["fine"]
     on(HANDLERS, "fine", "pause")
     assert list(lines(admin_client.get(f"{KEYS}?state=paused"))) == ["fine k"]
+    assert "has just been paused" in said(act(admin_client, HANDLERS, "resume", old))
     assert "'fine' is paused" in on(KEYS, "fine k", "resume")
     pauses = admin_client.get(f"{RUNS}?status=paused").context["listing"].lines
     assert [line.cells[1::4] for line in pauses] == [
@@ -233,7 +235,10 @@ def test_a_failing_handler_is_found_and_paused_and_its_work_skipped(admin_client
         assert re.search("<summary>ValueError.*&lt;b&gt;", text)
         assert "<b>" not in text
     assert "needs the key" in said(act(admin_client, HANDLERS, "trigger", line))
+    retries = [said(act(admin_client, HANDLERS, "retry", line)) for _ in "12"]
+    assert ["1 of those are retried" in each for each in retries] == [True, False]
     act(admin_client, HANDLERS, "pause", line)
+    assert "is paused, and retries nothing" in said(act(admin_client, HANDLERS, "retry", line))
     assert list(lines(admin_client.get(f"{HANDLERS}?state=paused"))) == ["fine"]
     act(admin_client, HANDLERS, "skip", line)
     assert fine.get_sync("<b>") is None

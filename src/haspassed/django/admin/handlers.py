@@ -72,7 +72,11 @@ class HandlerAdmin(PageAdmin):
             count = blocking(getattr(operator, verb))(name, work)
             outcome = "retried" if verb == "retry" else "skipped"
             return f"{name}: {len(work):,} had failed, and {count:,} of those are {outcome}."
-        done = blocking(getattr(operator, verb))(name)
+        done = (
+            blocking(operator.pause)(name)
+            if verb == "pause"
+            else blocking(operator.resume)(name, unless_since=listed)
+        )
         if called_off := done.get("called_off"):
             return f"{name}: {called_off:,} of its triggers and reruns had not run, and will not."
         if done["was_paused"] == (verb == "pause"):

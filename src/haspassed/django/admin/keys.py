@@ -57,9 +57,10 @@ class KeyAdmin(PageAdmin):
         ]
         return Listing(lines, after)
 
-    def act(self, operator: Operator, verb: str, identity: Identity) -> None:
+    def act(self, operator: Operator, verb: str, identity: Identity) -> str | None:
         name, key, seen = identity
-        blocking(operator.change_key)(name, key, cast(Verb, verb), Seen(*seen))
+        left = blocking(operator.change_key)(name, key, cast(Verb, verb), Seen(*seen))
+        return f"{name} {key} had no firing left, and has ended." if verb == "resume" and not left else None
 
     def _line(
         self,

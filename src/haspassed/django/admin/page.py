@@ -192,7 +192,9 @@ class PageAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         LogEntry.objects.create(
             user_id=request.user.pk or 0,
             content_type=ContentType.objects.get_for_model(self.model),
-            object_repr=f"{operator.declared.subscriber} {_label(identity)}"[:200],
+            object_repr=f"{operator.declared.subscriber} {identity[0]}"[
+                :200
+            ],  # `erase` cannot reach a key here
             action_flag=CHANGE,
             change_message=f"{self.verbs[verb].done}.",
         )

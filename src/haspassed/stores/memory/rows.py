@@ -217,9 +217,8 @@ class MemoryTransaction(Work):
 
     def erase_history(self, key: str | None, group: str | None, keys: Collection[Named]) -> None:
         def is_of_the_group(run: HistoryRow) -> bool:
-            if run.group_name is not None:
-                return run.group_name == group
-            return run.key in texts if run.of_an_event else (run.name, run.key) in keys
+            is_of_a_key = run.key in texts if run.of_an_event else (run.name, run.key) in keys
+            return is_of_a_key or run.group_name == group
 
         texts = {text for _, text in keys}
         self._history.remove(is_of_the_group if key is None else lambda run: run.key == key)

@@ -41,7 +41,7 @@ class Erasing(Work):
             return
         self._run(f"{delete} AND group_name = :group_name", group_name=group)
         self._run(
-            f"""{delete} AND {self._among("key", f"SELECT key FROM {given} g")} AND group_name IS NULL
+            f"""{delete} AND {self._among("key", f"SELECT key FROM {given} g")}
             AND (of_an_event OR (name, key) IN (SELECT name, key FROM {given} g))""",
             **rows_as("rows", list(keys)),
         )
