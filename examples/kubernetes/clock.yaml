@@ -26,7 +26,7 @@ spec:
             matchLabels: { app.kubernetes.io/name: haspassed }
       containers:
         - name: clock
-          image: haspassed:0.2.0 # build the Dockerfile, and push it to your registry
+          image: haspassed:0.3.0 # build the Dockerfile, and push it to your registry
           args: [run, --zone, Europe/London, --zone, America/New_York, --log-format, json]
           env:
             - name: HASPASSED_HTTP
