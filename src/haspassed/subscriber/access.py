@@ -1,4 +1,4 @@
-"""A subscriber's store as domain code reaches it: inside a handler, a transaction, or neither."""
+"""How application code reads and writes a subscriber's store, inside or outside a handler or transaction."""
 
 import asyncio
 import logging
@@ -24,7 +24,7 @@ from haspassed.subscriber.worker.calling import not_plain
 
 log = logging.getLogger("haspassed.subscriber")
 
-# A call waits for a handler of its own process, which may itself be waiting for the call.
+# Seconds. A call may wait for a handler in the same process, which may itself be waiting for that call.
 WARN_AFTER = 5
 LONGEST_WAIT = 600
 
@@ -36,7 +36,7 @@ class StoreAccess:
         self.subscriber = subscriber
         self.prefix = check_prefix(prefix)
         self.simulated_setting = simulated
-        self.lent: Store | None = None  # a fake clock's store, in place of its own
+        self.lent: Store | None = None  # a fake clock's store, which replaces the subscriber's own
         self.setting = setting
         self._own: Store | None = None
         self._own_is_real = self._has_not_moved = False
@@ -73,7 +73,11 @@ class StoreAccess:
             self.lent = None
 
     async def now(self, db: "Db | None" = None, *, actual: bool = False) -> datetime:
-        """Where countdowns count from. After a Retry's delay it is the actual time."""
+        """Return the time that countdowns count from.
+
+        In a handler this is the instant of its work, except after a Retry's delay, when it is the actual
+        time.
+        """
         if not actual and (run := current_run(db)) and not run.work.counts_from_actual:
             return to_datetime(run.work.now)
         if self.lent or not self._own_is_real:
@@ -91,7 +95,10 @@ class StoreAccess:
         return datetime.fromtimestamp(host.now(), UTC)
 
     async def write(self, call: AnyCall, db: "Db | None") -> None:
-        """In a handler the call is part of its run, unless `db` is some other transaction."""
+        """Apply a call to the store.
+
+        In a handler the call commits with the run, unless `db` is some other transaction.
+        """
         await self.store.locate()
         run = self.run(db)
         if run and (db is None or (run.session and run.session.is_under(db))):
@@ -116,7 +123,10 @@ class StoreAccess:
             run.changed_by_itself.update(run.own_keys_in(call))
 
     async def answer(self, call: Call[Result], db: "Db | None") -> Result:
-        """`write`, and return the call's result. A call that waits for a commit is tried on a copy."""
+        """Like `write`, but return the call's result.
+
+        If the call has to wait for a commit, the result is predicted on an in-memory copy of its keys.
+        """
 
         def foresee(run: Run | None, tx: Transaction) -> Result:
             names = [call.name] if call.name else tx.names() if call.keys else []
@@ -134,7 +144,11 @@ class StoreAccess:
         return call.answers[-1] if call.answers else await self.read(foresee, db)
 
     async def read(self, query: Callable[[Run | None, Transaction], Result], db: "Db | None") -> Result:
-        """The query is given the caller's run, if that has made calls which its transaction does not show."""
+        """Run a query on the store.
+
+        In a handler whose transaction cannot be used from here, the query also receives the current run, so
+        that it can take the run's uncommitted calls into account.
+        """
         await self.store.locate()
         run = self.run(db)
         if run and run.session and (db is None or run.session.is_under(db)) and await self._join(run, db):
@@ -144,10 +158,10 @@ class StoreAccess:
     async def look(
         self, name: str, key: str, db: "Db | None", *, state: bool = False, known: Known | None = None
     ) -> MemoryTransaction:
-        """A copy of one key as the caller sees it: in a handler, after what that has done so far.
+        """Return an in-memory copy of one key. In a handler, the copy includes the handler's changes so far.
 
-        With `state`, the copy also shows whether the key is running or its handler is paused.
-        The stored calendars that the key counts on are read into `known`.
+        With `state`, the copy also shows whether the key is running or its handler is paused. The stored
+        calendars that the key uses are read into `known`.
         """
 
         def read(run: Run | None, tx: Transaction) -> MemoryTransaction:
@@ -164,7 +178,7 @@ class StoreAccess:
         return await self.read(read, db)
 
     async def calendars(self, declared: Calendars, names: Iterable[object], db: "Db | None") -> Known:
-        """The declared calendars, and the stored ones among some names, as the caller sees them."""
+        """Return the declared calendars and any stored calendars among `names`, as the caller sees them."""
         known = Known(declared)
 
         def read(run: Run | None, tx: Transaction) -> None:
@@ -177,7 +191,7 @@ class StoreAccess:
         return known
 
     def runs_here(self, name: str, key: str, db: "Db | None") -> bool:
-        """Whether the caller is that key's own handler."""
+        """Return whether the caller is the handler that is running this key."""
         run = self.run(db)
         return bool(
             run
@@ -186,14 +200,16 @@ class StoreAccess:
         )
 
     def run(self, db: "Db | None") -> Run | None:
+        """Return the caller's run, if there is one and it uses the same tables as this store."""
         run = current_run(db)
         return run if run and run.place == self.store.place else None
 
     async def _join(self, run: Run, db: "Db | None", with_db: AnyCall | None = None) -> bool:
-        """Apply a run's calls in its transaction, if that can be used from here.
+        """Apply a run's waiting calls in its transaction. Return False if that cannot be used from here.
 
-        Its locks are then taken in the order in which the handler is written, as the application's are.
-        A rollback of the handler's session undoes the call `with_db`. The others are applied again.
+        Applying calls at once takes their locks in the order of the handler's code, as the application's own
+        statements do. If the handler rolls its session back, the call `with_db` is dropped, and the other
+        calls are applied again later.
         """
         if not run.session or (db is None and not await run.session.is_usable()):
             return False
@@ -214,7 +230,10 @@ class StoreAccess:
         return True
 
     async def _let_this_loops_handlers_finish(self, call: AnyCall) -> None:
-        """A plain session would wait for the key on the very thread that its handler needs to commit."""
+        """Wait until no handler on this event loop has locked the call's keys.
+
+        Otherwise a sync session would wait for the lock on the very thread that the handler needs to commit.
+        """
         deadline = monotonic() + LONGEST_WAIT
         while holders := [
             run
@@ -231,11 +250,14 @@ class StoreAccess:
             await asyncio.sleep(0.01)
 
     def _refuse_deadlock(self, call: AnyCall, caller: Run | None) -> None:
-        """The database cannot see that a handler waits for the very call that waits for its lock."""
+        """Raise if a handler in this process has locked the call's keys and may be waiting for the call.
+
+        The database cannot detect this deadlock. Code outside any handler first waits for the lock.
+        """
         for run in list(IN_TRANSACTION):
             if run.place != self.store.place or not run.unlocked or not (keys := run.locked_keys_in(call)):
                 continue
-            if run.status == SUCCESSFUL:  # its hooks run once it has let go
+            if run.status == SUCCESSFUL:  # its hooks run after its locks are released
                 continue
             trouble = (
                 f"key {keys[0]!r} is locked by its running handler in this process, {run}. If that "
@@ -250,7 +272,7 @@ class StoreAccess:
 
 
 def check_handlers(handlers: Handlers, store: Store) -> None:
-    """Refuse those that a store cannot run."""
+    """Raise ValueError if a handler cannot run on this store."""
     for handler in handlers.all:
         if handler.takes_db and isinstance(store, MemoryStore):
             raise ValueError(f"handler {handler.name!r} takes db, and {MEMORY} has none: use a SQL store")

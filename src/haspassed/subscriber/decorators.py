@@ -1,4 +1,4 @@
-"""The decorators of tick and event handlers. They declare a function, and return it as it is."""
+"""The decorators for tick and event handlers. Each registers a function and returns it unchanged."""
 
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar

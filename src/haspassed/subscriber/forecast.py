@@ -1,4 +1,4 @@
-"""The future. The Python calls, the commands and the dashboard all read it through here."""
+"""Predicting which ticks and firings will run. The Python calls, commands and dashboard all use this."""
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator
@@ -48,12 +48,12 @@ Firing = tuple[int, Shown]  # when it will run, and its state
 
 @dataclass(frozen=True, slots=True)
 class Upcoming:
-    """One tick or firing that is still to run."""
+    """A tick or a countdown firing that has not run yet. `Subscriber.upcoming` returns these."""
 
     name: str
     key: str | None
     at: datetime
-    """When it is to run. For work that has failed, that is its next try."""
+    """When it will run. For work that has failed, this is the time of the next attempt."""
     group: str | None
     state: Shown
 
@@ -61,7 +61,7 @@ class Upcoming:
 def upcoming(
     within: int, name: str | None, key: str | None, group: str | None, limit: int, view: View
 ) -> list[Upcoming]:
-    """Every tick and firing through `within` seconds from now. What is overdue comes first."""
+    """Return the ticks and firings of the next `within` seconds. Overdue work comes first."""
     handlers = view.declared.handlers
     known = [each.name for each in (*handlers.ticks, *handlers.countdowns)]
     if name is not None and name not in known:
@@ -77,7 +77,7 @@ def upcoming(
 
 
 class Forecast:
-    """What will run through an instant, if nothing is changed and all succeeds from now on."""
+    """Predicts what will run up to the instant `through`, if nothing is changed and every run succeeds."""
 
     def __init__(self, view: View, through: int) -> None:
         self._view = view
@@ -97,7 +97,7 @@ class Forecast:
     def of_keys(
         self, handler: CountdownHandler, key: str | None, group: str | None, page: int
     ) -> Iterator[Upcoming]:
-        """A key is read only once the list has reached its first firing."""
+        """Yield a countdown's firings in time order. Keys are read only as far as the caller iterates."""
         heap: list[tuple[int, str, int, Shown, WorkRow, Iterator[Firing]]] = []
         numbers = count()
 
@@ -117,7 +117,7 @@ class Forecast:
         yield from before(NEVER)
 
     def ticks(self, handler: TickHandler, start: int = -NEVER) -> Iterator[Firing]:
-        """Those that are due from `start` on, and the triggers and reruns that have not run."""
+        """Yield the ticks that are due from `start` on, and the triggers and reruns that have not run."""
         extras = (
             self._extra(handler, row, start) for row in self._view.ticks[handler.name] if row.kind == "extra"
         )
@@ -130,7 +130,10 @@ class Forecast:
                 yield at, state if not number and (row.attempts or state == "running") else "waiting"
 
     def _regular(self, handler: TickHandler, start: int) -> Iterator[Firing]:
-        """Ticks wait behind one that has failed. Of those that then run together, "latest" keeps one."""
+        """Yield a handler's scheduled ticks.
+
+        Later ticks wait behind a failed tick. Of ticks that then run together, `missed="latest"` keeps one.
+        """
         view = self._view
         row = next((each for each in view.ticks[handler.name] if each.kind == "tick"), None)
         position, timetable = view.position(handler), view.timetable(handler)
@@ -147,7 +150,7 @@ class Forecast:
                 yield (previous := at), state
 
     def firings(self, handler: CountdownHandler, row: WorkRow) -> Iterator[Firing]:
-        """One key's. A key that cannot be read, or whose calendar raises, has those before the error."""
+        """Yield one key's firings. Stop early if the key cannot be read or its calendar raises."""
         if row.state == "paused":
             return
         at, zone, later = self._next_try(row), "UTC", self._state_of_later_work(handler)
@@ -171,7 +174,7 @@ class Forecast:
                     yield (previous := at), later
 
     def _as_it_will_run(self, handler: CountdownHandler, row: WorkRow) -> WorkRow:
-        """The worker moves a key by new zone rules, a changed calendar or `missed="latest"`."""
+        """Return the row as a worker will move it, for zone rules, a calendar or `missed="latest"`."""
         deadline = self._corrected(deadline_of(row)) or deadline_of(row)
         if handler.only_latest:
             deadline = latest_missed(deadline, min(self._view.now, repeats_through(row)), self._calendars)
@@ -180,7 +183,7 @@ class Forecast:
         return with_deadline(row, deadline)._replace(next_firings=row.next_firings, firing=row.firing)
 
     def keys_between(self, name: str, state: State, start: int, end: int) -> Range:
-        """The keys in a state that come next in a span."""
+        """Return the Range of the keys in one state whose next run is from `start` to just before `end`."""
         if state == "deferred" and (self._view.simulated or start <= self._view.now):
             is_now = start <= self._view.now < end  # see `_next_try`
             start, end = (-NEVER, NEVER if self._view.simulated else end) if is_now else (0, 0)
@@ -191,7 +194,7 @@ class Forecast:
         return min(row.due, instant_of(row)) if SORTED_BY.get(row.state) == "due" else self._next_try(row)
 
     def keys_in_order(self, name: str, page: int) -> Iterator[WorkRow]:
-        """By `no_sooner_than`. It reads a page at a time."""
+        """Yield a countdown's keys, sorted by `no_sooner_than`. They are read a page at a time."""
         return heapq.merge(*(self._in_state(name, each, page) for each in SORTED_BY), key=self.no_sooner_than)
 
     def _rows(self, name: str, key: str | None, group: str | None, page: int) -> Iterable[WorkRow]:
@@ -223,7 +226,10 @@ class Forecast:
             wanted = wanted._replace(after=getattr(rows[-1], by), after_key=rows[-1].key)
 
     def _next_try(self, row: WorkRow) -> int:
-        """A backoff passes in the host's time, so on a simulated time line it stands at now."""
+        """Return when a row is next tried.
+
+        A backoff is measured in the host's time, so under a fake clock the retry is shown as due now.
+        """
         if row.state == "deferred":
             return max(self._view.now, 0 if self._view.simulated else (row.retry_at_ms or 0) // 1000)
         return row.at if row.state in ("delayed", "postponed") else instant_of(row)

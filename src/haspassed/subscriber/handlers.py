@@ -1,4 +1,4 @@
-"""Handlers as they are declared."""
+"""A subscriber's declared handlers, and the checks on their options."""
 
 import inspect
 import re
@@ -30,7 +30,7 @@ LONGEST_LOG = 100_000
 
 OUTBOX = "haspassed:outbox"  # the name under which unsent events are shown
 
-# Only the names of parameters are wanted, and their annotations may name what was never imported.
+# Only parameter names are needed. Evaluating annotations could fail on names that were never imported.
 _UNEVALUATED: dict[str, Any] = {}
 if sys.version_info >= (3, 14):
     import annotationlib
@@ -48,7 +48,8 @@ class Function:
         signature = inspect.signature(call, **_UNEVALUATED)
         self.call = call
         self.takes_db = "db" in signature.parameters
-        # A plain wrapper runs in a thread, as it may block. But the session is for the function inside it.
+        # A sync wrapper runs in a thread, as it may block. But with `db`, the kind of session must match the
+        # function inside the wrapper.
         inner = [inspect.unwrap(call)] if self.takes_db else []
         self.is_async = any(map(inspect.iscoroutinefunction, [*called, *inner]))
         try:
@@ -179,7 +180,7 @@ class EventHandler(Handler):
 
 
 class Declared:
-    """All that one subscriber has declared. A running worker sees what is added later."""
+    """Everything that one subscriber has declared. A running worker also sees later additions."""
 
     def __init__(
         self, subscriber: str, zone: str, kept_runs: int, history: str | timedelta, in_step: bool
@@ -192,7 +193,7 @@ class Declared:
         self.calendars: dict[str, Calendar] = {}
         self.counters: list[str] = []
         self.arounds: list[Around] = []
-        self.named_in_after: set[str] = set()  # the subscribers that were given as such, and not by name
+        self.named_in_after: set[str] = set()  # subscribers that `after=` was given as objects, not as names
         self.handlers = Handlers((), ())
         DECLARED.add(self)
 
@@ -205,7 +206,10 @@ class Declared:
         return (handler and handler.zone) or self.zone
 
     def without_a_handler(self, positions: Iterable[str], with_keys: Iterable[str]) -> list[str]:
-        """A tick handler does nothing for keys of its name, nor a countdown for a position."""
+        """Return the names whose stored state has no handler of the right kind.
+
+        A position needs a tick handler. Keys need a countdown, a counter or an event handler.
+        """
         ticks = {each.name for each in self.handlers.ticks}
         return sorted({*positions} - ticks | {*with_keys} - ({*self.names} - ticks))
 
@@ -240,7 +244,7 @@ DECLARED: WeakSet[Declared] = WeakSet()  # of every subscriber in this process
 
 
 class Handlers:
-    """In the order in which they run at one instant."""
+    """A subscriber's handlers, in the order in which they run when they are due at the same instant."""
 
     def __init__(
         self,
@@ -265,7 +269,7 @@ class Handlers:
 
 
 def check_length(what: str, given: str | timedelta) -> int:
-    """A duration such as "90d", in seconds."""
+    """Check a duration such as "90d", and return it in seconds."""
     if not isinstance(given, str | timedelta):
         raise TypeError(f'{what}={given!r} has no unit: write "90d", or give a timedelta')
     try:

@@ -1,4 +1,4 @@
-"""The past. The Python calls, the commands, the dashboard and the admin all read it through here."""
+"""Reading the history of runs. The Python calls, commands, dashboard and admin all use this."""
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -17,25 +17,28 @@ Moment = datetime | date | str
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One attempt at a tick, a key or an event, or one change by an operator."""
+    """One attempt at a tick, key or event, or one change by an operator.
+
+    `Subscriber.history` returns these.
+    """
 
     name: str
     key: str | None
     """A countdown's key or an event's subject."""
     group: str | None
     id: str | None
-    """That of the tick, the firing or the event, if the handler was given one."""
+    """The id of the tick, firing or event, if the handler received one."""
     at: datetime
     """When the work was due."""
     attempt: int
-    """It counts from 1, and is 0 for an entry that is no run."""
+    """The number of the attempt, from 1. It is 0 for an entry that is not a run."""
     status: str
     began: datetime
-    """When it really happened. Under a fake clock, that is the fake time."""
+    """When the attempt or change really happened. Under a fake clock, this is the fake time."""
     duration: timedelta | None
     error: str | None
     by: str | None
-    """Who made an operator's change."""
+    """The operator who made the change."""
     size: int
     """How many keys were in the batch, or how much the change covered."""
     _place: tuple[int, int]

@@ -1,4 +1,4 @@
-"""`raise Later(...)`."""
+"""The Later exception, with which a handler postpones its work."""
 
 import math
 from datetime import datetime, timedelta
@@ -8,9 +8,9 @@ from haspassed.subscriber.keys.retries import LONGEST_DELAY
 
 
 class Later(Exception):
-    """Raise it in a handler to have the run rolled back, and tried again after a time or `at` an instant.
+    """Raise this in a handler to roll the run back, and try it again after a delay or `at` an instant.
 
-    It is no failure and no attempt. Meanwhile the later work of the same subject waits.
+    This counts as neither a failure nor an attempt. Until then, later work of the same subject waits.
     """
 
     def __init__(
@@ -40,7 +40,10 @@ class Later(Exception):
 
 
 def postponed_to(error: BaseException, actual: float) -> int | None:
-    """None unless the error is a Later, or a group of them. The wait is a second at least."""
+    """Return the instant that a Later, or a group of them, asks for. Return None for any other error.
+
+    The instant is always after `actual`.
+    """
     if isinstance(error, BaseExceptionGroup):
         instants = [postponed_to(each, actual) for each in error.exceptions]
         return None if None in instants else max(filter(None, instants))

@@ -1,4 +1,4 @@
-"""A subscriber in the background of an ASGI application."""
+"""Running a subscriber in the background of an ASGI application."""
 
 import asyncio
 import logging
@@ -13,7 +13,10 @@ AFTER_REFUSAL = 10
 
 
 class Lifespan:
-    """Start-up fails on a bad setting. It does not wait for a broker or a database that is down."""
+    """Runs a subscriber for as long as an ASGI application runs.
+
+    Start-up fails on a bad setting, but does not wait for a broker or a database that is down.
+    """
 
     def __init__(self, make_service: Callable[[], Service | None]) -> None:
         self._make_service = make_service

@@ -25,11 +25,15 @@ class SubscriberMetrics(Collector):
         self._declared = runtime.declared
 
     def describe(self) -> Iterable[Metric]:
-        return []  # or registering would open the store
+        return []  # otherwise registering would call `collect`, which opens the store
 
     def collect(self) -> Iterator[Metric]:
-        """A family may stand only once in a scrape, so a registry's first subscriber speaks for them all."""
-        registry = sys._getframe(1).f_locals.get("self")  # a collector is told nothing else of its registry
+        """Yield the metrics.
+
+        A metric family may appear only once in a scrape, so the first subscriber in a registry reports for
+        all.
+        """
+        registry = sys._getframe(1).f_locals.get("self")  # a collector has no other way to find its registry
         peers = [
             each for each in list(getattr(registry, "_collector_to_names", ())) if type(each) is type(self)
         ]

@@ -1,8 +1,8 @@
-"""`rate=`: spacing a handler's runs over all replicas.
+"""`rate=`: spacing a handler's runs across all replicas.
 
-The store has the moment at which the next run may start. A worker moves that on for the runs that it is about
-to claim, and so gives each a slot. Slots are a little further apart than the rate asks, which pays for a run
-to start a little late. A run that is later than that does not start, and is claimed again.
+The store holds the time at which the next run may start. A worker advances that time for the runs that it is
+about to claim, which reserves a slot for each. Slots are slightly further apart than the rate requires, so a
+run may start slightly late. A run that is later than that does not start, and is claimed again.
 """
 
 import re
@@ -37,12 +37,12 @@ def read_rate(rate: str) -> Rate:
 
 
 class Pace:
-    """One worker's view of one handler's rate."""
+    """Reserves start times for one handler with a rate, on behalf of one worker."""
 
     def __init__(self, name: str, rate: Rate) -> None:
-        self.ask_at = 0.0  # until then there is no slot to be had
+        self.ask_at = 0.0  # no slot is available before this time
         self.late_by = rate.period * LATE_BY
-        self.slack = 0.0  # more lateness, which this worker has needed lately, and pays for
+        self.slack = 0.0  # extra lateness allowed because recent runs were late; it delays later slots
         self._name = name
         self._taken_to = 0
         self._gap = (rate.period + self.late_by) / rate.runs
@@ -68,7 +68,7 @@ class Pace:
         return slots
 
     def give_back(self, tx: Transaction, count: int) -> None:
-        """The last of the slots that were just taken, unless another replica has taken later ones."""
+        """Release the last `count` slots just reserved, unless another replica has reserved later ones."""
         if count and tx.move_next_start(
             self._name, self._taken_to, self._taken_to - int(count * self._gap * 1e6)
         ):
@@ -76,7 +76,7 @@ class Pace:
 
 
 class Slot(NamedTuple):
-    """When one run may start, by `monotonic`."""
+    """The window in which one run may start, in `monotonic` time."""
 
     pace: Pace
     slack: float
@@ -84,7 +84,10 @@ class Slot(NamedTuple):
     closes: float
 
     def is_missed(self) -> bool:
-        """Ask this just before the handler is called."""
+        """Return whether the window has closed, and if so allow more slack.
+
+        Call this just before the handler.
+        """
         if is_missed := monotonic() > self.closes:
             self.pace.slack = min(MOST_SLACK, max(self.pace.slack, 2 * self.slack + self.pace.late_by / 2))
         return is_missed

@@ -1,4 +1,4 @@
-"""A run as the code inside a handler sees it: the calls that it makes commit with it."""
+"""The current run, and the calls that its handler makes. Those calls commit together with the run."""
 
 import logging
 import threading
@@ -27,19 +27,20 @@ class Call(Generic[Result]):
     """A change to some keys of a countdown or a counter, or an event to publish."""
 
     subscriber: str
-    name: str | None  # None for all of them
+    name: str | None  # None for all countdowns and counters
     keys: Collection[str] | None  # None for a group
     group: str | None
     change: Callable[[Transaction, Collection[str]], Result]  # for all of `keys`, or for some
-    groups: Mapping[str, str] = field(default_factory=dict)  # that it puts its keys in
+    groups: Mapping[str, str] = field(default_factory=dict)  # by key, the group that the call puts it in
     known: Known | None = None  # the calendars that `change` reads into
     sets_a_calendar: bool = False
-    after_the_history: Callable[[Transaction], None] | None = None  # of the run that made the call
+    # called after the run's history is written
+    after_the_history: Callable[[Transaction], None] | None = None
     number: int = field(default_factory=count().__next__)
     answers: list[Result] = field(default_factory=list)  # one for each time that it was applied
 
     def apply(self, tx: Transaction) -> None:
-        """Work that was blocked by one of its keys may be free now."""
+        """Make the change, and unblock any work that its keys were blocking."""
         self.answers.append(self.change(rows := tx.of(self.subscriber), self.keys or ()))
         rows.wake([subject_of(key) for key in self.keys or ()])
 
@@ -53,7 +54,10 @@ AnyCall = Call[Any]
 
 
 class Run:
-    """A call joins the handler's transaction at once if it can. Otherwise it waits for the run's commit."""
+    """One attempt of a handler, with the calls that the handler has made.
+
+    A call joins the handler's transaction at once if it can. Otherwise it waits for the run's commit.
+    """
 
     def __init__(self, subscriber: str, place: Hashable, work: Work) -> None:
         self.subscriber = subscriber
@@ -81,7 +85,7 @@ class Run:
 
     @property
     def has_committed(self) -> bool:
-        """With its session, whose hooks may still be running."""
+        """Whether the run's session has committed. Its commit hooks may still be running."""
         return bool(self.session and self.session.has_committed)
 
     def add(self, call: AnyCall) -> None:
@@ -110,7 +114,7 @@ class Run:
             call.apply(tx)
 
     def erase_own_history(self, tx: Transaction) -> None:
-        """A handler that erases its own key leaves no row of this run either."""
+        """Repeat the handler's `erase` calls on the history, so that this run's own rows go too."""
         for call in self._erasures:
             if call.after_the_history and call not in self._withdrawn:
                 call.after_the_history(tx.of(call.subscriber))
@@ -119,7 +123,7 @@ class Run:
         return [row.key for row in self.work.rows if call.touches(self.subscriber, row)]
 
     def locked_keys_in(self, call: AnyCall) -> list[str]:
-        """Its own keys, and those that its calls have changed in its transaction."""
+        """Return the call's keys that this run has locked: those it is running, and those it has changed."""
         earlier = ((key, self._by_key.get((call.subscriber, call.name, key), ())) for key in call.keys or ())
         changed = [key for key, calls in earlier if {*calls} - self.unapplied - self._withdrawn]
         return self.own_keys_in(call) + changed
@@ -142,7 +146,7 @@ class Run:
         stored: Mapping[Named, WorkRow],
         without: AnyCall | None = None,
     ) -> MemoryTransaction:
-        """Some keys as they will be once this run has committed."""
+        """Return an in-memory copy of some keys, as they will be once this run has committed."""
         copy, keys = copy_of(stored), defaultdict[AnyCall, list[str]](list)
         if subscriber == self.subscriber:
             copy.replace(self.work.completion(self.work.still_running(stored)))
@@ -175,7 +179,10 @@ IN_TRANSACTION: set[Run] = set()
 
 
 def current_run(db: "Db | None" = None) -> Run | None:
-    """The run that this code is part of. A task that outlives a successful handler is on its own."""
+    """Return the run that the calling code is part of, or None.
+
+    A task that outlives a successful handler is part of no run.
+    """
     run = CURRENT.get()
     if run is None and db is not None:
         run = next(
@@ -190,7 +197,7 @@ def current_run(db: "Db | None" = None) -> Run | None:
 
 @cache
 def tag_log_records() -> None:
-    """Give every log record `haspassed_run`: the run that made it, or an empty string."""
+    """Add `haspassed_run` to every log record: the run that logged it, or an empty string."""
     make = logging.getLogRecordFactory()
 
     def make_tagged(*args: Any, **kwargs: Any) -> logging.LogRecord:

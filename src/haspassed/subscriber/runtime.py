@@ -1,4 +1,4 @@
-"""All that a subscriber has besides its public methods. Other packages are given this, by `runtime_of`."""
+"""A subscriber's internals. Other packages reach them through `runtime_of`."""
 
 import os
 from bisect import bisect_left
@@ -48,7 +48,7 @@ class Runtime:
     def make_worker(
         self, time: Time, carrier: Carrier, slots: type[Slots] = Slots, *, persistent: bool = True
     ) -> Worker:
-        """A worker that is not `persistent` raises the store's errors, and does not try again."""
+        """Create a worker. If it is not `persistent`, it raises the store's errors instead of retrying."""
         check_handlers(self.declared.handlers, store := self.access.store)
         link = StoreLink(self.declared.subscriber, store, persistent=persistent)
         self.workers.add(worker := Worker(self.declared, link, time, slots, carrier))
@@ -82,7 +82,7 @@ class Runtime:
         return Service(worker, BrokerTime(worker, broker, self.checks, events), self._grace)
 
     def with_handlers(self, handlers: Handlers) -> "Runtime":
-        """The same subscriber, as a replica with other code would have it. It shares all else."""
+        """Return a copy with other handlers, like a replica that runs other code. All else is shared."""
         runtime = copy(self)
         runtime.declared = copy(self.declared)
         runtime.declared.handlers = handlers

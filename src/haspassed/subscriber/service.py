@@ -30,7 +30,7 @@ class Service:
 
     @property
     def attempted(self) -> list[asyncio.Event]:
-        """One is set once it listens, or has found the broker or the store out of reach."""
+        """One of these events is set once the service listens, or cannot reach the broker or the store."""
         return [self._source.attempted, self._worker.link.had_trouble]
 
     async def run(self) -> None:

@@ -1,4 +1,4 @@
-"""The subscriber, as its user declares and runs it."""
+"""The public Subscriber class."""
 
 import inspect
 import logging
@@ -66,7 +66,7 @@ _Data = TypeVar("_Data", default=Any)
 
 
 class _Options(TypedDict, total=False):
-    """Those of `countdown` that do not change its type."""
+    """The options of `countdown` that do not affect its overloads."""
 
     zone: str | ZoneInfo | None
     timeout: Timeout
@@ -79,20 +79,25 @@ class _Options(TypedDict, total=False):
 
 
 class Subscriber:
-    """A service's handlers and countdowns, and their state. Nothing is opened until it is used.
+    """A service's handlers, countdowns and their stored state. Nothing is opened until it is first used.
 
-    `zone` is where its days end. `store` is a SQLAlchemy URL or engine (SQLite, PostgreSQL), "memory://" or
-    "django://default". `simulated`, by default the variable HASPASSED_SIMULATED, makes it follow a fake
-    clock. `grace` is the seconds that running work has at a stop. `history` is how long past runs are kept,
-    and of a tick handler's only the latest `kept_runs`. With `in_step`, work waits until the services that
-    publish to this one have got as far.
+    `zone` is the time zone in which its days end. `store` is a SQLAlchemy URL or engine (SQLite, PostgreSQL),
+    "memory://" or "django://default". `simulated` makes it follow a fake clock, and defaults to the variable
+    HASPASSED_SIMULATED. `grace` is how many seconds running work has to finish at shutdown. `history` is how
+    long past runs are kept; a tick handler keeps only its latest `kept_runs`. With `in_step`, work waits
+    until the services that publish to this one have reached the same instant.
 
-    Every decorator takes an async or a plain function; a plain one runs in a thread. One with a `db`
-    parameter gets a session whose writes commit with its progress. State is kept under `name`, by default
-    the function's. `missed="latest"` runs only the last of several missed ticks. `timeout` is in seconds.
-    With `concurrency`, up to so many pieces of a handler's work run at once in each replica, beside the rest.
-    With `during`, such as "08:00-21:00" or a calendar, work that would start outside those hours waits.
-    With `after`, which names subscribers or this one's countdowns, it waits until their earlier work is done.
+    Handlers can be async or plain functions. A plain function runs in a thread. A handler with a `db`
+    parameter receives a session, whose writes commit together with the record that the work is done.
+
+    Options of the decorators:
+
+    - `name`: the name under which the handler's state is stored. The default is the function's name.
+    - `missed`: with "latest", only the last of several missed ticks runs.
+    - `timeout`: how long one call may take, in seconds or as a timedelta.
+    - `concurrency`: how many of the handler's runs each replica may have at once, alongside other work.
+    - `during`: hours such as "08:00-21:00", or a calendar. Work that would start outside them waits.
+    - `after`: other subscribers, or this subscriber's countdowns, whose earlier work must finish first.
     """
 
     def __init__(
@@ -117,12 +122,12 @@ class Subscriber:
 
     @property
     def name(self) -> str:
-        """Names its queue and its state. Replicas share it."""
+        """The name of the subscriber's queue and stored state. All of its replicas have the same name."""
         return self._declared.subscriber
 
     @property
     def zone(self) -> str:
-        """The IANA zone of every handler and countdown that names no other."""
+        """The IANA time zone for handlers and countdowns that do not set their own."""
         return self._declared.zone
 
     def on(
@@ -138,7 +143,7 @@ class Subscriber:
         during: Hours | Calendar | None = None,
         after: "After" = (),
     ) -> Decorator[_Event]:
-        """Call a function on every tick of a unit."""
+        """Call the decorated function on every tick of `event`, such as DayHasPassed."""
         series = unit_series(unit_of_event(event), self._zone_or(zone))
         return for_ticks(
             self._declared,
@@ -167,7 +172,7 @@ class Subscriber:
         during: Hours | Calendar | None = None,
         after: "After" = (),
     ) -> Decorator[_Event]:
-        """Call a function on its n-th tick of a unit, its 2n-th, and so on."""
+        """Call the decorated function on every `n`-th tick of `event`."""
         series = unit_series(unit_of_event(event), self._zone_or(zone))
         return for_ticks(
             self._declared,
@@ -198,11 +203,11 @@ class Subscriber:
         calendar: Calendar | str | None = None,
         roll: Roll | None = None,
     ) -> Decorator[Tick]:
-        """Call a function at each instant of a recurrence. The clock need not publish it.
+        """Call the decorated function on a schedule, such as a cron expression.
 
-        `dialect` names the tool for which a cron expression was written: "quartz" or "spring". With a
-        `calendar`, an instant on a date that is not worked is skipped, or with `roll` moves to the
-        "previous" or "next" working date.
+        The clock does not need to publish this schedule. `dialect` names the tool that a cron expression was
+        written for: "quartz" or "spring". With a `calendar`, a run on a non-working date is skipped, or
+        `roll` moves it to the "previous" or "next" working date.
         """
         days, roll = find_rolling(calendar, roll, self._declared.calendars)
         if dialect is not None and isinstance(declaration, Recurrence):
@@ -265,11 +270,12 @@ class Subscriber:
         during: Hours | Calendar | None = None,
         after: "After" = (),
     ) -> Callable[[Callable[..., object]], Countdown]:
-        """Turn a function into a Countdown. With `batch` it takes a list of up to that many Dues.
+        """Turn the decorated function into a Countdown. The function receives a Due when a key fires.
 
-        `retry` says what to do about errors that are expected. Any other is retried until it succeeds.
-        `payload_type` is any type that pydantic knows: a payload is checked at `start`, and comes back as it.
-        `rate`, such as "25/s", limits how many runs start, over all replicas.
+        With `batch`, it receives a list of up to that many Dues. `retry` handles the errors that you expect;
+        after any other error the key is retried until it succeeds. `payload_type` is any type that pydantic
+        supports: `start` checks the payload, and the handler receives it as that type. `rate`, such as
+        "25/s", limits how often runs start, across all replicas.
         """
         if callable(name):
             raise TypeError('a countdown needs a name: write @subscriber.countdown("expiry")')
@@ -296,7 +302,7 @@ class Subscriber:
         return declare
 
     def counter(self, name: str, *, zone: str | ZoneInfo | None = None) -> Counter:
-        """Make a Counter."""
+        """Declare a Counter, whose keys count the ticks since they were started."""
         counter = Counter(self._access, name, self._zone_or(zone), self._declared.calendars)
         self._declared.add(name)
         return counter
@@ -310,7 +316,7 @@ class Subscriber:
         hours: Hours | None = None,
         holidays: Container[date] | None = None,
     ) -> Calendar:
-        """Declare working dates and opening hours. Keys store the name. See `Calendar`."""
+        """Declare a calendar of working dates and opening hours. Keys store only its name. See `Calendar`."""
         calendar = Calendar(name, zone=self._zone_or(zone), weekend=weekend, hours=hours, holidays=holidays)
         if self._declared.calendars.setdefault(name, calendar) is not calendar:
             raise ValueError(
@@ -328,9 +334,10 @@ class Subscriber:
         holidays: Collection[date | str] | None = None,
         db: "Db | None" = None,
     ) -> None:
-        """Store a calendar, or replace the one that is stored under this name. Every process sees it.
+        """Save a calendar in the store, replacing any of the same name. Every process sees it.
 
-        Its keys are counted again, earlier or later. `calendar=` takes its name.
+        Pass its name as `calendar=` to use it. The deadlines of keys that already use it are recalculated,
+        and may move earlier or later.
         """
         days, declared = listed_holidays(holidays), self._declared.calendars
         calendar = Calendar(name, zone=self._zone_or(zone), weekend=weekend, hours=hours, holidays=days)
@@ -353,18 +360,21 @@ class Subscriber:
         after: Pending | None = None,
         db: "Db | None" = None,
     ) -> list[Pending]:
-        """Live keys by due instant, over all countdowns. `after` is the last one of the page before."""
+        """Return the live keys of all countdowns that match the filters, the earliest due first.
+
+        For the next page, pass the last item of this page as `after`.
+        """
         query = make_query(self._declared, _name_of(countdown), group, state, before, limit, after)
         return await self._access.read(partial(pending, query, self.name), db)
 
     async def cancel(self, *, group: str, db: "Db | None" = None) -> int:
-        """Remove a group's keys from every countdown and counter, declared here or not. Returns how many."""
+        """Remove a group's keys from every countdown and counter, declared here or not. Return how many."""
         return await cancel(self._access, None, None, check_text("group", group), db)
 
     async def erase(self, *, key: str | None = None, group: str | None = None, db: "Db | None" = None) -> int:
-        """Remove a key from every countdown and counter, or a group's keys. Returns how many were live.
+        """Remove a key, or a group's keys, from every countdown and counter. Return how many were live.
 
-        Their history goes too, and so do the events whose subject they are.
+        Unlike `cancel`, this also deletes the keys' history, and the events that have them as their subject.
         """
         if (key is None) == (group is None):
             raise TypeError("give erase key= or group=, and not both")
@@ -381,10 +391,10 @@ class Subscriber:
         limit: int = 1000,
         after: Entry | None = None,
     ) -> list[Entry]:
-        """The attempts that have ended and the changes that operators have made, the oldest first.
+        """Return finished attempts and operators' changes, the oldest first.
 
-        `key` also finds the events whose subject it is. `since` and `until` are both included, and say when
-        it happened. `after` is the last entry of the page before.
+        `key` also matches events with that subject. `since` and `until` are inclusive, and refer to when an
+        entry happened, not when it was due. For the next page, pass the last entry of this page as `after`.
         """
         query = past.make_query(self.zone, _name_of(name), key, group, since, until, limit, after)
         return await self._view(partial(past.find, query, limit))
@@ -398,7 +408,10 @@ class Subscriber:
         group: str | None = None,
         limit: int = 1000,
     ) -> list[Upcoming]:
-        """The ticks and firings that are still to run, with every repeat. What is overdue comes first."""
+        """Return the ticks and firings that will run `within` a time from now, including every repeat.
+
+        Overdue work comes first.
+        """
         only = _name_of(name), optional_text("key", key), optional_text("group", group)
         seconds, limit = check_length("within", within), check_count("limit", limit, LONGEST_PAGE)
         return await self._view(partial(forecast.upcoming, seconds, *only, limit))
@@ -422,27 +435,30 @@ class Subscriber:
     def on_event(
         self, type: str, *, data: Any = None, timeout: Timeout = None, name: str | None = None
     ) -> Decorator[Event]:
-        """Call a function on each event of a type. With `data`, a pydantic model, `event.data` is one."""
+        """Call the decorated function on each event of a type.
+
+        If `data` is a pydantic model, `event.data` is an instance of that model.
+        """
         return for_events(self._declared, type, data, timeout, name)
 
     async def publish(
         self, type: str, data: object = None, *, subject: str | None = None, db: "Db | None" = None
     ) -> None:
-        """Tell the services that handle this type. `data` is JSON or a pydantic model.
+        """Publish an event to the services that handle this type. `data` is JSON or a pydantic model.
 
-        The event commits with the handler that this is called in, or with `db`, and is sent afterwards.
-        A receiver runs the events and keys of one `subject` in order. By default that is the key, or the
-        event's subject, that the calling handler is running.
+        The event commits with the calling handler, or with `db`, and is sent after the commit. A receiver
+        runs the events and keys of one `subject` in order. In a handler, `subject` defaults to the key that
+        is firing, or to the subject of the event being handled.
         """
         await outbox.publish(self._access, type, data, subject, db, self._runtime.expect_events)
 
     publish_sync = blocking(publish)
 
     async def now(self, *, actual: bool = False) -> datetime:
-        """The time for domain code, in UTC.
+        """Return the current time for application code, in UTC.
 
-        In a handler it is that work's instant. Elsewhere, and with `actual`, it is the fake clock's time if
-        the store follows one, and otherwise the host's.
+        In a handler, this is the instant of the work being run. Elsewhere, or with `actual`, it is the fake
+        clock's time if the store follows one, and otherwise the host's time.
         """
         if not actual and (run := current_run()):
             return to_datetime(run.work.now)
@@ -451,29 +467,30 @@ class Subscriber:
     now_sync = blocking(now)
 
     async def run(self, broker: str | None = None, *, exchange: str | None = None) -> None:
-        """Follow the clock until cancelled, through any loss of the broker or the database.
+        """Run the handlers until cancelled. Reconnect if the broker or the database is lost.
 
-        `broker` and `exchange` default to HASPASSED_BROKER and HASPASSED_EXCHANGE, and that to "haspassed".
-        The URL may also be in a file that HASPASSED_BROKER_FILE names.
-        With "local://" it needs no RabbitMQ, and follows the host's time.
+        `broker` defaults to HASPASSED_BROKER, or to the URL in the file that HASPASSED_BROKER_FILE names.
+        `exchange` defaults to HASPASSED_EXCHANGE, or else "haspassed". With the broker "local://", the
+        subscriber follows the host's time and needs no RabbitMQ.
         """
         await self._runtime.make_service(broker, exchange).run()
 
     def run_sync(self, broker: str | None = None, *, exchange: str | None = None) -> None:
-        """`run`, until SIGTERM or SIGINT."""
+        """Like `run`, but block until SIGTERM or SIGINT."""
         run_until_signal(self.run(broker, exchange=exchange))
 
     def lifespan(self, broker: str | None = None, *, exchange: str | None = None) -> Lifespan:
-        """`run` in the background: `FastAPI(lifespan=...)`, or `async with` in a lifespan of your own.
+        """Return a context manager that runs the subscriber in the background.
 
-        Under a FakeClock in this process it does nothing.
+        Pass it as `FastAPI(lifespan=...)`, or use `async with` in your own lifespan. It does nothing while
+        the subscriber follows a FakeClock in this process.
         """
         return Lifespan(lambda: None if self._access.lent else self._runtime.make_service(broker, exchange))
 
     def around(self, function: _Around) -> _Around:
-        """Have a generator function surround each call of a handler. It is given the run, and yields once.
+        """Wrap every handler call in the decorated generator function, which takes a RunInfo and yields once.
 
-        The run has `name`, `key`, `id`, `at`, `attempt` and `part`. A handler's error is raised at the yield.
+        The handler runs at the yield, and any error of the handler is raised there.
         """
         is_generator = inspect.isgeneratorfunction(function)
         if not is_generator:
@@ -484,7 +501,7 @@ class Subscriber:
         return function
 
     def metrics(self) -> "Collector":
-        """Lag, overdue countdowns, failures and durations, for a Prometheus registry's `register`."""
+        """Return a collector of lag, overdue keys, failures and durations, to `register` with Prometheus."""
         from haspassed.subscriber.metrics import SubscriberMetrics
 
         return SubscriberMetrics(self._runtime)
@@ -527,5 +544,5 @@ def _name_of(handler: Countdown | str | None) -> str | None:
 
 
 def runtime_of(subscriber: Subscriber) -> Runtime:
-    """For haspassed's other packages: the commands, the admin, the dashboard and the fake clock."""
+    """Return a subscriber's internals, for the commands, the admin, the dashboard and the fake clock."""
     return subscriber._runtime

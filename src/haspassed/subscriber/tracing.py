@@ -18,17 +18,17 @@ _SYSTEM = "haspassed"
 
 @dataclass(frozen=True)
 class RunInfo:
-    """One call of a handler, as an `around` function is told of it."""
+    """Describes one call of a handler, for a function that is decorated with `Subscriber.around`."""
 
     name: str
     key: str | None
     """A countdown's key or an event's subject. A tick and a batch have none."""
     id: str | None
-    """That of the tick, the firing or the event. A batch has none."""
+    """The id of the tick, firing or event. A batch has none."""
     at: datetime
     attempt: int
     part: Literal["handler", "each", "then"]
-    """Whether it is the handler that is called, or one of its Retry's functions."""
+    """Which function is called: the handler, or its Retry's `each` or `then`."""
 
 
 Around = Callable[[RunInfo], AbstractContextManager[object]]
@@ -36,7 +36,7 @@ Around = Callable[[RunInfo], AbstractContextManager[object]]
 
 @contextmanager
 def surrounded(arounds: Sequence[Around], run: RunInfo) -> Iterator[None]:
-    """They see a handler's error, and cannot make a success of it."""
+    """Enter the `around` functions. They see a handler's error, but cannot suppress it."""
     raised = None
     with ExitStack() as stack:
         for around in arounds:
@@ -51,7 +51,7 @@ def surrounded(arounds: Sequence[Around], run: RunInfo) -> Iterator[None]:
 
 
 def current_traceparent() -> str | None:
-    """The caller's span, as W3C Trace Context writes it."""
+    """Return the current span as a W3C `traceparent`, or None."""
     if not (trace := sys.modules.get("opentelemetry.trace")):
         return None
     span = trace.get_current_span().get_span_context()
@@ -64,7 +64,7 @@ def is_traced() -> bool:
 
 @contextmanager
 def traced(subscriber: str, run: RunInfo, traceparents: Sequence[str | None]) -> Iterator[None]:
-    """There is one traceparent for each key of a batch."""
+    """Open a Sentry scope and an OpenTelemetry span for a run. `traceparents` has one item for each row."""
     sentry, trace = _sentry(), sys.modules.get("opentelemetry.trace")
     with sentry.isolation_scope() if sentry else nullcontext() as scope:
         if scope:
@@ -79,7 +79,7 @@ def traced(subscriber: str, run: RunInfo, traceparents: Sequence[str | None]) ->
 
 
 def note_failure(error: BaseException) -> None:
-    """On the run's span."""
+    """Mark the current OpenTelemetry span as failed."""
     if trace := sys.modules.get("opentelemetry.trace"):
         span, text = trace.get_current_span(), shown_error(error)
         span.set_attribute("error.type", type(error).__qualname__)
@@ -87,7 +87,7 @@ def note_failure(error: BaseException) -> None:
 
 
 def report_failure(error: BaseException) -> None:
-    """To Sentry. Call it before the error is logged, which Sentry then knows for a repeat."""
+    """Send an error to Sentry. Call this before logging it, so that Sentry drops the log as a duplicate."""
     if sentry := _sentry():
         sentry.capture_exception(error)
 
@@ -98,7 +98,7 @@ def _sentry() -> Any:
 
 
 def _span(trace: Any, subscriber: str, run: RunInfo, traceparents: Sequence[str | None]) -> Any:
-    """It begins a trace of its own, since its key may have been started a year ago."""
+    """Start a run's span in a new trace, since its key may have been started a year ago."""
     attributes = {
         "messaging.system": _SYSTEM,
         "messaging.operation.type": "process",

@@ -1,4 +1,4 @@
-"""A subscriber's declarations beside what its store holds: what the metrics and operators' tools read."""
+"""Reading a subscriber's declarations together with its stored state, for metrics and operators' tools."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -38,7 +38,7 @@ _MOVED: tuple[State, ...] = "delayed", "postponed"
 
 
 class Standing(NamedTuple):
-    """How one name's work stands."""
+    """Counts and timings of one handler's or counter's work, or of the outbox."""
 
     live: int = 0
     overdue: int = 0
@@ -51,7 +51,7 @@ class Standing(NamedTuple):
 
 
 class View:
-    """For one transaction. `now` is the host's time, or a fake clock's."""
+    """A subscriber's state, read in one transaction. `now` is the host's time, or a fake clock's."""
 
     def __init__(self, declared: Declared, tx: Transaction) -> None:
         self.declared = declared
@@ -91,7 +91,7 @@ class View:
 
     @cached_property
     def live_claims(self) -> list[Claim]:
-        """What is running. A worker that has stopped beating runs nothing."""
+        """The claims of running work. Those of workers with no recent heartbeat are left out."""
         return self.tx.claims(live=True)
 
     @property
@@ -114,28 +114,31 @@ class View:
         return self.controls.get(name, NO_CONTROL)
 
     def lock(self, name: str) -> Control:
-        """Before a change. Returns a handler's control, which nobody else can now alter."""
+        """Lock the subscriber's progress row before a change, and return the handler's current control."""
         self.tx.follow(bool(self.simulated))
         self.tx.progress(lock=True)
         self.controls = read_controls(self.tx)
         return self.control(name)
 
     def begin_at(self, now: int) -> None:
-        """The time to assume for a store that has heard none."""
+        """Use `now` as the current time, if the store has not heard any time yet."""
         self.now = now if self.reached is None else self.now
 
     def timetable(self, handler: TickHandler) -> Timetable:
         return self.control(handler.name).timetable(handler, self.declared.calendars)
 
     def position(self, handler: TickHandler) -> Position:
-        """Or the one that it would be given now."""
+        """Return a handler's stored position, or the position it would get if it started now."""
         return self.positions.get(handler.name) or handler.schedule.start(self.now)
 
     def seconds_ahead(self, handler: TickHandler) -> int:
         return seconds_ahead(self.timetable(handler), self.position(handler), self.now)
 
     def standings(self, most: int = NEVER) -> dict[str, Standing]:
-        """For each name that is declared or has keys, and for the outbox. No count goes far past `most`."""
+        """Return the stats of each name that is declared or has keys, and of the outbox.
+
+        Counting stops at about `most`.
+        """
         names, standings = self.names_with_keys, dict.fromkeys(self.declared.names, Standing())
         states = [Range(name, state) for name in names for state in _STATES]
         late = [Range(name, state, before=self.now + 1) for name in names for state in _IN_ITS_PLACE]
@@ -143,7 +146,7 @@ class View:
         firsts = self.tx.scan(
             [each for each in states if counts[each] and each.state in _IN_ITS_PLACE], "due", 1
         )
-        # A Retry's delay is no lag, and nor is a wait that was asked for.
+        # A Retry's delay or a postponement does not count as lag.
         delayed = [each for each in states if counts[each] and each.state in _MOVED]
         dues = defaultdict(list)
         for rows in *firsts, *self.tx.scan(delayed, "retry_at_ms", 1):
@@ -172,7 +175,7 @@ class View:
             sizes = {row.kept_as: self.tx.count_outbox(row.kept_as, most) for row in late_events}
             refused, first_due = sum(sizes.values()) - sizes.get("", 0), late_events[0].published_at
             standings[OUTBOX] = Standing(sum(sizes.values()), 0, refused, next_due=first_due)
-        # A success that a host with a wrong time put in the future is not the last.
+        # Ignore successes that a host with a wrong clock dated in the future.
         wanted = HistoryQuery(list(self.declared.handlers.by_name), status=SUCCESSFUL, newest_first=True)
         successes = self.tx.history(wanted._replace(before=(self.now + LEAP, 0)), 1, of_each=True)
         ended = {run.name: (run.began_us + (run.duration_us or 0)) // 10**6 for run in successes}
@@ -182,7 +185,7 @@ class View:
         }
 
     def failing_unexpectedly(self, names: list[str], most: int) -> dict[str, int]:
-        """By name, how much work waits for its backoff to end."""
+        """Return, by name, how many rows are waiting for a backoff to end."""
         return dict(
             zip(
                 names,
@@ -192,7 +195,7 @@ class View:
         )
 
     def waits(self) -> list[Wait]:
-        """The handlers whose first due work waits for a publisher, or for what `after=` names."""
+        """Return a Wait for each handler whose first due work waits for a publisher or for its `after=`."""
         active = [
             (each, each.kind) for each in self.declared.handlers.all if self.control(each.name).paused is None
         ]
@@ -208,7 +211,7 @@ class View:
         return list(limits.waits.values())
 
     def with_no_receiver(self, most: int = NEVER) -> dict[str, int]:
-        """By type, how many events wait in the outbox for a receiver to come. They are not late."""
+        """Return, by type, how many events in the outbox have no receiver. They do not count as late."""
         firsts = filter(has_no_receiver, self.tx.outbox(0))
         return {row.kept_as: self.tx.count_outbox(row.kept_as, most) for row in firsts}
 

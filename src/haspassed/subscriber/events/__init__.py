@@ -1,1 +1,1 @@
-"""Events between services: the outbox, the inbox, and their way through the broker."""
+"""Events between services: the outbox, the inbox, and delivery through the broker."""

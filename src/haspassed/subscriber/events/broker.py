@@ -1,6 +1,7 @@
-"""Events through the broker. Neither direction connects until it is needed.
+"""Sending and receiving events through the broker. Neither side connects until it is needed.
 
-Each has a connection of its own: a broker that is short of memory stops reading from one that publishes.
+Each side has its own connection, because a broker that is short of memory stops reading from a connection
+that publishes.
 """
 
 import asyncio
@@ -31,10 +32,12 @@ LONGEST_FLUSH = 10  # seconds, before it is reported
 
 
 class EventsOutOfReach(ConnectionError):
-    """This replica cannot tell whether the event queue is stored, so it leaves the ticks to another."""
+    """This replica cannot confirm that the queued events are stored, so it leaves the ticks to another."""
 
 
 class BrokerCarrier:
+    """Publishes a subscriber's outbox to the broker."""
+
     def __init__(self, broker: Broker, subscriber: str) -> None:
         self.trouble: str | None = None
         self._broker = broker
@@ -44,7 +47,10 @@ class BrokerCarrier:
         self._refusal: Exception | None = None
 
     async def run(self) -> None:
-        """A refusal does not end it: ticks and keys go on, and the events wait for their permission."""
+        """Stay connected once there is something to send.
+
+        If the broker refuses access, this keeps trying: ticks and keys go on, and events stay in the outbox.
+        """
         await self._needed.wait()
         while True:
             try:
@@ -75,7 +81,7 @@ class BrokerCarrier:
         self._channel, self.trouble, self._refusal = channel, None, None
         self._attempted.set()
         await ended.wait()
-        await asyncio.sleep(0.05)  # for a `send` that was cut short to tell why
+        await asyncio.sleep(0.05)  # lets an interrupted `send` record its error
         if self._refusal:
             raise self._refusal
 
@@ -86,10 +92,13 @@ class BrokerCarrier:
 
 
 class BrokerEvents:
-    """The broker gives a subscriber's events to one replica, which stores them for all."""
+    """Receives events.
+
+    The broker delivers a subscriber's events to one replica, which stores them for all.
+    """
 
     def __init__(self, broker: Broker, inbox: EventInbox, carrier: BrokerCarrier) -> None:
-        self.attempted = asyncio.Event()  # its types are bound, or the broker is out of reach
+        self.attempted = asyncio.Event()  # set once the event types are bound, or the broker is unreachable
         self._lost: str | None = None
         self._slow: str | None = None
         self._broker = broker
@@ -113,7 +122,7 @@ class BrokerEvents:
     async def flush(self) -> None:
         """Return once every event that the broker has confirmed so far is in the store.
 
-        It sends a marker through the event queue, which comes out behind them all.
+        This sends a marker through the event queue, and waits for the marker to arrive behind those events.
         """
         number, began = new_token(), monotonic()
         self._markers[number] = asyncio.Event()
@@ -129,7 +138,7 @@ class BrokerEvents:
         if self._bound != self.inbox.types and not self._lost:  # a handler has just been declared
             await asyncio.sleep(LOOK_FOR_MARKER)
             return False
-        # Its confirm is not waited for, as a queue of somebody else's may hold that up.
+        # Do not wait for the marker's confirm: somebody else's queue could delay it.
         sending = asyncio.create_task(self.carrier.send([event_queue.marker(self._link.subscriber, number)]))
         sending.add_done_callback(lambda task: task.cancelled() or task.exception())
         deadline = monotonic() + MARK_AGAIN
@@ -158,7 +167,7 @@ class BrokerEvents:
         self.attempted.set()
 
     async def _listen(self, connection: AbstractConnection) -> None:
-        if self._unstored:  # to take the queue sooner would use up a policy's `delivery-limit`
+        if self._unstored:  # store these first: each redelivery counts against a policy's `delivery-limit`
             await self._link.persist(partial(self.inbox.take, self._unstored))
             self._unstored = []
         queue = await EventQueue.open(connection, self._broker.exchange, self._link.subscriber)
@@ -177,7 +186,7 @@ class BrokerEvents:
                 await self._store(bodies, [each for each in markers if each is not None])
             except Exception as error:
                 self._unstored = bodies
-                # Leaving gives the queue to a replica whose store may be in reach.
+                # Disconnecting hands the queue to another replica, which may be able to reach the store.
                 raise ConnectionError(f"its events were left there, as {describe_trouble(error)}") from error
             await messages[-1].ack(multiple=True)
 

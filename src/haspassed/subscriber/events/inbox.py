@@ -1,4 +1,4 @@
-"""Taking events into a subscriber's store. An event becomes one row of work for each of its handlers."""
+"""Storing received events. An event becomes one row of work for each of its handlers."""
 
 import hashlib
 import logging
@@ -24,7 +24,7 @@ from haspassed.subscriber.worker.link import StoreLink
 
 log = logging.getLogger("haspassed.subscriber")
 
-REMEMBERED = 30 * 86400  # seconds, for which an event that comes again is known
+REMEMBERED = 30 * 86400  # seconds for which a duplicate event is recognised
 AT_ONCE = 500
 
 Arrival = tuple[bytes, Envelope | BadMessage]
@@ -51,7 +51,7 @@ class EventInbox:
         return {handler.type for handler in self.declared.handlers.events}
 
     async def take(self, bodies: Sequence[bytes]) -> None:
-        """Once this returns, the messages may be lost. It is safe to take one twice."""
+        """Store messages, which can then be acknowledged. It is safe to store the same message twice."""
         name, arrivals = self.declared.subscriber, [(body, self._decode(body)) for body in bodies]
         await self.link.once(partial(self._receive, arrivals))
         self.wake()
@@ -70,7 +70,7 @@ class EventInbox:
                 )
 
     async def end_step(self) -> None:
-        """A fake clock has ended a step. No event that has arrived by now is later than that step."""
+        """At the end of a fake clock's step, move any events that are dated later back to the step's time."""
         if (handlers := self.declared.handlers).events and self._time.reached is not None:
             await self.link.work(lambda tx: bring_back_events(tx, handlers, self._time.through), "each")
 
@@ -84,7 +84,10 @@ class EventInbox:
         return envelope
 
     def _instant(self, envelope: Envelope) -> int:
-        """An event may arrive before the fake clock's step that it belongs to. `end_step` then places it."""
+        """Return an event's instant on this subscriber's time line.
+
+        An event may arrive before the fake clock's step that it belongs to. `end_step` then corrects it.
+        """
         time = int(envelope.time.timestamp()) if envelope.time else LAST_INSTANT
         if not self._time.is_simulated:
             return min(time, int(host.now()))
@@ -92,14 +95,14 @@ class EventInbox:
         return LAST_INSTANT if is_the_hosts_time else time
 
     def _slack(self, envelope: Envelope, peers: Peers) -> int:
-        """By how much an event may be moved, to stay behind its publisher's events of other subjects."""
+        """Return how many seconds an event may be delayed to keep its publisher's order across subjects."""
         if envelope.source in self.declared.handlers.awaited:
             return 0
         return USUAL_LAG if envelope.source in peers.reports or envelope.haspassedsimulated else NEVER
 
     def _receive(self, arrivals: Sequence[Arrival], tx: Transaction) -> None:
         events = [(body, each) for body, each in arrivals if isinstance(each, Envelope)]
-        # This takes a lock, which keeps two replicas from both finding one event new.
+        # This update takes a lock, so two replicas cannot both treat the same event as new.
         tx.set_progress("arrivals", len(events), add=True)
         if not (progress := tx.progress()):
             raise LookupError(f"the rows of {self.declared.subscriber!r} are gone")
@@ -125,7 +128,7 @@ class EventInbox:
                 )
                 rows += _for_each_handler(row, self.declared.handlers.of_event(each.type)) or [row]
         tx.put(rows)
-        # An id is remembered anew each time, as a publisher may go on sending an event for ever.
+        # Duplicates renew the stored id too, because a publisher may keep resending an event for ever.
         received: dict[str, str | None] = {each.key: None for _, each in events}
         for body, error in arrivals:
             if isinstance(error, BadMessage):
@@ -135,7 +138,10 @@ class EventInbox:
 
 
 async def adopt_unhandled(link: StoreLink, handlers: Handlers) -> bool:
-    """Move to their handlers some events that a replica with no handler stored. False if there are none."""
+    """Assign to their handlers a batch of events that a replica without those handlers stored.
+
+    Return False if there are no such events.
+    """
     types = {_unhandled(each.type): each.type for each in handlers.events}
 
     def adopt(tx: Transaction) -> bool:
@@ -156,7 +162,7 @@ def _for_each_handler(row: WorkRow, names: list[str]) -> list[WorkRow]:
 
 
 def bring_back_events(tx: Transaction, handlers: Handlers, now: int, tolerance: int = 0) -> bool:
-    """Move to `now` the events that stand in the future. True if there were any."""
+    """Move events that are dated in the future back to `now`. Return whether there were any."""
     states: tuple[State, ...] = "waiting", "deferred"
     ranges = [Range(each.name, state, now + tolerance + 1) for each in handlers.events for state in states]
     moved = False

@@ -1,4 +1,4 @@
-"""Publishing: an event goes into the outbox with the caller's transaction. sender.py takes it from there."""
+"""Publishing: an event is written to the outbox in the caller's transaction. sender.py sends it later."""
 
 from collections.abc import Callable
 from uuid import uuid4
@@ -36,7 +36,8 @@ async def publish(
     def post(tx: Transaction, _: object) -> None:
         row = OutboxRow(message.id, message.body.decode(), int(event.time.timestamp()))
         tx.post(row._replace(subject=subject and subject_of(subject)))
-        if run and run.subscriber != access.subscriber:  # its own worker looks as soon as the run ends
+        # the run's own worker checks its outbox anyway when the run ends
+        if run and run.subscriber != access.subscriber:
             wake()
 
     await access.write(Call(access.subscriber, OUTBOX, (), None, post), db)

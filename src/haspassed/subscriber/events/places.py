@@ -1,8 +1,9 @@
-"""Where arriving events go on the time line: at their time, or behind their publisher's earlier events.
+"""Choosing when an arriving event runs: at its own time, or after its publisher's earlier events.
 
-On a calm day a publisher's times go back only by a little, as its hosts differ and its work waits for a
-tick. The order in which it published is then the right one. While it catches up they go back by hours, as
-when a web request publishes in the middle of the backlog. Then the times give the order of a calm day.
+Normally a publisher's timestamps go backwards only slightly, because its hosts' clocks differ and its work
+waits for a tick. The order of publishing is then the right order. While a publisher catches up, its
+timestamps can go back by hours, as when a web request publishes in the middle of the backlog. The timestamps
+are then the right order.
 """
 
 from collections.abc import Iterable
@@ -15,7 +16,7 @@ USUAL_LAG = 300  # seconds
 
 class Places:
     def __init__(self, tx: Transaction, wanted: Iterable[tuple[str, str]]) -> None:
-        """`wanted` has a publisher and a subject for each event."""
+        """`wanted` has the publisher and the subject of each arriving event."""
         self._of_publisher: dict[str, int] = {}
         self._of_subject: dict[tuple[str, str], int] = {}
         pairs = sorted({*wanted})
@@ -24,7 +25,7 @@ class Places:
             self._of_subject[pair] = -NEVER if of_subject is None else of_subject
 
     def take(self, publisher: str, subject: str, at: int, slack: int) -> int:
-        """One subject's events always keep their order."""
+        """Return the instant at which an event runs. One publisher's events of one subject stay in order."""
         last = self._of_publisher[publisher]
         self._of_publisher[publisher] = max(at, last)
         at = max(at, self._of_subject[publisher, subject], last if last - at <= slack else at)

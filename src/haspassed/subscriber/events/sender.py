@@ -1,7 +1,7 @@
 """Sending the outbox, in order, by one worker at a time.
 
-An event that is not taken is kept. Each round tries only the first kept event of each type, so a round costs
-no more with a million kept. Once that one is taken, those behind it follow.
+An event that is not delivered is "kept" in the outbox. Each send tries only the first kept event of each
+type, so its cost does not grow with the number kept. Once that event is delivered, the later ones follow.
 """
 
 import logging
@@ -27,21 +27,21 @@ log = logging.getLogger("haspassed.subscriber")
 
 DROPPED_AT_ONCE = 2000
 TRY_KEPT_EVERY = 2.0  # seconds
-KEPT_DAYS = 7  # for an event with no receiver. One that a receiver refuses is kept for as long as it takes.
+KEPT_DAYS = 7  # for an event with no receiver. An event that a receiver refuses is kept with no limit.
 _UNREADABLE = "haspassed:unreadable"  # in place of a type
 
 
 class Carrier(Protocol):
-    """What takes events from an outbox to the subscribers that handle them."""
+    """Delivers events from an outbox to the subscribers that handle them."""
 
     @property
     def trouble(self) -> str | None:
-        """Why it can take nothing now. The events then stay where they are, for this replica or another."""
+        """Why nothing can be sent now, or None. Meanwhile the events stay in the outbox."""
 
     async def send(self, messages: Sequence[Encoded]) -> list[str | None]:
-        """Send in order, and return for each None, NO_RECEIVER, or why a receiver refused it.
+        """Send in order. For each message return None, NO_RECEIVER, or the reason why it was refused.
 
-        After a ConnectionError, any of them may or may not have gone.
+        After a ConnectionError, any of the messages may or may not have been delivered.
         """
 
 
@@ -53,18 +53,18 @@ def has_no_receiver(row: OutboxRow) -> bool:
 class _Round:
     sent: list[OutboxRow] = field(default_factory=list)
     kept: list[OutboxRow] = field(default_factory=list)
-    with_no_receiver: set[str] = field(default_factory=set)  # types
+    with_no_receiver: set[str] = field(default_factory=set)  # event types
 
 
 class Sender:
-    """It holds a claim on the outbox during a round, which keeps the events in order among replicas."""
+    """Sends the outbox. It claims the outbox while it sends, which keeps events in order across replicas."""
 
     def __init__(
         self, link: StoreLink, time: Time, carrier: Carrier, reporter: Reporter, wake: Callable[[], object]
     ) -> None:
         self._reporter = reporter
-        self.number = 0  # of its claim, while it has one
-        self.dropped = 0  # events that no receiver came for
+        self.number = 0  # the number of its claim, or 0 while it has none
+        self.dropped = 0  # how many events expired with no receiver
         self._link = link
         self._time = time
         self._carrier = carrier
@@ -79,13 +79,13 @@ class Sender:
         self._try_kept_at = 0
 
     def reserve(self) -> bool:
-        """Whether `send` may be called now."""
+        """Reserve this sender for one `send`. Return False if it is busy or the carrier cannot send."""
         if is_free := not self.number and self._carrier.trouble is None:
             self.number = new_token()
         return is_free
 
     async def send(self, news: object = None) -> None:
-        """With `news` from the reporter, a report of progress follows the events."""
+        """Send one batch of the outbox. With `news` from the reporter, send a progress report after it."""
         claim = Claim(
             OUTBOX, OUTBOX, "", 0, self._link.worker, self.number, False, False, 0, 0, int(host.now() * 1e6)
         )
@@ -99,7 +99,7 @@ class Sender:
             return read_own(progress.own if progress else ""), report, tx.outbox(SENT_AT_ONCE)
 
         def settle(tx: Transaction) -> dict[str, int]:
-            # A fake clock must learn of it, whichever replica has sent.
+            # A fake clock must learn that events were sent, whichever replica sent them.
             if self._time.is_simulated and done.sent:
                 tx.set_progress("sendings", 1, add=True)
             if self._reporter.audience and own != stored:
@@ -127,15 +127,18 @@ class Sender:
             self._wake()
 
     async def _carry(self, rows: list[OutboxRow], done: _Round) -> bool:
-        """False if the carrier failed. The rest keep their places: a receiver knows any that it has had."""
+        """Send rows, and note the outcomes in `done`. Return False if the connection failed.
+
+        Rows with no outcome stay in the outbox. Resending them is safe, because receivers drop duplicates.
+        """
         if len(unsent := [row for row in rows if not row.kept_as]) == SENT_AT_ONCE:
             rows = [row for row in rows if row.id <= unsent[-1].id]
         try:
-            # The events between two kept ones go together, and a kept one goes alone.
+            # Consecutive new events are sent together, and each kept event is sent alone.
             for _, together in groupby(rows, lambda row: row.kept_as and row.id):
                 await self._carry_together(list(together), done)
                 if done.sent and done.sent[-1].kept_as:
-                    break  # those behind it may come before the rest
+                    break  # other kept events of its type may have to go before the remaining rows
         except ConnectionError:
             return False
         return True
@@ -155,7 +158,7 @@ class Sender:
             except BadMessage as error:
                 keep(row, _UNREADABLE, f"its row cannot be read: {error}")
                 continue
-            # Behind a refused event it is sent all the same, as its other receivers must not wait.
+            # An event behind a refused one is still sent, so that the other receivers need not wait.
             if event_type in done.with_no_receiver:
                 keep(row, event_type, NO_RECEIVER)
             else:
@@ -165,7 +168,7 @@ class Sender:
             keep(row, message.routing_key, why) if why else done.sent.append(row)
 
     def _settle(self, done: _Round, tx: Transaction) -> dict[str, int]:
-        """Returns how many events of each type it has dropped."""
+        """Store the outcomes and drop expired events. Return how many were dropped, by type."""
         tx.settle([row.id for row in done.sent], done.kept)
         for row in done.sent:
             # A queue that was full may have room for only some, so refused events go one by one.

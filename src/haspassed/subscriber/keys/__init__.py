@@ -1,1 +1,1 @@
-"""Countdowns and counters: what domain code starts, changes and lists."""
+"""Countdowns and counters: starting, changing and listing their keys."""

@@ -1,8 +1,8 @@
-"""Calendars that are stored, and counting their keys again when they change.
+"""Stored calendars, and recalculating their keys' deadlines when a calendar changes.
 
-Nothing here waits for a lock. Each key notes the revision of its calendar that it was counted by. A key that
-`set_calendar` could not reach, as it was running or not yet committed, has another revision than the stored
-one. A worker's chore finds it by that, and the worker that claims it checks before it fires.
+Nothing here waits for a key's lock. Each key records the calendar revision that its deadline was calculated
+with. If `set_calendar` cannot update a key, because the key is running or not yet committed, the key keeps
+the old revision. A worker's chore finds such keys, and a worker also checks each key before it fires.
 """
 
 import hashlib
@@ -43,14 +43,14 @@ class Known(dict[str, Calendar]):
         }
 
     def read(self, tx: Transaction, rows: Iterable[WorkRow], names: Iterable[object] = ()) -> Self:
-        """Those that some keys count on, and some more. It runs no statement if all are declared."""
+        """Read the stored calendars that `rows` use, and those in `names`. Declared ones cost no query."""
         if wanted := self.to_read([*names, *(name for row in rows for name in _named_by(row))]):
             for stored in tx.calendars(wanted):
                 self.add(stored)
         return self
 
     def read_new(self, tx: Transaction, rows: Iterable[WorkRow]) -> None:
-        """Like `read`, but it reads no calendar a second time."""
+        """Like `read`, but skip the calendars that have been read already."""
         self.read(tx, (), (name for row in rows for name in _named_by(row) if name not in self))
 
     def add(self, stored: CalendarRow) -> None:
@@ -67,7 +67,7 @@ def as_row(calendar: Calendar) -> CalendarRow:
 
 
 def store(new: CalendarRow, declared: Calendars, now: int, tx: Transaction, _: object = None) -> None:
-    """Store a calendar, and count its keys again."""
+    """Store a calendar, and recalculate the deadlines of the keys that use it."""
     rows = free_keys(tx, tx.counted_otherwise({new.name: new.revision}, NEVER))
     (known := Known(declared).read(tx, rows)).add(new)
     for row in () if known[new.name].has_hours else rows:
@@ -80,7 +80,7 @@ def store(new: CalendarRow, declared: Calendars, now: int, tx: Transaction, _: o
 
 
 def free_keys(tx: Transaction, wanted: Sequence[Named]) -> list[WorkRow]:
-    """Lock those that are neither locked nor running."""
+    """Lock and return the wanted keys, skipping any that are locked or running."""
     free: list[WorkRow] = []
     for start in range(0, len(wanted), _AT_ONCE):
         rows = tx.find(wanted[start : start + _AT_ONCE], "skip").values()
@@ -90,7 +90,7 @@ def free_keys(tx: Transaction, wanted: Sequence[Named]) -> list[WorkRow]:
 
 
 def count_again(tx: Transaction, rows: Collection[WorkRow], known: Known, now: int) -> int:
-    """For rows that are locked. Returns how many have moved."""
+    """Recalculate and store the deadlines of rows that the caller has locked. Return how many moved."""
     changes = recounted(rows, known, now)
     tx.put(new for _, new in changes)
     tx.wake(moved := [old.subject for old, new in changes if new.due != old.due])
@@ -98,13 +98,13 @@ def count_again(tx: Transaction, rows: Collection[WorkRow], known: Known, now: i
 
 
 def recounted(rows: Iterable[WorkRow], known: Known, now: int) -> list[tuple[WorkRow, WorkRow]]:
-    """A firing that has been tried or fired keeps its instant."""
+    """Return each row with its recalculated form. A firing that has been tried or fired keeps its instant."""
     count = cache(partial(deadlines.recounted, now=now, calendars=known))
 
     def again(row: WorkRow) -> WorkRow:
         with suppress(ValueError):  # a key that cannot be counted fails when it is due, and says why
             deadline = deadline_of(row) if has_begun(row) else count(deadline_of(row))
-            # It stays the same firing, in case it is running after all.
+            # Keep the `firing` token, in case the key is running after all.
             new = (
                 row
                 if deadline == deadline_of(row)

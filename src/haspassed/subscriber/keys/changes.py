@@ -1,4 +1,4 @@
-"""Changing a live key. Each change is one step in a transaction, and returns the firing that it leaves."""
+"""Changing a live key. Each change happens in one transaction, and returns the key's resulting row."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -40,7 +40,7 @@ class KeyChange(NamedTuple):
         return self._apply(tx, extend)
 
     def update(self, fields: Mapping[str, Any], terms: Mapping[str, Any], tx: Transaction) -> WorkRow | None:
-        """`fields` are of its row. New `terms` leave the firings that are due as they are."""
+        """Set the row's `fields`, and apply new `terms` to the firings that are not due yet."""
 
         def changed(deadline: Deadline) -> Deadline | None:
             return deadlines.updated(deadline, terms, self.now, self.calendars)
@@ -123,14 +123,14 @@ class KeyChange(NamedTuple):
         return self._apply(tx, resume, resume_as_it_is)
 
     def fire(self, seen: WorkRow, tx: Transaction) -> WorkRow | None:
-        """If the firing that the caller has `seen` has since run, the next is left alone."""
+        """Make the key due now. If the firing that the caller has `seen` has run since, do nothing."""
         row, running = self._lock(tx)
         if row and not running and (row.due == seen.due or _which(row) == _which(seen)):
             tx.put([row := self._due_now(with_extra_attempt(row, self.now), tx)])
         return row
 
     def _with_later_end(self, row: WorkRow, terms: Mapping[str, Any]) -> WorkRow:
-        """The key's last firing is due. New repeats, or a later end, can give it more."""
+        """Apply new `repeat`, `times` or `until` to a key whose last firing is due, so it may fire again."""
         ends = {name: terms[name] for name in ("repeat", "times", "until") if name in terms}
         new = deadlines.updated(deadline_of(row), ends, self.now, self.calendars)
         return row.changed(terms=new.terms) if new and new.due == row.due else row
@@ -145,7 +145,10 @@ class KeyChange(NamedTuple):
         )
 
     def _due_now(self, row: WorkRow, tx: Transaction) -> WorkRow:
-        """It keeps its due instant and its id. It goes where time has reached, so it needs no tick."""
+        """Return the row, changed to run at once. Its due instant and its id stay the same.
+
+        The row is placed no later than the time that the store has reached, so it need not wait for a tick.
+        """
         progress = tx.progress()
         reached = FIRST_INSTANT if progress is None or progress.reached is None else progress.reached
         at = min(row.at, self.now, reached)
@@ -156,7 +159,10 @@ class KeyChange(NamedTuple):
     def _apply(
         self, tx: Transaction, rule: Rule, in_case_it_fails: Callable[[WorkRow], WorkRow] = lambda row: row
     ) -> WorkRow | None:
-        """A running firing goes on, so the rule then applies to the next one."""
+        """Lock the key, and change it by `rule`.
+
+        If the key is running, `rule` applies to its next firing, and `in_case_it_fails` to the running one.
+        """
         row, running = self._lock(tx)
         if row is None:
             return None
@@ -179,7 +185,7 @@ class KeyChange(NamedTuple):
 
 
 def _which(row: WorkRow) -> tuple[int, int]:
-    """It stays the same when a firing is moved."""
+    """Return an identity for a firing that does not change when the firing is moved."""
     return row.started, deadlines.read_terms(row.terms or "").number
 
 

@@ -1,4 +1,4 @@
-"""Countdowns, as domain code uses them."""
+"""The public Countdown class."""
 
 import asyncio
 import dataclasses
@@ -36,12 +36,13 @@ _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Start) if
 
 
 class Countdown(Keys, Generic[_Payload]):
-    """Keys that each call a handler when their time comes. `Subscriber.countdown` makes one.
+    """A set of keys, each of which calls a handler when it is due. `Subscriber.countdown` creates one.
 
-    `db` is the caller's SQLAlchemy session or connection: the call then commits or rolls back with it.
+    Pass your SQLAlchemy session or connection as `db` to make a call commit or roll back with it.
 
-    `extend`, `update`, `pause`, `resume`, `fire` and `skip` give the key as they leave it, or None if there
-    is none. On a key that is running they apply to the firing after that one, and `fire` does nothing.
+    `extend`, `update`, `pause`, `resume`, `fire` and `skip` return the key after the change, or None if there
+    is no such key or the change ended it. If the key's handler is running, the change applies to the next
+    firing, and `fire` does nothing.
     """
 
     def __init__(self, access: StoreAccess, handler: CountdownHandler, calendars: Calendars) -> None:
@@ -77,15 +78,18 @@ class Countdown(Keys, Generic[_Payload]):
         replace: bool = True,
         db: "Db | None" = None,
     ) -> dt.datetime:
-        """Start a key, and give the instant at which it is due. Give one unit, `at` or `schedule`.
+        """Start a key, and return when it is due. Pass one amount, such as `days=`, or `at` or `schedule`.
 
-        `days` to `business_days` name a local date. The key fires as that begins, or at `time`, or with
-        `whole` as it ends. `since` counts from another moment than now, and allows an amount of zero or less.
-        `repeat`, in the same unit or as a timedelta, fires it again: for ever, `times` in all, or `until`.
+        `days`, `weeks`, `months`, `years` and `business_days` count to a local date. The key fires at the
+        start of that date, or at `time`, or with `whole` at the end of the date. `since` counts from another
+        moment than now, and allows an amount of zero or less.
 
-        A live key is replaced, unless `replace` is false. But a repeating key that is given the same
-        schedule, or the same `since` or `at` and terms, changes only its payload and its group. With other
-        terms, its firings that are due and untried still happen.
+        `repeat`, a number in the same unit or a timedelta, makes the key fire again: for ever, `times` times
+        in all, or up to `until`.
+
+        If the key already exists, it is replaced, unless `replace` is false. A repeating key is different. If
+        you pass the same schedule, or the same `since` or `at` and the same other options, only its payload
+        and group change. If you pass other options, its firings that are due and not yet tried still run.
         """
         terms = _given(locals())
         start, now = Start(key, **terms), await self._access.now(db)
@@ -128,7 +132,10 @@ class Countdown(Keys, Generic[_Payload]):
         replace: bool = True,
         db: "Db | None" = None,
     ) -> None:
-        """Start all of the keys, or none. A `Start` has terms of its own, to which these add. See `start`."""
+        """Start many keys at once: either all are started, or none. The options are those of `start`.
+
+        Pass a `Start` in place of a key to give that key its own options, which override the shared ones.
+        """
         terms, rows, shared = _given(locals()), dict[str, WorkRow](), None
         now, write, given = await self._access.now(db), self._handler.payloads.write, []
         # Planning is slow, so all keys are read first: too many are then refused soon.
@@ -162,10 +169,10 @@ class Countdown(Keys, Generic[_Payload]):
         *,
         db: "Db | None" = None,
     ) -> int | None:
-        """How many ticks are left: 0 when it is overdue or fired, and None when there is no such key.
+        """Return how many ticks are left: 0 if the key is overdue or fired, None if there is no such key.
 
-        They are ticks of `event`, or else of the unit that it was started in: days, for `at`. A key that
-        counts working time can also give its "working_minutes" or "working_hours".
+        The unit is `event`, or by default the unit that the key was started in (days, for `at`). For a key
+        that counts working time, `event` can also be "working_minutes" or "working_hours".
         """
         row = await self._row(key, db, known := Known(self._calendars))
         if row is None or row.kind != "key":
@@ -178,7 +185,10 @@ class Countdown(Keys, Generic[_Payload]):
         return 0 if has_begun(row) else deadlines.remaining(deadline_of(row), now, known, unit)
 
     async def get(self, key: str, *, db: "Db | None" = None) -> Pending | None:
-        """A live key. Its own handler sees it as it will be once that run has committed."""
+        """Return a key and its next firing, or None if there is no such key.
+
+        In the key's own handler, this shows the key as it will be once the run has committed.
+        """
         seen = await self._access.look(self._name, check_text("key", key), db, state=True)
         return self._shown(seen.find([(self._name, key)]).get((self._name, key)), seen)
 
@@ -198,7 +208,7 @@ class Countdown(Keys, Generic[_Payload]):
         calendar: Calendar | str | None = None,
         db: "Db | None" = None,
     ) -> Pending | None:
-        """Move the next firing later, on the wall clock. Repeats go on from there."""
+        """Move the key's next firing later, counting on the wall clock. Repeats continue from there."""
         terms = _given(locals())
         deadlines.check_extension(**terms)
         known = await self._access.calendars(self._calendars, [calendar], db)
@@ -227,10 +237,11 @@ class Countdown(Keys, Generic[_Payload]):
         working_minutes: int | _Unchanged = ...,
         db: "Db | None" = None,
     ) -> Pending | None:
-        """Change what you give, and keep the rest: a pause, the attempts and the next firing's local date.
+        """Change the options that you pass. A pause, the attempts and the next firing's local date are kept.
 
         An amount must be in the key's own unit. It counts from the original start, plus any pauses and
-        extensions. A firing that is due keeps its instant. None removes a payload, a time, repeats or an end.
+        extensions. A firing that is already due keeps its instant. Pass None to remove `payload`, `group`,
+        `time`, `repeat`, `times` or `until`.
         """
         terms = {name: value for name, value in locals().items() if name in _DEFAULTS and value is not ...}
         if not terms:
@@ -246,17 +257,17 @@ class Countdown(Keys, Generic[_Payload]):
         )
 
     async def pause(self, key: str, *, db: "Db | None" = None) -> Pending | None:
-        """Have what is left of a key stand still."""
+        """Pause a key. Its remaining time stops running down until `resume`."""
         return await self._change(key, db, KeyChange.pause)
 
     async def resume(self, key: str, *, db: "Db | None" = None) -> Pending | None:
-        """Count what was left of a paused key from now."""
+        """Resume a paused key. The time that it had left counts from now."""
         return await self._change(key, db, KeyChange.resume)
 
     async def fire(self, key: str, *, db: "Db | None" = None) -> Pending | None:
-        """Make the next or failed firing due now, with that firing's id. It waits for no tick.
+        """Make the key's next or failed firing due now, without waiting for a tick. Its id stays the same.
 
-        During a Retry's delay this is an extra attempt, which uses up none of the delays.
+        During a Retry's delay this makes an extra attempt, which uses up none of the delays.
         """
         seen = await self._access.look(self._name, check_text("key", key), db, state=True)
         row = seen.find([(self._name, key)]).get((self._name, key))
@@ -265,7 +276,7 @@ class Countdown(Keys, Generic[_Payload]):
         return await self._change(key, db, lambda change, tx: change.fire(row, tx))
 
     async def skip(self, key: str, *, db: "Db | None" = None) -> Pending | None:
-        """Skip the next or failed firing."""
+        """Skip the key's next or failed firing. A repeating key continues with the firing after it."""
         return await self._change(key, db, KeyChange.skip)
 
     start_sync = blocking(start)
@@ -293,7 +304,7 @@ class Countdown(Keys, Generic[_Payload]):
         known: Known | None = None,
         group: str | None = None,
     ) -> Pending | None:
-        """`group` is one that it puts the key in."""
+        """Apply `verb` to a key, and return the result. `group` is the key's new group, if any."""
         now, outcomes = to_seconds(await self._access.now(db)), []
         change = KeyChange(
             self._name, check_text("key", key), now, Known(self._calendars) if known is None else known
@@ -302,7 +313,8 @@ class Countdown(Keys, Generic[_Payload]):
         def apply(tx: Transaction, _: object = None) -> None:
             outcomes.append(self._shown(verb(change, tx), tx))
 
-        # It is tried on a copy first. That is the answer, and the check, of a call that waits for a commit.
+        # Try the change on a copy first. If the real change must wait for a commit, this is what checks it
+        # and supplies its result.
         apply(await self._access.look(self._name, key, db, state=True, known=change.calendars))
         groups = {} if group is None else {key: group}
         await self._access.write(Call(self._access.subscriber, self._name, [key], None, apply, groups), db)
@@ -327,6 +339,6 @@ def _naming_the_key(start: Start, call: Callable[..., Result], *arguments: objec
 
 
 def _given(values: dict[str, Any] | Start) -> dict[str, Any]:
-    """The terms that are not left at their defaults."""
+    """Return the options of `start` that are not left at their defaults."""
     get = values.get if isinstance(values, dict) else partial(getattr, values)
     return {name: value for name, usual in _DEFAULTS.items() if (value := get(name, usual)) is not usual}

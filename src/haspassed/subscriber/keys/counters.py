@@ -1,4 +1,4 @@
-"""Counters, as domain code uses them."""
+"""The public Counter class."""
 
 from collections.abc import Iterable
 
@@ -12,18 +12,24 @@ from haspassed.subscriber.keys.keys import Keys, optional_text, several
 
 
 class Counter(Keys):
-    """Keys that count the ticks since they were started. `Subscriber.counter` makes one."""
+    """A set of keys, each of which counts the ticks since it was started.
+
+    `Subscriber.counter` creates one.
+    """
 
     async def start(
         self, key: str, *, group: str | None = None, replace: bool = True, db: "Db | None" = None
     ) -> None:
-        """Count from now. A live key goes back to zero, unless `replace` is false."""
+        """Start counting for a key.
+
+        A key that already exists goes back to zero, unless `replace` is false.
+        """
         await self.start_many([key], group=group, replace=replace, db=db)
 
     async def start_many(
         self, keys: Iterable[str], *, group: str | None = None, replace: bool = True, db: "Db | None" = None
     ) -> None:
-        """Start all of the keys, or none. See `start`."""
+        """Start many keys at once: either all are started, or none. See `start`."""
         token, now, group = new_token(), to_seconds(await self._access.now(db)), optional_text("group", group)
         row = WorkRow(
             self._name, "", "counter", "", token, token, now, NEVER, NEVER, "idle", group_name=group
@@ -33,7 +39,7 @@ class Counter(Keys):
         await self._access.write(self._starting(rows, replace), db)
 
     async def count(self, key: str, event: type[Tick], *, db: "Db | None" = None) -> int | None:
-        """How many ticks of `event` there have been since the start; None when there is no such key."""
+        """Return the number of `event` ticks since the key was started, or None if there is no such key."""
         series = unit_series(unit_of_event(event), self._zone)
         row = await self._row(key, db)
         return row and series.instants.count(row.started, to_seconds(await self._access.now(db)))

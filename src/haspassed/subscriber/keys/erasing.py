@@ -8,14 +8,14 @@ from haspassed.subscriber.run import Call
 
 async def erase(access: StoreAccess, key: str | None, group: str | None, db: "Db | None") -> int:
     keys = set[Named]()
-    if (run := access.run(db)) and group is not None:  # its own keys may have left the table already
+    if (run := access.run(db)) and group is not None:  # the running keys may be deleted already
         keys |= {row.named for row in run.work.rows if row.group_name == group}
 
     def erase_history(tx: Transaction) -> None:
         tx.erase_history(key, group, keys)
 
     def change(tx: Transaction, _: object) -> int:
-        """A delete waits for a running handler with `db`, which may start another key. So it looks again."""
+        """Delete until nothing is left: while a delete waits for a handler, that may start another key."""
         removed, live = 0, _live(tx, key, group)
         while True:
             if group is None:
@@ -48,7 +48,10 @@ def _live(tx: Transaction, key: str | None, group: str | None) -> list[Named]:
 
 
 def _not_its_own(tx: Transaction, keys: set[Named]) -> list[Named]:
-    """Of a cancelled group's keys, those that have left it, or whose text is a live key of another group."""
+    """Return the keys of a cancelled group that must not be erased.
+
+    These have left the group, or have the same text as a live key in another group.
+    """
     live = tx.find([(name, text) for name in tx.names() for text in {text for _, text in keys}])
     in_another = {row.key for row in live.values() if row.group_name is not None}
     return [named for named in keys if named in live or named[1] in in_another]

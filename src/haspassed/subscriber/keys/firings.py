@@ -1,4 +1,4 @@
-"""A key's row from one firing to the next. Pure."""
+"""Pure functions that take a key's row from one firing to the next."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -10,13 +10,13 @@ from haspassed.stores.records import NEVER, Claim, State, WorkRow, new_token, su
 
 
 class NextFiring(NamedTuple):
-    """What takes the place of a key's repeats, if the key was changed while a firing was due or running."""
+    """A firing that replaces a key's usual repeats, because the key was changed while due or running."""
 
     terms: str
     due: int
     started: int
     payload: str | None
-    after: int | None = None  # the earlier terms still have their repeats through this instant
+    after: int | None = None  # the earlier terms' repeats still fire up to and including this instant
 
     @property
     def deadline(self) -> Deadline:
@@ -32,7 +32,7 @@ def new_key(
     group: str | None,
     revisions: Mapping[str | None, int | None],
 ) -> WorkRow:
-    """`revisions` are those of the stored calendars that it was counted by."""
+    """Return the row of a new key. `revisions` are those of the stored calendars used for its deadline."""
     (terms, due), token = deadline, new_token()
     state: State = "waiting" if paused_since(deadline) is None else "paused"
     row = WorkRow(
@@ -48,14 +48,14 @@ def deadline_of(row: WorkRow) -> Deadline:
 
 
 def with_deadline(row: WorkRow, deadline: Deadline) -> WorkRow:
-    """A new firing of the same key."""
+    """Return the row for a new firing of the same key."""
     return new_key(
         row.name, row.key, row.started, deadline, row.payload, row.group_name, {row.calendar: row.revision}
     )._replace(traceparent=row.traceparent)
 
 
 def successor_of(row: WorkRow, calendars: Calendars) -> WorkRow | None:
-    """What a key becomes once this firing is over."""
+    """Return the key's row once this firing is over, or None if the key ends."""
     return successor_by(row, partial(following, calendars=calendars))
 
 
@@ -72,7 +72,7 @@ def successor_by(row: WorkRow, after: Callable[[Deadline], Deadline | None]) -> 
 
 
 def repeats_through(row: WorkRow) -> int:
-    """The instant after which the row's own terms no longer apply."""
+    """Return the last instant at which the row's own terms apply."""
     if row.next_firings is None:
         return NEVER
     after = next((each.after for each in next_firings(row)), None)
@@ -84,12 +84,12 @@ def next_firings(row: WorkRow) -> list[NextFiring]:
 
 
 def with_next_firings(row: WorkRow, firings: Iterable[NextFiring]) -> WorkRow:
-    """The same firing, with these after it. With none, it is the key's last."""
+    """Return the row with `firings` queued after its current firing. With none, that firing is its last."""
     return row.changed(next_firings=json.dumps([each._asdict() for each in firings]))
 
 
 def ending_after(row: WorkRow, firings: list[NextFiring], through: int | None) -> WorkRow:
-    """The same firing, and then these. The last terms have their repeats through an instant, and no more."""
+    """Like `with_next_firings`, but the last terms keep repeating up to the instant `through`."""
     if through is None:
         return with_next_firings(row, firings)
     if not firings:
@@ -103,7 +103,7 @@ def as_next_firing(row: WorkRow, after: int | None = None) -> NextFiring:
 
 
 def followed_by(row: WorkRow, successor: WorkRow | None) -> WorkRow:
-    """The same firing, with another one after it, or with none."""
+    """Return the row with `successor` queued after its current firing. With None, that firing is its last."""
     if successor is None:
         return with_next_firings(row, [])
     firings = as_next_firing(successor), *next_firings(successor)
@@ -113,7 +113,7 @@ def followed_by(row: WorkRow, successor: WorkRow | None) -> WorkRow:
 def changed_throughout(
     changed: WorkRow, row: WorkRow, change: Callable[[Deadline], Deadline | None]
 ) -> WorkRow:
-    """`changed`, followed by the row's next firings, to each of which the same change is made."""
+    """Return `changed`, followed by the queued firings of `row` with `change` applied to each."""
     before = next_firings(row)
     after = [each._replace(**new._asdict()) for each in before if (new := change(each.deadline))]
     return (
@@ -124,23 +124,23 @@ def changed_throughout(
 
 
 def with_extra_attempt(row: WorkRow, now: int) -> WorkRow:
-    """For a row that is about to be made due: if that cuts a Retry's delay short, note where it ends."""
+    """If running the row now would cut a Retry's delay short, record when that delay ends."""
     is_cut_short = row.state_before_pause == "delayed" or (row.state == "delayed" and row.at > now)
     return row._replace(delay_ends=row.at) if is_cut_short else row
 
 
 def in_state(row: WorkRow, state: State, **fields: Any) -> WorkRow:
-    """A row that was paused while it ran stays paused, and enters the state when it is resumed."""
+    """Return the row in a new state. A paused row stays paused, and enters the state when it is resumed."""
     return row.changed(**{"state_before_pause" if row.state == "paused" else "state": state}, **fields)
 
 
 def postponed(row: WorkRow, at: int, place: int) -> WorkRow:
-    """It starts no sooner than `at`, and its subject's work after `place` waits for it."""
+    """Return the row, set to start no sooner than `at`. It blocks its subject's work after `place`."""
     return in_state(row, "postponed", at=at, held_at=place, retry_at_ms=1000 * at)
 
 
 def has_begun(row: WorkRow) -> bool:
-    """Whether this firing has been tried or fired, so that its due instant and its id are fixed."""
+    """Return whether this firing has been tried or fired, which fixes its due instant and its id."""
     return bool(row.tried) or row.fired_at is not None
 
 
@@ -149,7 +149,10 @@ def instant_of(row: WorkRow) -> int:
 
 
 def is_running(row: WorkRow, claims: Iterable[Claim]) -> bool:
-    """A claim may outlast its run. By then the row has another firing, or one more failure."""
+    """Return whether one of the claims is for the row's current attempt.
+
+    A claim may outlast its run, but by then the row has another firing or one more failure.
+    """
     return any(
         (claim.name, claim.key, claim.firing) == (row.name, row.key, row.firing)
         and claim.attempt > row.attempts

@@ -1,4 +1,4 @@
-"""Live keys, as domain code reads them."""
+"""Listing live keys and their states."""
 
 from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
@@ -32,16 +32,16 @@ _SHOWN_AS: dict[State, Shown] = {
 
 @dataclass(frozen=True, slots=True)
 class Pending:
-    """A live key, and its next firing."""
+    """A live key and its next firing, as `Countdown.get` and `Subscriber.pending` return it."""
 
     countdown: str
     key: str
     at: datetime
-    """When that firing is due. A retry does not move it, and a pause moves it at the resume."""
+    """When the firing is due. A retry does not change this. A pause changes it when the key is resumed."""
     payload: Any
     group: str | None
     attempts: int
-    """How many of that firing's attempts have failed."""
+    """How many attempts at this firing have failed."""
     error: str | None
     state: Shown
 
@@ -88,12 +88,12 @@ def paused_names(tx: Transaction) -> set[str]:
 
 
 def state_of(row: WorkRow, claims: Iterable[Claim], paused: Container[str]) -> Shown:
-    """The state of a key, as every call, command and page shows it. `paused` are names of handlers."""
+    """Return a key's state as users see it. `paused` has the names of the paused handlers."""
     return "running" if is_running(row, claims) else _shown_as(row.state, row.name in paused)
 
 
 def stored_states(shown: str | None, *, is_paused: bool) -> list[State]:
-    """Those in which a key of a handler can be, if it is shown so."""
+    """Return the stored states that users see as `shown`. `is_paused` is about the key's handler."""
     return [state for state in _SHOWN_AS if shown in (None, "running", _shown_as(state, is_paused))]
 
 
@@ -103,7 +103,7 @@ def _shown_as(state: State, is_paused: bool) -> Shown:
 
 def as_pending(handler: CountdownHandler, row: WorkRow, state: Shown) -> Pending:
     payload, error = row.payload, printable(row.error, keep_lines=True) if row.error else None
-    with suppress(Exception):  # one that no longer fits is shown as its text
+    with suppress(Exception):  # a payload that no longer fits its type is shown as JSON text
         payload = handler.payloads.read(payload)
     return Pending(
         row.name, row.key, to_datetime(row.due), payload, row.group_name, row.attempts, error, state
@@ -119,8 +119,8 @@ def pending(query: Query, subscriber: str, run: Run | None, tx: Transaction) -> 
 def page(
     query: Query, tx: Transaction, subscriber: str = "", run: Run | None = None
 ) -> list[tuple[WorkRow, Shown]]:
-    """By due instant, then by countdown's name, then by key. A run sees what it has itself done."""
-    # A key that changes between two reads is in it once.
+    """Return one page of keys, sorted by due instant, countdown and key. A run sees its own changes."""
+    # By sort key, so that a key which is read twice is listed once.
     shown: dict[tuple[int, str, str], tuple[WorkRow, Shown]] = {}
     paused = paused_names(tx)
 
@@ -138,7 +138,7 @@ def page(
                 shown[_place(row)] = row, state
 
     def add_stored(rows: Iterable[WorkRow]) -> tuple[int, str, str]:
-        """Returns the place after which no key can be on the page any more."""
+        """Add stored rows. Return the sort key after which no row can be on this page."""
         add(
             row
             for row in rows
@@ -169,7 +169,7 @@ def _read_by_state(
     tx: Transaction,
     add: Callable[[list[WorkRow]], tuple[int, str, str]],
 ) -> None:
-    """The store sorts the keys of each countdown in each state. This merges those lists into a page."""
+    """Read the store's sorted list for each countdown and state, until `add` has a full page."""
     due, last_name, key = query.after
     ranges = [
         Range(

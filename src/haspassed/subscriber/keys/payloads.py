@@ -14,7 +14,7 @@ _NOT_BACK = "payload would not come back from JSON as it is: give each field an 
 
 
 class Payloads:
-    """Plain JSON, or values of a type that pydantic knows."""
+    """Writes and reads payloads: plain JSON, or values of any type that pydantic supports."""
 
     def __init__(self, payload_type: Any = None) -> None:
         self._adapter = None if payload_type is None else TypeAdapter(payload_type)
@@ -67,7 +67,11 @@ def _typed(adapter: TypeAdapter[Any], payload: object) -> str:
 
 
 def _comparable(value: Any) -> object:
-    """Field by field, and in UTC: a time that a clock change repeats is equal to none with another tzinfo."""
+    """Return a form of the value that can be compared field by field.
+
+    Datetimes are converted to UTC, because a time that a clock change repeats never equals one in another
+    zone.
+    """
     if isinstance(value, BaseModel):
         return type(value), _comparable(dict(value))
     if dataclasses.is_dataclass(value):

@@ -1,4 +1,4 @@
-"""When failed work is tried next. Pure: time is passed in."""
+"""When failed work is tried again. These are pure functions: the time is passed in."""
 
 import math
 import traceback
@@ -15,7 +15,7 @@ from haspassed.stores.records import WorkRow
 from haspassed.subscriber.keys.firings import deadline_of, in_state
 
 LONGEST_AFTER_AN_ERROR = 300
-LONGEST_BACKOFF = 3600  # after deaths
+LONGEST_BACKOFF = 3600  # seconds, for work whose process keeps dying
 LONGEST_DELAY = timedelta(days=3660)
 MOST_DELAYS = 100_000
 DEATHS_BEFORE_ALONE = 2
@@ -24,15 +24,17 @@ DEATH = "the process ended before this run's outcome was recorded"
 
 @dataclass(frozen=True)
 class Retry:
-    """What a countdown or a tick handler does about an error that is expected, such as a declined card.
+    """How a countdown or a tick handler retries an error that you expect, such as a declined card.
 
-    An error of a type in `on` is tried again after each delay in `after`, counted from when the attempt
-    really ran. After the last, `then` is called like the handler and completes the work. With no `then`
-    the key is given up: it is kept until somebody fires or skips it, or its next repeat is due. A tick
-    that is given up is skipped.
+    When the handler raises a type in `on`, it is tried again after the next delay in `after`. Each delay
+    counts from when the failed attempt really ran.
 
-    `each` is called like the handler after every expected error. What it writes commits with the record of
-    that error.
+    When the delays are used up, `then` is called with the handler's arguments, and completes the work.
+    Without `then`, the work is given up. A key that is given up stays until somebody fires or skips it, or
+    its next repeat is due. A tick that is given up is skipped.
+
+    `each` is called with the handler's arguments after every expected error. Its writes commit together with
+    the record of that error.
     """
 
     after: Sequence[str | timedelta]
@@ -61,18 +63,19 @@ class CheckedRetry:
         self._has_then = retry.then is not None
 
     def expects(self, error: BaseException) -> bool:
-        """A group of errors, as a TaskGroup raises, is expected if all in it are."""
+        """Return whether an error is expected. An exception group is expected if all its errors are."""
         if isinstance(error, self.expected):
             return True
         return isinstance(error, BaseExceptionGroup) and all(map(self.expects, error.exceptions))
 
     def after(self, row: WorkRow, error: BaseException, actual: float) -> WorkRow:
-        """Where an expected error leaves a key."""
+        """Return the row after an expected error: delayed, ready for `then`, or given up."""
         row = row._replace(expected_errors=row.expected_errors + 1, retry_at_ms=None, held_at=None)
         # A key that was fired during a pause is paused again. Its delay stands still until the resume.
         if row.kind == "key" and (since := paused_since(deadline_of(row))) is not None:
             row, actual = row._replace(state="paused"), min(actual, since)
-        if (at := row.delay_ends) is not None:  # an extra attempt, so the delay goes on
+        # this was an extra attempt, so the interrupted delay continues
+        if (at := row.delay_ends) is not None:
             row = row._replace(extra_errors=row.extra_errors + 1, delay_ends=None)
         elif (used := row.expected_errors - row.extra_errors) <= len(self.delays):
             at = math.ceil(actual) + self.delays[used - 1]
@@ -84,7 +87,7 @@ class CheckedRetry:
 
 
 def in_words(error: BaseException) -> str:
-    """For `due.error`."""
+    """Return an error as the text for `Due.error`."""
     return printable(_in_words(error), keep_lines=True)[:1000]
 
 
@@ -113,7 +116,7 @@ def one_more_failure(row: WorkRow, error: str, *, tried: bool) -> WorkRow:
 
 
 def backoff(failures: int, now: float) -> int:
-    """When to try again after so many unexpected failures, in milliseconds."""
+    """Return when to try again after a number of unexpected failures, in epoch milliseconds."""
     return math.ceil(1000 * (now + min(1 << min(max(failures - 1, 0), 20), LONGEST_AFTER_AN_ERROR)))
 
 
@@ -122,7 +125,10 @@ def backed_off(row: WorkRow, now: float) -> WorkRow:
 
 
 def after_death(row: WorkRow, now: float) -> WorkRow:
-    """Until it has died alone, the fault may be another's, so it keeps its place."""
+    """Return the row after its worker died while running it.
+
+    Other work may have caused the death, so the row backs off only once it has died while running alone.
+    """
     row = one_more_failure(row, DEATH, tried=True)._replace(deaths=row.deaths + 1)
     if row.deaths <= DEATHS_BEFORE_ALONE:
         return row

@@ -38,8 +38,8 @@ _AT_ONCE = 1000
 def start_keys(
     rows: Mapping[str, WorkRow], replace: bool, calendars: Known, tx: Transaction, keys: Collection[str]
 ) -> WorkRow | None:
-    """Returns the row that the last key is left with."""
-    # In one order, so that two transactions with keys in common cannot deadlock.
+    """Start `keys`, and return the last key's resulting row."""
+    # Sorted, so that two transactions with keys in common cannot deadlock.
     new = left = [rows[key] for key in sorted(keys)]
     if tx.put(new, replace=False) < len(new):
         for start in range(0, len(new), _AT_ONCE):
@@ -49,7 +49,7 @@ def start_keys(
 
 
 def restarted(live: WorkRow, new: WorkRow, calendars: Calendars) -> WorkRow:
-    """A key that is started again. Only a repeating key keeps anything of what it was."""
+    """Return the row of a live key that is started again. Only a repeating key keeps any of its old state."""
     firings, now = next_firings(live), new.started
 
     def is_due(deadline: Deadline) -> bool:
@@ -81,7 +81,7 @@ def restarted(live: WorkRow, new: WorkRow, calendars: Calendars) -> WorkRow:
 def _behind(
     live: WorkRow, kept: list[NextFiring], new: WorkRow, after: int | None, calendars: Calendars
 ) -> WorkRow:
-    """New terms, behind the firings that are due. An instant that both have fires once."""
+    """Queue the new terms after the firings that are due. An instant that both have fires only once."""
     last = kept[-1].deadline if kept else deadline_of(live)
     first: Deadline | None = deadline_of(new)
     if new.due <= max(last.due, after or last.due) and latest_missed(last, new.due, calendars).due == new.due:
@@ -104,7 +104,10 @@ def _replace(new: list[WorkRow], calendars: Known, tx: Transaction) -> list[Work
 
 
 def _keep(new: list[WorkRow], calendars: Known, tx: Transaction) -> list[WorkRow]:
-    """A key whose last firing is running is about to end, so it is started again after that firing."""
+    """Start keys for `replace=False`.
+
+    A live key is kept. But a key whose last firing is running is about to end, so it starts again after that.
+    """
     wanted = {row.named: row for row in new}
     claims = {(each.name, each.key): each for each in tx.claims([row.subject for row in new], live=True)}
     for named, row in tx.find([named for named in claims if named in wanted], "wait").items():

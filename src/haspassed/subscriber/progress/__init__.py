@@ -1,1 +1,1 @@
-"""Catching up in step: what a subscriber reports of its progress, and what it waits for."""
+"""Keeping services in step: reporting this subscriber's progress, and waiting for that of others."""

@@ -1,9 +1,9 @@
-"""From which instant on another service may still send something. Pure.
+"""Pure functions that find the earliest instant for which another service may still send an event.
 
-A publisher's own progress is not enough. It may yet be given earlier work by its publishers, or by an event
-that is on its way to it. So a report also carries the stages of all services upstream, with what each has
-sent and what each has seen. The bound is the earliest of all their work and all their events in flight.
-Whoever has the earliest work can always run it, so services that wait for each other do not deadlock.
+A publisher's own progress is not enough, because it may still receive earlier work from its own publishers,
+or from an event in flight. So a report also carries the progress of all services upstream, with what each has
+sent and seen. The bound is the earliest of all their work and all their events in flight. The service with
+the earliest work can always run it, so services that wait for each other do not deadlock.
 """
 
 import math
@@ -13,11 +13,11 @@ from haspassed.events.progress import Stage
 from haspassed.recurrence import to_seconds
 from haspassed.subscriber.progress.stored import Own, Peers
 
-Sendings = list[tuple[float, int]]  # each a serial, and the earliest time of its events
+Sendings = list[tuple[float, int]]  # pairs of a report's serial and the earliest time of the events it covers
 
 
 def upstream(me: str, peers: Peers, names: Iterable[str], without: Container[str] = ()) -> dict[str, Stage]:
-    """Those of some services that have reported, and all that they wait for."""
+    """Return the progress of the named services that have reported, and of all services they wait for."""
     relayed = [stage for report in peers.reports.values() for stage in report.upstream]
     known = {each.subscriber: each for each in sorted(relayed, key=lambda each: each.serial)}
     known |= {name: report.stage for name, report in peers.reports.items()}
@@ -30,7 +30,7 @@ def upstream(me: str, peers: Peers, names: Iterable[str], without: Container[str
 
 
 def bounds(me: str, mine: Sendings, stages: dict[str, Stage]) -> dict[str, int]:
-    """For each service, the earliest instant of its work and of the events that it has yet to store."""
+    """Return, for each service, the earliest instant of its work and of the events it has yet to store."""
     sendings = {name: sendings_of(stage) for name, stage in stages.items()} | {me: mine}
     return {
         name: min(
@@ -50,6 +50,6 @@ def sendings_of(stage: Stage) -> Sendings:
 
 
 def own_sendings(own: Own, unsent_from: int | None) -> Sendings:
-    """Nobody has seen the events that are in no report yet, or are still in the outbox."""
+    """Return this subscriber's sendings. Unreported and unsent events count as seen by nobody."""
     later: Sendings = [(math.inf, each) for each in (own.unreported, unsent_from) if each is not None]
     return (sendings_of(own.report) if own.report else []) + later

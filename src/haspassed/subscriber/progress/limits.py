@@ -1,4 +1,4 @@
-"""Which due work must wait, and for whom. The worker, the metrics and `inspect` all ask here."""
+"""Deciding which due work must wait, and for whom. The worker, the metrics and `inspect` all use this."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -18,12 +18,15 @@ class Wait(NamedTuple):
     handler: str
     at: int  # the instant of its work
     waits_for: str  # a subscriber, or a handler that `after=` names. It is empty for a fake clock.
-    done_before: int  # how far that has got
-    is_declared: bool  # by `after=`
+    done_before: int  # how far `waits_for` has got
+    is_declared: bool  # whether `after=` causes the wait
 
 
 def earliest_work(tx: Transaction, active: Active) -> list[Earliest]:
-    """An operator's triggers and reruns have no place on the time line, so nobody waits for them."""
+    """Return the handlers' earliest unfinished work.
+
+    Triggers and reruns are left out: nobody waits for them.
+    """
     return tx.earliest([(handler.name, kind) for handler, kind in active if kind != "extra"])
 
 
@@ -32,12 +35,15 @@ def done_before(work: Iterable[Earliest], through: int) -> int:
 
 
 class Limits:
-    """For one look at the time line. It reads the store only for a due handler with `after=`."""
+    """Decides, for one step, which rows must wait.
+
+    It reads the store only for a due handler with `after=`.
+    """
 
     def __init__(
         self, declared: Declared, active: Active, tx: Transaction, look: Look, through: int, simulated: bool
     ) -> None:
-        self.waits: dict[str, Wait] = {}  # the first that `allow` has found for each handler
+        self.waits: dict[str, Wait] = {}  # the first wait that `allow` has found for each handler
         self._declared = declared
         self._active = active
         self._tx = tx
@@ -48,7 +54,10 @@ class Limits:
         self._awaited: dict[str, tuple[int, str]] = {}
 
     def allow(self, row: WorkRow) -> bool:
-        """No work waits for progress past the latest tick, so a fresh event is not delayed."""
+        """Return whether a row may start. If not, record in `waits` what it waits for.
+
+        No work waits for progress past the latest tick, so a fresh event is not delayed.
+        """
         after, needed = self._declared.handlers.by_name[row.name].after, min(row.at, self._through)
         for name in None, *after:
             if name is not None and name not in self._awaited:
@@ -61,7 +70,7 @@ class Limits:
 
     @cached_property
     def in_step(self) -> tuple[int, str]:
-        """How far the slowest of its publishers has got, and which that is."""
+        """How far the slowest publisher has got, and its name."""
         if not (self._look.peers and self._declared.in_step):
             return NEVER, ""
         if self._simulated:
@@ -85,14 +94,17 @@ class Limits:
         return own_sendings(read_own(self._look.own), self._look.unsent_from)
 
     def _how_far(self, name: str) -> tuple[int, str]:
-        """For `after=`. A subscriber's work is done only once its events are handled here too."""
+        """Return how far a name in `after=` has got, and who is holding it there.
+
+        Another subscriber's work counts as done only once its events have been handled here too.
+        """
         if name in self._declared.handlers.by_name:
             return done_before((each for each in self.own_work if each.name == name), self._through), name
         events = [(each.at, each.name) for each in self.own_work if each.publisher == name]
         return min([self._reported(name), *events])
 
     def _reported(self, name: str) -> tuple[int, str]:
-        """It may be one of that subscriber's own publishers that has not got far enough."""
+        """Return how far a subscriber and its own publishers have all got, and the slowest's name."""
         me, peers = self._declared.subscriber, self._peers
         if self._simulated:
             limit = NEVER if peers.limit is None else peers.limit

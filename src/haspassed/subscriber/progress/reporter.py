@@ -1,4 +1,4 @@
-"""Reporting a subscriber's progress. The sender does it behind the events, while it has the outbox."""
+"""Reporting a subscriber's progress. The sender sends each report after the events, under the same claim."""
 
 import math
 from collections.abc import Sequence
@@ -19,13 +19,13 @@ from haspassed.subscriber.progress.limits import Active, done_before, earliest_w
 from haspassed.subscriber.progress.stored import Own, read_own, read_peers
 from haspassed.subscriber.time.time import Time
 
-WHILE_BUSY = 0.1  # the least seconds between two reports
-WHILE_BEHIND = 1.0  # the most, as a cancel or a pause can end the work that is due
+WHILE_BUSY = 0.1  # the minimum seconds between two reports while work is running
+WHILE_BEHIND = 1.0  # the maximum while work is due, as a cancel or a pause can also end that work
 SENDINGS_KEPT = 8
 
 
 class Audience(Protocol):
-    """What takes reports to the subscribers that wait for this one."""
+    """Delivers progress reports to the subscribers that wait for this one."""
 
     @property
     def is_connected(self) -> bool: ...
@@ -35,7 +35,7 @@ class Audience(Protocol):
         """False while a report would reach nobody."""
 
     async def tell(self, report: Encoded) -> bool:
-        """False if nobody got it."""
+        """Send a report. Return False if nobody received it."""
 
 
 class Reporter:
@@ -51,7 +51,7 @@ class Reporter:
         self._is_behind = False
 
     def is_due(self, look: Look, active: Active, work_done: int, *, is_busy: bool) -> bool:
-        """`work_done` counts the attempts that have ended."""
+        """Return whether to send a report now. `work_done` counts the attempts that have ended."""
         self.has_news = False
         if not (self.audience and self.audience.may_listen and look.reached is not None):
             return False
@@ -66,12 +66,12 @@ class Reporter:
         return self.has_news and (age >= WHILE_BUSY or not is_busy)
 
     def begin(self) -> object:
-        """Returns the news that this report is to tell."""
+        """Note that a report is being tried, and return the `news` to pass to `send`."""
         self._tried_at = monotonic()
         return self._news
 
     def read(self, tx: Transaction, progress: Progress) -> Report:
-        """Read the progress before this and the outbox after it, and no work is lost between them."""
+        """Build a report. To miss no work, read `progress` before this call and the outbox after it."""
         me, through, peers = self._declared.subscriber, self._time.through, read_peers(progress.peers)
         work = earliest_work(tx, self._active)
         followed = {*peers.publishers} - peers.behind.keys() if self._declared.in_step else set()
@@ -85,7 +85,7 @@ class Reporter:
         )
 
     async def send(self, own: Own, report: Report, news: object) -> Own:
-        """Returns what to store. It is sent first, since a report that is sent twice does no harm."""
+        """Send a report, and return the state to store. Sending comes first, as a duplicate does no harm."""
         assert self.audience
         report = _numbered(report, own)
         if report == own.report or await self.audience.tell(encode_report(report, uuid4().hex)):
@@ -96,7 +96,7 @@ class Reporter:
 
 
 def after_sending(own: Own, tried: Sequence[OutboxRow]) -> Own:
-    """An event that was kept before has lost its place, and nobody waits for it."""
+    """Note the earliest time of the events just tried. Kept events are left out: nobody waits for them."""
     times = [row.published_at for row in tried if not row.kept_as]
     times += [] if own.unreported is None else [own.unreported]
     return Own(report=own.report, unreported=min(times, default=None))
@@ -107,7 +107,10 @@ def _moment(instant: int) -> datetime:
 
 
 def _numbered(report: Report, own: Own) -> Report:
-    """Serials follow the host's time, so that they also rise after a store is put back from a backup."""
+    """Return the report with its serial and its list of sendings.
+
+    Serials follow the host's time, so they still rise after the store is restored from a backup.
+    """
     serial, sent = (own.report.serial, own.report.sent) if own.report else (0, ())
     report = report.model_copy(update={"serial": serial, "sent": sent})
     if own.report and own.unreported is None and report.stage == own.report.stage:

@@ -12,28 +12,28 @@ from haspassed.names import NAME_PATTERN
 from haspassed.recurrence import to_seconds
 from haspassed.stores.store import Transaction
 
-MOST_SILENT = 100  # of the publishers that have never reported, so many of the latest are listened for
+MOST_SILENT = 100  # how many publishers that have never reported are remembered, the latest first
 
 
 class Peers(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     version: Literal[1] = 1
-    publishers: tuple[str, ...] = ()  # those that have sent it an event
-    reports: dict[str, Report] = {}  # the latest of each, and of those that `after=` names
-    behind: dict[str, int] = {}  # those that are not waited for until they catch up, and since when
-    # A fake clock says these itself, in place of reports.
+    publishers: tuple[str, ...] = ()  # the services that have sent this subscriber an event
+    reports: dict[str, Report] = {}  # the latest from each publisher, and each subscriber in `after=`
+    behind: dict[str, int] = {}  # publishers that are not waited for until they catch up, and since when
+    # A fake clock sets these two directly, in place of reports.
     limit: int | None = None
     all_done_before: dict[str, int] = {}
 
 
 class Own(BaseModel):
-    """Only the worker that has claimed the outbox writes this."""
+    """What a subscriber has reported of itself. Only the worker that has claimed the outbox writes this."""
 
     model_config = ConfigDict(frozen=True)
 
     version: Literal[1] = 1
-    report: Report | None = None  # the last that it sent
+    report: Report | None = None  # the last report sent
     unreported: int | None = None  # the earliest time of the events that it has sent since
 
 
@@ -52,7 +52,7 @@ def write_peers(peers: Peers) -> str:
 
 
 def change_peers(change: Callable[[Peers], Peers], tx: Transaction) -> None:
-    """The transaction must commit as a whole, as it takes a lock."""
+    """Lock and change the stored Peers. The lock needs a real transaction, not autocommit."""
     if (progress := tx.progress(lock=True)) and (new := change(old := read_peers(progress.peers))) != old:
         tx.set_progress("peers", write_peers(new))
 
@@ -65,7 +65,7 @@ def with_publishers(sources: Iterable[str], peers: Peers) -> Peers:
 
 
 def with_reports(reports: Sequence[Report], through: int, peers: Peers) -> Peers:
-    """The events that were sent before these reports must be in the store."""
+    """Return `peers` with new reports. The events that were sent before them must be stored already."""
     stages = [stage for report in reports for stage in (report, *report.upstream)]
     caught_up = {each.subscriber for each in stages if to_seconds(each.done_before) > through}
     return peers.model_copy(
@@ -81,7 +81,7 @@ def with_behind(names: Iterable[str], since: int, peers: Peers) -> Peers:
 
 
 def without(names: Collection[str], peers: Peers) -> Peers:
-    """They are waited for again once they report."""
+    """Forget these publishers' reports. They are waited for again once they report."""
     reports = {name: each for name, each in peers.reports.items() if name not in names}
     return peers.model_copy(update={"reports": reports, "behind": _without(peers.behind, names)})
 

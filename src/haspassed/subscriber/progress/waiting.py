@@ -1,4 +1,4 @@
-"""What a worker does about work that waits for others: it says so, and stops waiting for one that stands."""
+"""Logging work that waits for other services, and no longer waiting for a publisher that has stalled."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -17,16 +17,17 @@ from haspassed.subscriber.worker.link import StoreLink
 
 log = logging.getLogger("haspassed.subscriber")
 
-PATIENCE = 30  # seconds, with a publisher whose progress stands still
+PATIENCE = 30  # seconds to wait for a publisher that makes no progress
 LOGGED_AFTER = 5
 BRING_FORWARD_AFTER = 0.5
 RETIRED_AFTER = 7 * 86400
 
 
 def bring_forward(names: Iterable[str], before: int, through: int, tx: Transaction) -> bool:
-    """Put back in its place the due work that `Later` has moved to or behind work which is waiting.
+    """Move due work that `Later` has put at or after `before` back to its original place in the order.
 
-    An `after=` may be waiting for just that work, which would otherwise never start. True if there was any.
+    The work at `before` may be waiting for just that work, which would then never start. Return whether any
+    rows moved.
     """
     ranges = [Range(name, "postponed", 1000 * before, before=1000 * through + 1) for name in names]
     rows = [row for rows in tx.scan(ranges, "retry_at_ms", NEVER) for row in rows] if ranges else []
@@ -46,11 +47,11 @@ class Waiting:
         self._link = link
         self._time = time
         self._standing: tuple[int, float] | None = None  # how far the publishers have got, and since when
-        self._waits: dict[str, tuple[float, float]] = {}  # by whom: since when, and when to log it next
+        self._waits: dict[str, tuple[float, float]] = {}  # by awaited name: since when, and when to log next
         self._behind: set[str] = set()
 
     async def note(self, look: Look, limits: Limits | None, *, is_listening: bool) -> bool:
-        """After each step. True if work may now go on."""
+        """Track what work is waiting for, after each step. Return True if some of it may now start."""
         waits = [wait for wait in limits.waits.values() if wait.waits_for] if limits else []
         if waits or self._waits:
             self._log(waits)
@@ -60,8 +61,9 @@ class Waiting:
         if not limits:
             return False
         reached, through = limits.in_step[0], self._time.through
-        # While the broker is away no report can come, and the publishers are not to blame. Otherwise the time
-        # counts even if no work waits here, since a receiver's `after=` may be waiting through this service.
+        # While the broker is down no report can arrive, so the publishers are not to blame. Otherwise a stall
+        # is timed even if no work waits here, since a receiver's `after=` may be waiting through this
+        # service.
         if reached >= through or not is_listening:
             self._standing = None
             return False
@@ -78,7 +80,7 @@ class Waiting:
         return True
 
     def _log(self, waits: Sequence[Wait]) -> None:
-        """After a few seconds, and then each time that the wait has doubled."""
+        """Log each wait after a few seconds, and again each time that its length has doubled."""
         now, earlier = monotonic(), self._waits
         self._waits = {}
         for wait in {wait.waits_for: wait for wait in reversed(waits)}.values():

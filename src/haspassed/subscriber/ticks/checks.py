@@ -28,7 +28,7 @@ class TickChecks:
         self._logged: dict[str, tuple[float, int]] = {}
 
     def admit(self, body: bytes, now: float, *, simulated: bool) -> Tick | TimeHasReached | None:
-        """The message, or None after logging and counting why not."""
+        """Return the decoded message. If it is not acceptable, log and count the reason, and return None."""
         try:
             message = _acceptable(body, now, simulated)
         except BadMessage as error:
@@ -46,7 +46,7 @@ class TickChecks:
             return None
 
     def check_silence(self, now: float) -> None:
-        """Warn, once, when the finest series is overdue."""
+        """Warn once if the next tick of the most frequent series is overdue."""
         if self._heard_at is None:
             self._heard_at = now
         period, quiet = self._finest or USUAL_PERIOD, now - self._heard_at
@@ -79,7 +79,7 @@ class TickChecks:
                     )
 
     def _drop(self, error: BadMessage, now: float) -> None:
-        """A flood is counted in full, and logged ten times a minute."""
+        """Count every dropped message, but log at most ten a minute for each reason."""
         reason = error.reason
         self.dropped[reason] += 1
         since, lines = self._logged.get(reason, (now, 0))
@@ -103,6 +103,6 @@ def _acceptable(body: bytes, now: float, simulated: bool) -> Tick | TimeHasReach
 
 
 def _spacing(handler: TickHandler, now: int) -> float:
-    """The shortest gap between its next few runs."""
+    """Return the shortest gap between a handler's next few runs, in seconds."""
     instants = islice(handler.series.instants.iterate(now), 8)
     return handler.every * min((b - a for a, b in pairwise(instants)), default=float("inf"))

@@ -22,12 +22,14 @@ class Version:
 
 @dataclass(frozen=True)
 class Control:
+    """A handler's stored schedule versions, and whether it is paused."""
+
     versions: tuple[Version, ...] = ()
     holders: tuple[int, ...] = ()  # the workers whose code has the last version's declaration
-    paused: int | None = None  # when
+    paused: int | None = None  # when the handler was paused
 
     def timetable(self, handler: TickHandler, calendars: Calendars) -> Timetable:
-        """Every replica follows the stored declarations, whichever its own code has."""
+        """Return a timetable of the stored schedules. Every replica follows it, whatever its code says."""
         own = handler.schedule
 
         def read(stored: Declaration, *, is_last: bool) -> Schedule | None:
@@ -35,7 +37,8 @@ class Control:
                 return own
             if stored.calendar is None or stored.calendar in calendars:
                 return Schedule.read(stored, calendars.get(stored.calendar or ""))
-            # A replica that has the calendar is running, unless it has been renamed or removed since.
+            # This replica lacks the calendar. Leave the current version to a replica that has it. An older
+            # version's calendar may have been renamed or removed, so use this handler's own.
             return None if is_last else Schedule.read(stored, own.calendar)
 
         versions = [
@@ -53,7 +56,7 @@ def read_controls(tx: Transaction) -> dict[str, Control]:
 
 
 def write_control(tx: Transaction, name: str, control: Control) -> None:
-    """Store it, and have every worker read it. The caller holds the lock on the subscriber's progress."""
+    """Store a control, and make every worker reread it. The caller must have locked the progress row."""
     versions = json.dumps([asdict(each) for each in control.versions])
     tx.put_handler(name, HandlerRow(control.paused, versions, json.dumps(control.holders)))
     tx.set_progress("changes", 1, add=True)

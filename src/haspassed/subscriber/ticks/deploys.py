@@ -1,4 +1,4 @@
-"""A worker's declarations meet the stored ones.
+"""Reconciling the schedules in a worker's code with the stored schedules.
 
 The newest replica's schedule applies to all replicas. After a rollback, the old schedule applies again once
 the new replicas have stopped.
@@ -27,7 +27,7 @@ VERSIONS_KEPT = 10  # for reruns, besides those that still have ticks to run
 
 
 class Deployed(NamedTuple):
-    """What a worker goes by, until its handlers or the store's `changes` are others."""
+    """The handlers and schedules that a worker uses, until its handlers or the store's `changes` change."""
 
     handlers: Handlers
     changes: int
@@ -47,7 +47,7 @@ def is_stored(tx: Transaction, declared: Declared) -> bool:
 
 
 def begin(tx: Transaction, handlers: Handlers, now: int) -> None:
-    """A tick handler that has no row begins now."""
+    """Create a row, starting from `now`, for each tick handler that has none."""
     begun = _regular(tx) if handlers.ticks else {}  # an insert would wait for one that is running
     new = [each for each in handlers.ticks if each.name not in begun]
     tx.put([tick_row(each.name, each.schedule.start(now)) for each in new], replace=False)
@@ -56,7 +56,10 @@ def begin(tx: Transaction, handlers: Handlers, now: int) -> None:
 def deploy(
     tx: Transaction, declared: Declared, worker: int, announced: Collection[TickHandler], now: int
 ) -> Deployed:
-    """Store this worker's schedules, unless it has `announced` them and a newer replica has others."""
+    """Store this worker's schedules, and return what it should run.
+
+    A schedule that it has `announced` before is not stored again while a newer replica has a different one.
+    """
     if not (progress := tx.progress(lock=True)):
         raise rows_are_gone(declared)
     now = max(now, progress.reached or now)  # a slow host must not date a deploy in the past
@@ -67,7 +70,7 @@ def deploy(
         row, holders = rows.get(handler.name), tuple(each for each in stored.holders if each in workers)
         if row is None and control.versions and handler in announced:
             raise rows_are_gone(declared)
-        if row is None or not control.versions:  # a position of 0.1 takes the first schedule that it meets
+        if row is None or not control.versions:  # a position stored by 0.1 has no schedule yet
             control = replace(control, versions=(Version(now, handler.schedule.declaration),))
         elif not _is_in_force(handler, control):
             if holders and handler in announced:

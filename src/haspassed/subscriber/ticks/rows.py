@@ -1,4 +1,4 @@
-"""A tick handler's rows of work: one for its next tick, and one for each trigger or rerun. Pure."""
+"""Pure functions on a tick handler's rows: one row for its next tick, and one for each trigger or rerun."""
 
 import json
 from collections.abc import Iterator
@@ -9,12 +9,12 @@ from haspassed.subscriber.ticks.schedules import NextTick, Position, Timetable
 
 
 class Extra(NamedTuple):
-    """Runs that an operator has asked for: the ticks that end after `after`, through `through`."""
+    """A trigger or a rerun that an operator asked for. It covers the ticks that end in (after, through]."""
 
     kind: Literal["trigger", "rerun"]
     after: int
     through: int
-    position: int  # the handler's, when it was asked for
+    position: int  # the handler's position when the operator asked
 
     def ticks(self, timetable: Timetable) -> Iterator[NextTick]:
         if self.kind == "rerun":
@@ -34,7 +34,7 @@ def extra_of(row: WorkRow) -> Extra:
 
 
 def tick_row(name: str, position: Position, due: int | None = None) -> WorkRow:
-    """With no `due` it is idle: it has no next tick, or a worker has yet to work that out."""
+    """Return a tick handler's row. With no `due` it is idle: its next tick is unknown, or there is none."""
     token, terms = new_token(), f'{{"through": {position.through}, "offset": {position.offset}}}'
     row = WorkRow(
         name, "", "tick", f"handler:{name}", token, token, position.through, NEVER, NEVER, "idle", terms
@@ -43,7 +43,10 @@ def tick_row(name: str, position: Position, due: int | None = None) -> WorkRow:
 
 
 def extra_row(name: str, key: str, extra: Extra, due: int, place: int) -> WorkRow:
-    """It is run like a retry that is due, so it needs no tick, and a long rerun holds nothing back."""
+    """Return the row for a trigger or a rerun.
+
+    It is stored like a retry that is due, so it waits for no tick, and a long rerun holds nothing back.
+    """
     token, terms = new_token(), json.dumps(extra._asdict())
     return WorkRow(
         name, key, "extra", f"handler:{name}", token, token, 0, due, place, "deferred", terms, retry_at_ms=0
@@ -57,7 +60,7 @@ def next_tick(row: WorkRow, timetable: Timetable, latest_by: int | None = None) 
 
 
 def after_tick(row: WorkRow, tick: NextTick, timetable: Timetable) -> WorkRow | None:
-    """What a row becomes once its tick has run."""
+    """Return the row once its tick has run, or None if that finishes a trigger or a rerun."""
     _, (end, _, _), schedule = tick
     if row.kind == "tick":
         following = timetable.next_tick(position := schedule.position_at(end))
@@ -67,7 +70,7 @@ def after_tick(row: WorkRow, tick: NextTick, timetable: Timetable) -> WorkRow | 
 
 
 def moved_to(row: WorkRow, tick: NextTick | None) -> WorkRow | None:
-    """The row at the instant of its next tick. If that is where it stands, it is the same row."""
+    """Return the row, moved to the instant of `tick`. If it is there already, return the same object."""
     if row.kind == "extra":
         return tick and (row if row.due == tick[0] else row.changed(due=tick[0]))
     if row.due == (tick[0] if tick else NEVER):

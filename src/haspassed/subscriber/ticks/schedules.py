@@ -1,4 +1,4 @@
-"""When a tick handler runs: by one declaration, and through all that it has had."""
+"""When a tick handler runs. A Schedule is one declaration, and a Timetable is all of a handler's versions."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -61,7 +61,7 @@ class Schedule:
 
     @classmethod
     def read(cls, stored: Declaration, calendar: Calendar | None) -> "Schedule | None":
-        """None for one that only a later release can follow."""
+        """Rebuild a stored schedule. Return None if only a later release can parse it."""
         try:
             return cls(_series(stored.series, stored.recurrence), stored.every, calendar, stored.roll)
         except RecurrenceError:
@@ -71,21 +71,21 @@ class Schedule:
         return Position(instant, self.series.zone.offset(instant))
 
     def start(self, now: int) -> Position:
-        """The position whose ticks are just those that run after `now`."""
+        """Return the position from which exactly the ticks that run after `now` remain."""
         if self.calendar:
             with suppress(Exception):  # holidays that raise are reported where the ticks are worked out
                 now = rolled_position(self.series, self.calendar, self.roll, now)
         return self.position_at(now)
 
     def resume(self, position: Position) -> int:
-        """If the zone or its rules have changed, it goes on from the same reading of the wall clock."""
+        """Return the instant to continue from: the same wall-clock time, if the zone or its rules changed."""
         zone = self.series.zone
         if position.offset != zone.offset(position.through) and has_fixed_times(self.series.recurrence):
             return same_reading(position.through, position.offset, zone)
         return position.through
 
     def ticks(self, after: int) -> Iterator[NextTick]:
-        """All of them, whatever `every` is."""
+        """Yield every tick after an instant, ignoring `every`."""
         if self.calendar is None:
             return ((period[0], period, self) for period in self.series.periods(after))
         pairs = rolled(self.series, self.calendar, self.roll, after)
@@ -93,7 +93,7 @@ class Schedule:
 
 
 class Timetable:
-    """A handler's schedules, each with the instant from which it rules. The first has always ruled."""
+    """A handler's schedule versions, each with the instant from which it applies. The first has no start."""
 
     def __init__(self, versions: Sequence[tuple[int, Schedule | None]]) -> None:
         self.versions = versions
@@ -105,7 +105,10 @@ class Timetable:
         self._following: NextTick | None = None
 
     def next_tick(self, position: Position, latest_by: int | None = None) -> NextTick | None:
-        """The first tick after a position, or the last one by an instant. The next position costs a step."""
+        """Return the first tick after a position. With `latest_by`, skip to the last tick due by then.
+
+        The iterator is cached, so asking for the following position is cheap.
+        """
         if self._has_calendar or position != self._position:  # holidays may have changed
             tick = None if self._has_calendar else self._next
             if tick and position == tick[2].position_at(tick[1][0]):
@@ -132,7 +135,7 @@ class Timetable:
                 yield tick
 
     def position_before(self, instant: int, position: Position) -> Position:
-        """A later position from which `after` still gives the ticks from an instant on. It takes no walk."""
+        """Return a position just before `instant`, so that `after` need not iterate over earlier ticks."""
         schedule, counted_from = self.current, self.counted_from(position)
         if not schedule or instant <= counted_from:
             return position
@@ -145,12 +148,12 @@ class Timetable:
         )
 
     def counted_from(self, position: Position) -> int:
-        """Where the count of `every` begins, under the latest schedule."""
+        """Return the instant from which `every` counts, under the latest schedule."""
         *earlier, (since, _) = self.versions
         return max(position.through, since) if earlier else position.through
 
     def again(self, after: int, through: int, position: int) -> Iterator[NextTick]:
-        """The ticks that end in (after, through]. `every` counts back from a position."""
+        """Yield the ticks that end in (after, through], for a rerun. `every` counts back from `position`."""
         for schedule, start, until in self._spans():
             last = next(schedule.series.periods(position), (0, 0, 1))[2] - 1 if schedule.every > 1 else 0
             for tick in schedule.ticks(int(max(start, after))):
@@ -161,7 +164,7 @@ class Timetable:
                     yield tick
 
     def _spans(self) -> Iterator[tuple[Schedule, float, float]]:
-        """Each schedule, its first position, and the instant by which its last tick has ended or run."""
+        """Yield each schedule, its first position, and the instant at which it stops applying."""
         ends = [*(since for since, _ in self.versions[1:]), math.inf]
         for index, ((since, schedule), until) in enumerate(zip(self.versions, ends, strict=True)):
             if schedule:

@@ -1,7 +1,7 @@
 """Recovering once a wrong host clock has been corrected.
 
-A host that is behind looks just like a store that is ahead. So nothing here can make work early: stored
-times are brought back only as far as both the host and the latest tick have come.
+A host that is behind looks just like a store that is ahead. So that nothing runs early, stored times are only
+moved back to the later of the host's time and the latest tick.
 """
 
 import logging
@@ -24,7 +24,7 @@ AT_ONCE = 5000
 
 
 def repair(tx: Transaction, declared: Declared, now: int) -> bool:
-    """Bring back what a host that was ahead has put in the future. True if there was any."""
+    """Move back the times that a fast host clock put in the future. Return whether there were any."""
     handlers = declared.handlers
     return (
         _repair_handlers(tx, declared, now)
@@ -34,7 +34,7 @@ def repair(tx: Transaction, declared: Declared, now: int) -> bool:
 
 
 def run_ahead(tx: Transaction, declared: Declared, now: int) -> dict[str, str]:
-    """For each tick handler that has run into the future, what to tell the operator."""
+    """Return a message for the operator for each tick handler whose position is in the future."""
     controls, positions = (
         read_controls(tx),
         {row.name: position_of(row) for row in tx.ticks() if row.kind == "tick"},
@@ -52,13 +52,16 @@ def run_ahead(tx: Transaction, declared: Declared, now: int) -> dict[str, str]:
 
 
 def seconds_ahead(timetable: Timetable, position: Position, now: int) -> int:
-    """How far in the future a position is, unless a roll has put it there."""
+    """Return how many seconds a position is in the future, or 0 if a calendar's roll explains it."""
     limit = timetable.current.start(now + LEAP).through if timetable.current else position.through
     return position.through - now if position.through > max(limit, now + LEAP) else 0
 
 
 def _repair_handlers(tx: Transaction, declared: Declared, now: int) -> bool:
-    """A handler that was added or edited in the future begins now, unless it has run there."""
+    """Move schedule versions that begin in the future back to now.
+
+    A handler that has run keeps its position.
+    """
     controls, changed = read_controls(tx), False
     for handler in declared.handlers.ticks:
         if all(each.since <= now + LEAP for each in controls.get(handler.name, NO_CONTROL).versions):
@@ -75,7 +78,7 @@ def _repair_handlers(tx: Transaction, declared: Declared, now: int) -> bool:
 
 
 def _repair_retries(tx: Transaction, handlers: Handlers, now: int) -> bool:
-    """No retry is further off than its longest delay."""
+    """Move back the retries that are further away than their longest possible delay."""
     delays = {each.name: each.retry.delays for each in handlers.all if each.retry and each.retry.delays}
     ranges = [Range(each.name, "deferred", 1000 * (now + LONGEST_BACKOFF + LEAP)) for each in handlers.all]
     ranges += [Range(name, "delayed", 1000 * (now + max(each) + LEAP)) for name, each in delays.items()]

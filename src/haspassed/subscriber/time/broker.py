@@ -1,4 +1,4 @@
-"""Where a worker learns that time has passed: from the broker."""
+"""Receiving ticks and progress reports from the broker, and answering a fake clock's questions."""
 
 import asyncio
 import logging
@@ -25,18 +25,22 @@ from haspassed.subscriber.worker.worker import Worker
 log = logging.getLogger("haspassed.subscriber")
 
 LONGEST_NAP = 1.0
-# A tick older than STALE is part of a backlog. Work waits until that pauses, so that "latest" is the latest.
+# A tick more than STALE seconds old is part of a backlog. Work waits until the backlog pauses, so that
+# `missed="latest"` really runs the latest tick.
 STALE = 2
 PAUSE = 0.25
 LONGEST_WAIT = 10.0
 
 
 class _Unstored(Exception):
-    """The store did not take an instant, or this replica cannot vouch for it."""
+    """An instant was not stored: the store failed, or this host's time is ahead of the database's."""
 
 
 class BrokerTime:
-    """The broker gives a subscriber's queue to one replica. That one stores the time for all of them."""
+    """Receives ticks.
+
+    The broker delivers a subscriber's queue to one replica, which stores the time for all.
+    """
 
     def __init__(self, worker: Worker, broker: Broker, checks: TickChecks, events: BrokerEvents) -> None:
         self.attempted = asyncio.Event()  # the first connection is made, or the broker is out of reach
@@ -45,7 +49,7 @@ class BrokerTime:
         self._broker = broker
         self._checks = checks
         self._name = worker.declared.subscriber
-        self._last_question: Question | None = None  # one may be sent twice
+        self._last_question: Question | None = None  # a question may be sent twice
         self._counts_answered = self._counts_before = 0, 0  # of busy steps and of sendings
         self._events = events
         self._reports = Reports(broker.exchange, self._name)
@@ -101,7 +105,8 @@ class BrokerTime:
 
     async def _follow(self, subscription: Subscription) -> None:
         real = not self._worker.time.is_simulated
-        # The broker does not say which replica is active. One that is alone is, and one that hears is.
+        # The broker does not say which replica is active. Assume this one is, if it is alone or gets a
+        # message.
         active = subscription.alone
         unstored_since: float | None = None
         latest: tuple[int, AbstractIncomingMessage] | None = None
@@ -148,7 +153,7 @@ class BrokerTime:
             log.error("%s cannot hear of the progress of %s: %s", self._name, sorted(names), refusal)
 
     async def _store(self, instant: int | None, reports: list[Report], asked: TimeHasReached | None) -> None:
-        """The events that came before a tick or a report are stored before it, so that none is overtaken."""
+        """Store a new time and reports. Events that came before them are stored first, to keep the order."""
         worker, known, followed = self._worker, self._worker.peers.reports, self._worker.followed
         latest = {each.subscriber: each for each in reports if each.subscriber in followed}
         has_no_events = all(
@@ -181,7 +186,7 @@ class BrokerTime:
         last = await worker.drained()
         progress = await worker.link.work(lambda tx: tx.progress(), "each") or Progress(True)
         counts = worker.busy_steps, progress.sendings
-        if is_new:  # the answer to a repeated question says all that the first did, which may be lost
+        if is_new:  # the answer to a repeated question must include the first answer, which may be lost
             self._last_question, self._counts_before = questions[-1], self._counts_answered
             self._counts_answered = counts
         answer = Finished(

@@ -28,15 +28,16 @@ from haspassed.subscriber.worker.worker import Worker
 log = logging.getLogger("haspassed.subscriber")
 
 
-# By exchange and subscriber. Any one of a subscriber's replicas can store its events.
+# The subscribers that are running in this process, with their exchanges. Any one replica of a subscriber can
+# store its events.
 _RUNNING: list[tuple[str, EventInbox, Worker, asyncio.AbstractEventLoop]] = []
-# Those that are opening their stores, and since when. Events wait for them, and so keep their order.
+# The subscribers that are opening their stores, and since when. Events wait for them, to stay in order.
 _STARTING: "WeakKeyDictionary[LocalTime, float]" = WeakKeyDictionary()
 LONGEST_START = 30
 
 
 class Guards(NamedTuple):
-    """In seconds, with the defaults of the clock's flags of the same names."""
+    """The options of local://, in seconds. The defaults match the clock's flags of the same names."""
 
     max_catch_up: int = 30 * 86400
     accept_leap_after: int = 15 * 60
@@ -57,7 +58,7 @@ def read_guards(url: str) -> Guards:
 
 
 def reason_to_hold(reached: int | None, now: float, leap: float, guards: Guards) -> str | None:
-    """Why time may not move, with what to do about it. A wrong host must not expire policies."""
+    """Return why time must not advance and how to fix that, or None. A wrong clock must not fire keys."""
     if reached is not None and reached > now + TOLERATED_SKEW:
         return (
             f"the store has reached {format_instant(reached)}, which is in the future: if this host's time "
@@ -80,7 +81,7 @@ def reason_to_hold(reached: int | None, now: float, leap: float, guards: Guards)
 
 
 class LocalTime:
-    """Stores the time once a second, as the second begins: no work is due in between."""
+    """Stores the host's time at the start of each second. No work is due in between."""
 
     def __init__(self, worker: Worker, inbox: EventInbox, exchange: str, guards: Guards) -> None:
         self.attempted = asyncio.Event()
@@ -110,7 +111,7 @@ class LocalTime:
             _RUNNING.remove(running)
 
     async def _wait_for_the_outboxes(self) -> None:
-        """While this process was down, its outboxes were the event queue, which no timer may overtake."""
+        """Wait until the events left in this process's outboxes are sent, so that no tick overtakes them."""
         began, deadline, types = host.now(), monotonic() + LONGEST_START, self._inbox.types
 
         def send_again(tx: Transaction) -> None:
@@ -132,7 +133,7 @@ class LocalTime:
             await asyncio.sleep(0.02)
 
     async def _in_each_store(self, action: Action[Result]) -> list[Result]:
-        """Of the subscribers that are running in this process."""
+        """Run an action on the store of each subscriber that is running on this exchange in this process."""
 
         async def act(inbox: EventInbox) -> Result:
             inbox.wake()  # its events may have waited for this one to start
@@ -156,7 +157,7 @@ class LocalTime:
         if reached is None or reached <= now + LEAP:
             self._agreed_at = host.since_boot()
         elif host.since_boot() - self._agreed_at >= guards.accept_leap_after:
-            reached = None  # the host's time has stood, so the store ran ahead; hearing it brings that back
+            reached = None  # the host's time has stayed behind, so trust it; `hear` then rewinds the store
         trouble = reason_to_hold(reached, now, leap, guards)
         if not trouble and guards.accept_leap_after:
             trouble = await ahead_of_the_database(link)
@@ -189,7 +190,7 @@ class LocalAudience:
     async def tell(self, report: Encoded) -> bool:
         reports = [decode_report(report.body)]
         for worker, loop in (followers := self._followers()):
-            with suppress(Exception):  # its own steps report its store's trouble, and the next report follows
+            with suppress(Exception):  # the follower logs its own store errors, and another report will come
                 await asyncio.wrap_future(
                     asyncio.run_coroutine_threadsafe(worker.hear_reports(reports), loop)
                 )
@@ -204,6 +205,8 @@ class LocalAudience:
 
 
 class LocalCarrier:
+    """Delivers events to the subscribers in this process."""
+
     def __init__(self, exchange: str) -> None:
         self._exchange = exchange
 
@@ -212,7 +215,7 @@ class LocalCarrier:
         return "a subscriber of this process is starting" if _is_one_starting() else None
 
     async def send(self, messages: Sequence[Encoded]) -> list[str | None]:
-        """An event that only some of this process's receivers can take counts as refused by the others."""
+        """Deliver events. An event counts as refused if any receiver in this process cannot take it."""
         if trouble := self.trouble:
             raise ConnectionError(trouble)
         running = {

@@ -7,7 +7,10 @@ from haspassed.subscriber.worker.link import StoreLink
 
 
 async def ahead_of_the_database(link: StoreLink) -> str | None:
-    """A reason to hold. It finds a host that was wrong from its boot, which has no leap to see."""
+    """Return a reason to stop time if this host is ahead of the database, or else None.
+
+    This catches a host whose clock has been wrong since it booted, and so has never leapt.
+    """
     now = host.now()  # first, so that a slow answer does not make the host look ahead
     theirs = await link.once(lambda tx: tx.server_time(), "each")
     if theirs is None or now - theirs <= LEAP:

@@ -10,13 +10,14 @@ from haspassed.stores.records import WorkRow
 
 log = logging.getLogger("haspassed.subscriber")
 
-# Under a fake clock, a subscriber takes so many events at one instant that each come of so long a chain.
+# Under a fake clock, a subscriber accepts at most MOST_OF_LONG_CHAINS events at one instant that each end a
+# chain of LONG_CHAIN events or more.
 LONG_CHAIN = 10
 MOST_OF_LONG_CHAINS = 250
 
 
 class Endless(RuntimeError):
-    """Services answer each other without end."""
+    """Services keep publishing events in reply to each other, so time cannot advance."""
 
 
 class Time:
@@ -25,18 +26,18 @@ class Time:
     through = FIRST_INSTANT  # work up to this instant is due
 
     def now(self) -> float:
-        """The actual time, as against the instant of some piece of work."""
+        """Return the actual time, as opposed to the instant of some piece of work."""
         raise NotImplementedError
 
     def see(self, reached: int | None) -> None:
         self.reached, self.through = reached, FIRST_INSTANT if reached is None else reached
 
     def may_start(self, row: WorkRow, is_busy: bool) -> bool:
-        """`is_busy` says that other work is running, or is about to."""
+        """Return whether a row's time has come. `is_busy` says that other work is running or about to."""
         raise NotImplementedError
 
     def is_rewound(self, heard: int) -> bool:
-        """Whether ticks went out early, and the clock has since been put right."""
+        """Return whether `heard` shows that earlier ticks were sent early, and the clock is now corrected."""
         return False
 
     def check_chain(self, envelope: Envelope) -> None:
@@ -51,7 +52,7 @@ class RealTime(Time):
         return host.now()
 
     def see(self, reached: int | None) -> None:
-        """Once ticks have gone out early, work goes by the host's time until the next tick is heard."""
+        """Note the store's time. If that is in the future, use the host's time until the next tick."""
         super().see(reached)
         if self.through > host.now() + LEAP and reached != self._distrusted:
             self._distrusted = reached
@@ -86,7 +87,7 @@ class FakeTime(Time):
         return row.at <= self.through and not (row.kind == "event" and is_busy)
 
     def check_chain(self, envelope: Envelope) -> None:
-        """Depth alone would not do: where each event makes two, the chain grows wide and hardly longer."""
+        """Count the events of long chains. Depth alone is not enough: a branching chain stays shallow."""
         if envelope.haspasseddepth < LONG_CHAIN:
             return
         instant, count = self._long_chains

@@ -1,1 +1,1 @@
-"""The worker: it looks at the time line, chooses, claims, runs and finishes."""
+"""The worker, which finds due work, claims it, runs it and records the outcome."""

@@ -62,11 +62,12 @@ class Attempt:
         self._arounds = arounds
         self.work = work
         self.claims = claims
-        self.numbers = claims[0].number, new_token()  # of its claims, and of those that a hung call keeps
+        # of its claims, and of the claims that a hung call keeps
+        self.numbers = claims[0].number, new_token()
         self.run = Run(link.subscriber, link.store.place, work)
         self.since = monotonic()
         self.is_ordered = claims[0].ordered
-        self.is_released = False  # if it stays so, the worker's next step deletes the claims
+        self.is_released = False  # if this stays False, the worker's next step deletes the claims
         self.is_locked_out = False  # it waits for a row that another transaction holds
         self.status: str | None = None  # None if the work was not tried after all
         self.duration = 0.0
@@ -74,8 +75,8 @@ class Attempt:
         self.was_expected = False
         self.dropped: list[WorkRow] = []  # firings that were given up
         self.unfinished: asyncio.Future[object] | None = None  # a handler that overran, and goes on
-        self._outcome: tuple[str, str | None] = SUCCESSFUL, None  # that a commit writes in the history
-        self._ids: dict[Named, str] = {}  # that the handler was given
+        self._outcome: tuple[str, str | None] = SUCCESSFUL, None  # the status and error that a commit records
+        self._ids: dict[Named, str] = {}  # the ids that the handler received
         self._erased: set[str] = set()  # subjects that were erased during the run, and get no history
         self._link = link
         self._time = time
@@ -132,7 +133,7 @@ class Attempt:
         await self._fail(failure, was_called, in_a_test)
 
     def cut_short(self, error: BaseException) -> list[HistoryRow]:
-        """The history of an attempt that a stop has interrupted."""
+        """Return the history rows for an attempt that a shutdown has interrupted."""
         if self.run.has_committed:
             log.error("%s has committed, and the stop loses those of its hooks that have not run", self.run)
             return []
@@ -146,13 +147,13 @@ class Attempt:
         self._wake()
 
     async def leave_the_order(self) -> None:
-        """From now on this run holds back only its own subjects."""
+        """Mark this run's claims as stuck, so that it blocks only the work of its own subjects."""
         self.claims = claims = [claim._replace(ordered=False, stuck=True) for claim in self.claims]
         await self._link.work(lambda tx: tx.hold(claims), "each")
         self.is_released = False
 
     def _history(self, rows: Sequence[WorkRow], status: str, error: str | None = None) -> list[HistoryRow]:
-        """Of a batch, only the first key has the whole traceback."""
+        """Return a history row for each row of work. In a batch, only the first has the whole traceback."""
         times = self.claims[0].began_us, int(self._time.now()), int(self.duration * 1e6)
         size, brief = len(self.work.rows), error and gist(error)[:LONGEST_GIST]
         return [
@@ -183,7 +184,7 @@ class Attempt:
         log.info("%s is tried again at %s, as it has raised Later", self.run, format_instant(until))
 
     def _note(self, row: WorkRow, status: str, error: str | None) -> HistoryRow:
-        """A row of history that is no attempt."""
+        """Return a history row that is not an attempt."""
         times = int(host.now() * 1e6), int(self._time.now()), None
         return history_of(row, 1, status, *times, error, self._ids.get(row.named))._replace(attempt=0)
 
@@ -202,7 +203,7 @@ class Attempt:
             self.unfinished = call.unfinished
 
     def _begin(self, tx: Transaction) -> None:
-        """The first statement in a handler's transaction. It locks the rows, and writes their success."""
+        """Lock the rows and write their success, as the first statement in a handler's transaction."""
         if len(tx.replace(self.work.changes, worker=self._link.worker)) < len(self.work.changes):
             raise Conflict
 
@@ -213,7 +214,7 @@ class Attempt:
         self.is_released = self._record(self._history(self.work.rows, *self._outcome), tx, self.claims)
 
     def _record(self, runs: Sequence[HistoryRow], tx: Transaction, claims: Sequence[Claim] = ()) -> bool:
-        """For a run whose calls have been made. Returns whether it has released `claims`."""
+        """Write the history once the run's calls are applied. Return whether `claims` were released."""
         is_released = tx.record(runs, claims)
         self.run.erase_own_history(tx)
         return is_released
@@ -223,7 +224,7 @@ class Attempt:
         if error := self.hook_error:
             noted = [self._note(self.work.rows[0], HOOK_FAILED, describe_error(error))]
             await self._link.work(partial(self._record, noted))
-        if self.unfinished:  # a hook after its commit
+        if self.unfinished:  # a commit hook is still running
             await self.leave_the_order()
         elif not self.run.session and not await self._commit():
             self.status = FAILED
@@ -232,7 +233,10 @@ class Attempt:
             self._sizes.succeeded([row.key for row in self.work.rows])
 
     async def _commit(self) -> bool:
-        """For a handler with no `db`. False if a cancel or a restart from elsewhere has won."""
+        """Commit the success of a handler with no session.
+
+        Return False if its work was cancelled or restarted.
+        """
         work, left = self.work, self.work.rows
         self.run.status = SUCCESSFUL
         if not self.run.unapplied:
@@ -242,7 +246,8 @@ class Attempt:
                 return True
 
         def commit(rows: list[WorkRow], tx: Transaction) -> bool:
-            # The other keys of a batch need not run again, unless calls were made that may be a lost key's.
+            # If some keys of a batch were lost, the others still commit. But if the handler made calls, those
+            # may belong to a lost key, so no key commits.
             lost = {row.key for row in left} - {row.key for row in rows} - self.run.changed_by_itself
             lost = {row.key for row in left} if lost and self.run.unapplied else lost
             if kept := [row for row in left if row.key not in lost]:
@@ -308,7 +313,10 @@ class Attempt:
     async def _call_each(
         self, error: BaseException, after_it: Callable[[WorkRow], WorkRow], in_a_test: bool
     ) -> None:
-        """If `each` fails, nothing records the expected error, and the handler is tried again."""
+        """Call the Retry's `each`.
+
+        If it fails, the expected error is not recorded and the handler is retried.
+        """
         self.work, self._outcome = (
             self.work.for_each(in_words(error), after_it),
             (FAILED, describe_error(error)),
@@ -336,9 +344,9 @@ class Attempt:
     async def _settle(
         self, rows: Sequence[WorkRow], write: Callable[[list[WorkRow], Transaction], Result]
     ) -> Result | None:
-        """Write an outcome for the rows that are still this firing, and release their claims.
+        """Release the rows' claims, and call `write` with the rows that have not been cancelled or restarted.
 
-        If the claims are gone it writes nothing, so an outcome whose answer was lost is not written twice.
+        If the claims are gone, nothing is written. So a commit whose reply was lost is not written twice.
         """
         subjects = {row.subject for row in rows}
 
@@ -374,6 +382,6 @@ def _warn_of_missed_hours(subscriber: str, name: str, opens: int) -> None:
 
 
 def describe_error(error: BaseException) -> str:
-    """The end of its traceback, as text that any database takes and any terminal shows."""
+    """Return an error's traceback, shortened and made safe for any database and terminal."""
     text = printable("".join(traceback.format_exception(error)), keep_lines=True).rstrip()
     return shortened(text, LONGEST_ERROR)

@@ -5,10 +5,11 @@ from random import Random
 
 
 class BatchSize:
-    """A batch halves after a failure until the bad key is alone, and doubles after a success.
+    """Adapts a handler's batch size to its failures.
 
-    When key after key fails alone, a few from further along are tried. If they fail too, the fault is no
-    key's, and whole batches back off until their first retry.
+    The size halves after a failure until the bad key is alone, and doubles after a success. When several keys
+    in a row fail alone, a few random keys are tried. If those fail too, no single key is to blame, and whole
+    batches back off until their first retry.
     """
 
     _BEFORE_SAMPLING, _BEFORE_OUTAGE = 4, 8
@@ -26,12 +27,12 @@ class BatchSize:
         return self._largest if self._misses >= self._BEFORE_SAMPLING else self._size
 
     def sample(self, found: int) -> int | None:
-        """Which one of the keys found is to run alone, if the batch is not to run whole."""
+        """Return the index of a random key to run alone, or None to run the whole batch."""
         sampling = self._BEFORE_SAMPLING <= self._misses < self._BEFORE_OUTAGE
         return self._random.randrange(found) if sampling else None
 
     def succeeded(self, keys: Collection[str]) -> None:
-        """Batches that ran beside a failed one do not undo its halving before its keys have run again."""
+        """Note a success. After a halving, the size does not grow until the failed keys have run again."""
         self._passing -= 1
         if self._passing > 0 and self._halved_at not in keys:
             return
@@ -42,7 +43,7 @@ class BatchSize:
         self._misses, self._outage_ends = 0, None
 
     def note_failure(self, keys: Collection[str], now: float, *, expected: bool) -> bool:
-        """Note a failure, and say whether its keys go back as if they had not been tried."""
+        """Note a failure. Return True if the batch is halved, so that its keys count as not tried."""
         if expected or (self._outage_ends is not None and now >= self._outage_ends):
             self._misses, self._outage_ends = 0, None
         if len(keys) == 1:

@@ -33,7 +33,10 @@ def not_plain(name: str) -> str:
 
 
 class HandlerCall:
-    """A plain handler's begin, call and commit happen on one thread. An async one's are the same code."""
+    """One call of a handler.
+
+    A plain handler begins, runs and commits on one thread. An async handler uses the same code in a task.
+    """
 
     def __init__(
         self,
@@ -47,12 +50,12 @@ class HandlerCall:
     ) -> None:
         """`first` and `last` are the store's statements in the handler's transaction, if it has one.
 
-        In a test it runs in the task that moves the fake clock, which anybody may cancel.
+        With `in_a_test`, the call runs in the task that moves the fake clock, which anybody may cancel.
         """
         self._first, self._last = first, last
         self._around = around
         self._in_a_test = in_a_test
-        self.unfinished: asyncio.Future[Any] | None = None  # a call that was given up on, and goes on
+        self.unfinished: asyncio.Future[Any] | None = None  # an abandoned call that is still running
         self._run = run
         self._argument = argument
         self._began: float | None = None
@@ -61,7 +64,7 @@ class HandlerCall:
         self._deciding = threading.Lock()
 
     async def make(self) -> BaseException | None:
-        """Returns the handler's error. One from the store, before the handler is called, is raised."""
+        """Call the handler, and return its error or None. A store error from before the call is raised."""
         function, timeout = self._run.work.function, self._run.work.handler.timeout
         if function.is_async and timeout is None:
             return await self._transact(None)
@@ -169,7 +172,7 @@ class HandlerCall:
             before = task.cancelling() if self._in_a_test else before
             raise
         finally:
-            if self._was_stopped():  # whatever the handler has made of its cancellation
+            if self._was_stopped():  # even if the handler has swallowed its cancellation
                 raise asyncio.CancelledError
             while task.cancelling() > before:  # on Python 3.11 a TaskGroup whose child failed leaves one
                 task.uncancel()
@@ -178,7 +181,10 @@ class HandlerCall:
         return self._run.is_stopped or self._run.status in (FAILED, TERMINATED)
 
     def _is_interruption(self, error: BaseException, *, in_loop: bool) -> bool:
-        """Whether to stop. A handler's stray exit or cancellation is a failure like any other."""
+        """Return whether an error should stop the worker.
+
+        A handler's stray exit or cancellation should not.
+        """
         if isinstance(error, asyncio.CancelledError):
             return in_loop and (self._was_stopped() or (self._in_a_test and is_cancelling()))
         if self._in_a_test:

@@ -1,17 +1,17 @@
-"""Which of the rows that a worker has seen may start now. Pure."""
+"""Pure functions that choose which of the rows a worker has read may start now."""
 
 from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
 from haspassed.stores.records import Named, WorkRow
 
-Seen = tuple[WorkRow, bool]  # with whether its subject has earlier work
+Seen = tuple[WorkRow, bool]  # a row, and whether its subject has earlier work
 ORDERED = ""  # the one lane of all ordered handlers. A concurrent handler's lane is its name.
 
 
 class Choice(NamedTuple):
     lanes: dict[str, list[WorkRow]]  # each in order
-    to_park: list[WorkRow]  # one of each handler whose first rows wait for their subjects
+    to_park: list[WorkRow]  # one row for each handler that has rows to mark as blocked
 
 
 class Situation(NamedTuple):
@@ -22,9 +22,9 @@ class Situation(NamedTuple):
 
 
 def choose(seen: Iterable[Seen], now: Situation, may_start: Callable[[WorkRow, bool], bool]) -> Choice:
-    """The concurrent rows before the first ordered row, and that row.
+    """Choose the first ordered row and the concurrent rows before it, if they may start.
 
-    `may_start` says whether a row's time has come. It is also told whether earlier rows have been chosen.
+    `may_start` takes a row and whether earlier rows were chosen, and returns whether the row's time has come.
     """
     lanes: dict[str, list[WorkRow]] = {}
     to_park: dict[str, WorkRow] = {}
@@ -45,6 +45,6 @@ def choose(seen: Iterable[Seen], now: Situation, may_start: Callable[[WorkRow, b
 
 
 def choose_retries(seen: Iterable[Seen], now: Situation) -> Choice:
-    """Work that has failed has had its place in the order. It waits only for its subject and for a slot."""
+    """Choose among retries. They are outside the time order, and wait only for their subject and a slot."""
     concurrent_first = sorted(seen, key=lambda each: each[0].name not in now.concurrent)
     return choose(concurrent_first, now._replace(is_patient=False), lambda row, is_busy: True)

@@ -75,7 +75,7 @@ class Chores:
         return woken
 
     def _sweep(self, ranks: Ranks, tx: Transaction) -> bool:
-        """Unblock the rows that no write has woken, as when the handler that held them back was paused."""
+        """Unblock rows that no write has unblocked, as when the handler that blocked them was paused."""
         rows = tx.blocked(ranks, self._sweep_from, AT_ONCE)
         self._sweep_from = f"{rows[-1].subject}\x01" if len(rows) == AT_ONCE else ""  # just after it
         if free := [
@@ -85,7 +85,7 @@ class Chores:
         return any(row.by_name is None for row in rows)
 
     async def _recount(self) -> bool:
-        """Count again the keys that `set_calendar` could not reach. It goes round the calendars."""
+        """Recalculate the keys that `set_calendar` could not update, for the next batch of calendars."""
 
         def find(tx: Transaction) -> list[Named]:
             revisions = tx.revisions(self._recount_after, CALENDARS_AT_ONCE)
@@ -96,7 +96,7 @@ class Chores:
 
         def recount(tx: Transaction) -> int:
             rows, known = free_keys(tx, stale), Known(self._declared.calendars)
-            with suppress(ValueError):  # one is of a later release
+            with suppress(ValueError):  # a later release has stored one of the calendars
                 return count_again(tx, rows, known.read(tx, rows), int(self._time.now()))
             return 0
 
@@ -104,7 +104,7 @@ class Chores:
         return bool(stale and await self._link.work(recount))
 
     async def _find_lock_waits(self) -> None:
-        """A countdown call in a handler's transaction may wait for a row that the application holds."""
+        """Find the runs whose countdown calls wait for a lock, and let later work start without them."""
         for attempt in list(self._slots.attempts):
             since, named = attempt.run.calling_since, attempt.work.rows[0].named
             if since is None or attempt.is_locked_out or monotonic() < since + LOCK_PATIENCE:
@@ -115,14 +115,14 @@ class Chores:
                 await attempt.wait_for_a_lock()
 
     async def _repair_wrong_time(self) -> bool:
-        """Each minute, and when time has gone back."""
+        """Repair the times that a wrong host clock has stored. Check each minute, and when time goes back."""
         (then, reached_then), now, reached = self._times_seen, self._time.now(), self._time.reached or 0
         self._times_seen = now, reached
         if now > then - LEAP and reached >= reached_then and monotonic() < self._repair_at:
             return False
 
         def repair(tx: Transaction) -> bool:
-            """The time is read under the lock, since the store may have been down for long."""
+            """Read the time after taking the lock, since the store may have been down for a long time."""
             progress = tx.progress(lock=True)
             latest = max(int(self._time.now()), (progress and progress.reached) or 0)
             return wrong_time.repair(tx, self._declared, latest)
@@ -138,7 +138,11 @@ class Chores:
         return changed
 
     async def _prune(self) -> None:
-        """Each minute it goes on from where it stopped. Each day it looks again at the rows that it kept."""
+        """Delete old history and event ids.
+
+        Each minute this continues from where it stopped. Each day it starts over, to recheck the rows it
+        kept.
+        """
         now, ticks_run = min(int(self._time.now()), self._time.through), self.ticks_run
         if abs(now - self._pruned_at) < RARELY:
             return

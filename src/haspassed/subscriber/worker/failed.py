@@ -1,4 +1,4 @@
-"""Work that has failed, as a fake clock sees it: it reports the first, and has all of it tried again."""
+"""Failed work under a fake clock: reporting the first failure, and retrying everything."""
 
 from collections.abc import Iterable
 
@@ -14,7 +14,7 @@ _AT_ONCE = 10_000
 
 
 def first_failure(deployed: Deployed, tx: Transaction) -> str | None:
-    """The first work that waits for a backoff, with its traceback."""
+    """Describe the first work that waits for a backoff, or else a refused event. Return None if neither."""
     active = {(handler.name, kind) for handler, kind in deployed.active}
     for row in _deferred(tx, dict.fromkeys(handler.name for handler, _ in deployed.active), 1, after=-1):
         if (row.name, row.kind) in active:
@@ -27,7 +27,7 @@ def first_failure(deployed: Deployed, tx: Transaction) -> str | None:
 
 
 def retry_all(declared: Declared, tx: Transaction) -> None:
-    """End every backoff. A Retry's delays stand."""
+    """End every backoff now. A Retry's delays are not changed."""
     while rows := _deferred(tx, declared.handlers.by_name, _AT_ONCE, after=1):
         if not tx.replace([(row, row.changed(retry_at_ms=0)) for row in rows]):
             break

@@ -1,4 +1,4 @@
-"""Showing that this worker lives, and freeing the claims of those that do not."""
+"""Recording that this worker is alive, and freeing the claims of dead workers."""
 
 import asyncio
 import logging
@@ -23,16 +23,17 @@ LEASE = LONGEST_SILENCE  # heartbeats
 
 
 class Heartbeat:
-    """A worker is dead when another has beaten LEASE times in a row and it has not.
+    """Writes this worker's heartbeats, and watches those of the other workers.
 
-    No clocks are compared, and a database that is down for all of them makes nobody dead.
+    A worker counts as dead when another has written LEASE heartbeats in a row and it has written none. No
+    clocks are compared, so a database outage that affects all workers makes none of them dead.
     """
 
     def __init__(self, link: StoreLink, time: Time, cut_off: Callable[[], Awaitable[None]]) -> None:
         self._link = link
         self._time = time
         self._cut_off = cut_off
-        self._others: dict[int, tuple[int, int]] = {}  # their beats, and ours since those last changed
+        self._others: dict[int, tuple[int, int]] = {}  # by worker: its beats, and ours since those changed
 
     async def run(self) -> None:
         while True:
@@ -44,7 +45,11 @@ class Heartbeat:
                 log.warning("a dead worker's claims are not free yet: %s", describe_trouble(error))
 
     async def beat(self) -> None:
-        """Handlers would wait for ever on a database that has gone silent, and it would keep their locks."""
+        """Write a heartbeat, and count the beats that other workers have missed.
+
+        If the database has timed out, first cut off the running handlers. They could otherwise wait for ever,
+        while the database keeps their locks.
+        """
         link, earlier, self._others = self._link, self._others, {}
         if link.was_silent:
             await self._cut_off()
@@ -56,7 +61,10 @@ class Heartbeat:
                 self._others[worker] = beats, missed + 1 if beats == seen else 0
 
     async def rescue(self) -> None:
-        """Its transactions are ended a beat before its claims are freed, so that its locks have gone."""
+        """Free dead workers' claims.
+
+        Their transactions are ended one beat earlier, to release their locks.
+        """
         for worker, (_, missed) in self._others.items():
             if missed >= LEASE - 1:
                 await self._link.at_once(methodcaller("end_transactions", worker), "each")
@@ -74,7 +82,7 @@ def _beat(worker: int, tx: Transaction) -> dict[int, int]:
 
 
 def remove(worker: int, now: int, tx: Transaction, *, has_died: bool) -> list[WorkRow]:
-    """Delete a worker and its claims. A death counts against its runs, whose first rows are returned."""
+    """Delete a worker and its claims. If it died, record its runs as failed and return a row of each."""
     tx.set_progress("changes", 1, add=True)  # the schedules that only it had apply no longer
     claims = {(claim.name, claim.key): claim for claim in tx.claims() if claim.worker == worker}
     tx.release(list(claims.values()))

@@ -1,4 +1,4 @@
-"""A worker's way to its store, through any trouble with it."""
+"""A worker's access to its store, with retries and limits on connections."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ from haspassed.subscriber.worker.turns import Turns
 log = logging.getLogger("haspassed.subscriber")
 
 CONNECTIONS = 6  # and one for the heartbeat
-OUTCOMES_AT_ONCE = 3  # and one of those that have waited for a lock
+OUTCOMES_AT_ONCE = 3  # and one more for outcomes that have had to wait for a lock
 FIRST_DELAY = 0.1  # after an error of the store. It doubles, up to a second.
 LONGEST_FINISH = 60  # for one statement, which may be a handler's cancel of a large group
 
@@ -33,7 +33,7 @@ class _Finished:
 
 
 class StoreLink:
-    """With `persistent` it tries until the store lets something through. Otherwise errors are raised."""
+    """Runs a worker's statements. With `persistent`, `work` and `persist` retry until the store succeeds."""
 
     def __init__(self, subscriber: str, store: Store, *, persistent: bool) -> None:
         self.subscriber = subscriber
@@ -52,13 +52,13 @@ class StoreLink:
 
     @property
     def trouble(self) -> str | None:
-        """Why some call has not got through yet."""
+        """The store error that some call is currently retrying, or None."""
         return next(iter(self._troubles.values()), None)
 
     async def at_once(
         self, action: Action[Result], commit: Commit = "together", seconds: float = 10
     ) -> Result:
-        """One try, which waits for none of this worker's other calls."""
+        """Try an action once, without waiting for this worker's limit on connections."""
         try:
             return await self.store.work(self.subscriber, self.worker, action, commit, seconds)
         except TimeoutError:
@@ -73,12 +73,12 @@ class StoreLink:
         return self.persist(partial(self.once, action, commit))
 
     async def end_transactions(self) -> None:
-        """Those of this worker's that a silent database still has open."""
+        """End this worker's transactions that the database still has open after a timeout."""
         await self.at_once(lambda tx: tx.end_transactions(self.worker), "each")
         self.was_silent = False
 
     async def finish(self, changes: Sequence[Change], runs: Sequence[HistoryRow]) -> set[Named]:
-        """`Transaction.finish`. The runs that end while one statement is under way share the next."""
+        """Call `Transaction.finish`. Runs that end while one such call is under way share the next call."""
         self._finished.append(own := _Finished(changes, runs))
         async with self._finishing:
             if own.done is None:
@@ -94,7 +94,10 @@ class StoreLink:
         return own.done
 
     def write_outcome(self, change: Action[Result], *, has_waited: bool) -> Awaitable[Result]:
-        """It raises Locked or CallFailed. Outcomes that wait for locks share one connection."""
+        """Write a run's outcome, or raise Locked or CallFailed.
+
+        Those that have waited share one connection.
+        """
 
         async def write() -> Result:
             async with self._outcomes[has_waited]:

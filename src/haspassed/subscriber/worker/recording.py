@@ -1,4 +1,4 @@
-"""What the history says of a piece of work."""
+"""Building the history row for a piece of work."""
 
 from haspassed.stores.records import SUCCESSFUL, HistoryRow, WorkRow, key_in
 from haspassed.subscriber.keys.firings import instant_of

@@ -1,4 +1,4 @@
-"""What a worker is running, and what room that leaves."""
+"""What a worker is running, and how much more it can start."""
 
 import asyncio
 import logging
@@ -25,7 +25,7 @@ Job = Coroutine[Any, Any, None]
 
 
 class Slots:
-    """Each job runs in a task of its own."""
+    """A worker's running attempts. Each job runs in its own task."""
 
     is_inline = False
 
@@ -48,7 +48,7 @@ class Slots:
         return self._sizes.get(handler.name)
 
     def keep_until_it_ends(self, attempt: Attempt) -> None:
-        """A call that overran keeps its claim, so that its key never runs twice at once."""
+        """Keep tracking a call that overran its timeout, so that its key never runs twice at once."""
         assert attempt.unfinished
         self.attempts.add(attempt)
         attempt.unfinished.add_done_callback(lambda _: self.attempts.discard(attempt))
@@ -57,7 +57,10 @@ class Slots:
             log.error("%r starts nothing more until one of its %d hung calls ends", handler.name, MOST_HUNG)
 
     def may_leave_the_order(self, attempt: Attempt) -> bool:
-        """A run that waits for a lock keeps its connection, so only a few ordered ones are passed."""
+        """Return whether later work may start while this run waits for a lock.
+
+        A waiting run keeps its connection, so only a few ordered runs may wait like this at once.
+        """
         stuck = [
             each for each in self.attempts if each.is_locked_out and each.run.session and each.is_ordered
         ]
@@ -67,7 +70,7 @@ class Slots:
         await asyncio.gather(*(each.run.session.cut_off() for each in self.attempts if each.run.session))
 
     def report_long_runs(self) -> None:
-        """After a minute, and then each time that the run's age has doubled."""
+        """Log each run after a minute, and again each time that its age has doubled."""
         now, earlier = monotonic(), self._reported
         self._reported = {attempt: earlier.get(attempt, LONG_RUN) for attempt in self.attempts}
         for attempt, limit in self._reported.items():
@@ -76,7 +79,10 @@ class Slots:
                 self._reported[attempt] = 2 * age
 
     def gauges(self, locked_rows: Iterable[Named]) -> tuple[Counter[str], dict[str, float]]:
-        """By handler: the keys that wait for a lock, and the age of the oldest run. For any thread."""
+        """Return, by handler, how many keys wait for a lock, and the oldest run's age.
+
+        This is thread-safe.
+        """
         attempts, now = sorted(self.attempts.copy(), key=lambda each: -each.since), monotonic()
         locked = Counter(name for name, _ in locked_rows)
         locked.update(attempt.work.handler.name for attempt in attempts if attempt.is_locked_out)
@@ -99,7 +105,7 @@ class OneSlot(Slots):
 
 
 class Room:
-    """The slots at one moment, for a step, which runs in another thread."""
+    """A snapshot of the free slots, for a step to use in another thread."""
 
     def __init__(self, slots: Slots, concurrent: frozenset[str]) -> None:
         self.concurrent = frozenset() if slots.is_inline else concurrent
@@ -122,7 +128,7 @@ class Room:
                 self._is_closed |= attempt.work.rows[0].deaths >= DEATHS_BEFORE_ALONE
 
     def free(self, handler: Handler, chosen: Sequence[Handler] = ()) -> int:
-        """How many more pieces of a handler's work may start, besides those chosen."""
+        """Return how many more runs of a handler may start, besides those already `chosen`."""
         if (
             self._is_closed
             or self._hung.count(handler) >= MOST_HUNG
@@ -144,7 +150,7 @@ class Room:
         return sizes.wanted() if sizes else 1
 
     def batches(self, handler: Handler, rows: Sequence[WorkRow]) -> list[list[WorkRow]]:
-        """Keys that go to a Retry's `then` are batched apart from the others."""
+        """Split rows into batches. Keys that go to a Retry's `then` are batched apart from the others."""
         size, sizes = self.size(handler), self._slots.batch_size(handler)
         if sizes and (sample := sizes.sample(len(rows))) is not None:
             return [[rows[sample]]]

@@ -1,4 +1,4 @@
-"""A step: look at the time line, choose, and claim. It takes no lock that replicas share."""
+"""One step of a worker: read the next rows, choose among them, and claim them. It takes no shared lock."""
 
 import logging
 from collections import Counter
@@ -87,7 +87,7 @@ class Steps:
         return Step(look, claimed, has_lost or bool(behind), is_patient, limits)
 
     def until_a_slot(self, most: float) -> float:
-        """How long it is until a handler with a rate can have one."""
+        """Return the seconds until a handler with a rate can next reserve a slot, up to `most`."""
         waits = (pace.ask_at - monotonic() for pace in self._paces.values() if pace.ask_at > self._looked_at)
         return min([most, *waits])
 
@@ -118,7 +118,7 @@ class Steps:
         return look
 
     def _probe(self, tx: Transaction, seen: Sequence[tuple[WorkRow, bool]]) -> bool:
-        """Find which due rows are locked and not claimed. True if there may be more than this step saw."""
+        """Find the due rows that are locked but not claimed. Return True if there are more than before."""
         due = [row for row, _ in seen if row.state == "deferred" or self._time.may_start(row, False)]
         named, free = [row.named for row in due], tx.find([row.named for row in due], "skip")
         claimed = {claim.subject for claim in tx.claims([row.subject for row in due])}
@@ -154,12 +154,13 @@ class Steps:
         lanes: dict[str, list[WorkRow]],
         retries_by: int,
     ) -> tuple[list[tuple[Work, list[Claim]]], bool]:
-        """Returns what was won, and whether a slot stays free because a claim was lost."""
+        """Claim the chosen rows. Return the claimed work, and whether a lost claim left a slot free."""
         claimed, has_lost = list[tuple[Work, list[Claim]]](), False
         suspects = [
             (lane, row) for lane, rows in lanes.items() for row in rows if row.deaths >= DEATHS_BEFORE_ALONE
         ]
-        if suspects:  # what may be killing the process waits for all else in it to end, and then runs alone
+        # work that may be killing the process waits for all other runs to end, and then runs alone
+        if suspects:
             lanes = {lane: [row] for lane, row in suspects[:1] if room.is_empty}
         for lane, rows in lanes.items():
             handler = deployed.handlers.by_name[rows[0].name]
@@ -185,7 +186,10 @@ class Steps:
     def _rest_of_batch(
         self, tx: Transaction, deployed: Deployed, first: WorkRow, size: int, retries_by: int
     ) -> list[WorkRow]:
-        """An ordered batch has keys of one instant only, since other work may come between two."""
+        """Return the ordered batch that begins with `first`.
+
+        It has keys of one instant only, since other work may be due between two instants.
+        """
         want = _want(deployed, first, size)._replace(ordered=False)
         seen = self._look(tx, deployed, [want], size, retries_by if first.state == "deferred" else None).rows
         rest = (row for row, is_behind in seen if not is_behind and row.key != first.key)
@@ -212,7 +216,7 @@ class Steps:
         for rows in pieces:
             number = new_token()
             for row in rows:
-                ordered = is_ordered and not tried  # the first key of a batch stands for it in the order
+                ordered = is_ordered and not tried  # only a batch's first key takes the ordered claim
                 claim = Claim(
                     row.subject,
                     row.name,
@@ -235,7 +239,7 @@ class Steps:
         calendars, unreadable = Known(self._declared.calendars), None
         try:
             calendars.read(tx, keys)
-        except ValueError as error:  # a later release has stored one. That fails its keys, and not the step.
+        except ValueError as error:  # a later release stored the calendar: fail its keys, not the step
             unreadable = error
         for rows in pieces:
             if own := [row for row in rows if row.subject in won]:

@@ -12,10 +12,12 @@ from time import monotonic
 GAP = 0.105
 AFTER_HOLDING_FOR = 0.2
 IDLE = 0.5
-BRIEF = 0.005  # between such handlers the lock is free often enough
+BRIEF = 0.005  # handlers that are quicker than this leave the lock free often enough
 
 
 class Turns:
+    """Pauses between handlers once they have held the write lock for a while."""
+
     def __init__(self) -> None:
         self._held = 0.0  # since the last gap
         self._ended = 0.0

@@ -46,23 +46,26 @@ _Payload = TypeVar("_Payload", covariant=True, default=Any)
 
 @dataclass(frozen=True)
 class Due(Generic[_Payload]):
-    """A countdown has run out."""
+    """What a countdown's handler receives when a key fires."""
 
     id: str
-    """Names this firing. It is the same on every attempt."""
+    """Identifies this firing. It is the same on every attempt."""
     key: str
     at: datetime
-    """When it was due, however late it is handled."""
+    """When the firing was due, however late it is handled."""
     payload: _Payload = None  # type: ignore[assignment]
     attempt: int = 1
     error: str | None = None
-    """For a Retry's `each` and `then`: the last expected error."""
+    """The last expected error. It is set only for a Retry's `each` and `then`."""
     idempotency_key: str = ""
-    """For another system. It is `id` until the first expected error, and new after each."""
+    """A key to pass to another system, such as a payment API.
+
+    It is `id`, but new after each expected error.
+    """
     number: int = 1
-    """Which of its key's firings this is."""
+    """Which of the key's firings this is, counting from 1."""
     next_at: datetime | None = None
-    """When the next one is due, or None if this is the last."""
+    """When the key's next firing is due, or None if this firing is the last."""
     group: str | None = None
 
     def __post_init__(self) -> None:
@@ -71,10 +74,10 @@ class Due(Generic[_Payload]):
 
 
 class Work:
-    """One row, or a batch of keys."""
+    """The work of one run: one row, or a batch of keys."""
 
     slot: Slot | None = None  # under a rate
-    expected_error: str | None = None  # that a Retry's `each` is called for
+    expected_error: str | None = None  # the error that a Retry's `each` is called for
     _failed: Callable[[WorkRow], WorkRow] | None = None
     cause: Envelope | None = None  # the event that it handles
     subject: str | None = None  # of the events that its handler publishes
@@ -87,9 +90,9 @@ class Work:
         # After a Retry's delay, what its handler starts counts from the actual time, and not from `now`.
         self.counts_from_actual = any(row.expected_errors for row in rows)
         self.moves: list[Change] = []  # rows that are not due after all. If there are any, nothing runs.
-        self.dropped: list[WorkRow] = []  # those of them that were given up, and make way for a repeat
+        self.dropped: list[WorkRow] = []  # the rows in `moves` that were given up, and are now dropped
         self.changes: list[Change] = []  # what a success writes
-        self._successes = self.changes  # those of the handler itself
+        self._successes = self.changes  # `changes` of the handler itself, not of a Retry's `each`
         self.error: Exception | None = None  # a row cannot be read, or a calendar has raised
 
     def plan(self, through: int, actual: int) -> None:
@@ -100,7 +103,7 @@ class Work:
             self.error = error
 
     def for_each(self, error: str, failed: Callable[[WorkRow], WorkRow]) -> Self:
-        """The run of a Retry's `each`. Its success is what records the error."""
+        """Return the work that calls a Retry's `each`. Its commit is what records the expected error."""
         assert self.handler.each
         work = copy(self)
         work.function, work.slot, work.expected_error, work._failed = self.handler.each, None, error, failed
@@ -111,7 +114,7 @@ class Work:
         raise NotImplementedError
 
     def info(self, argument: object) -> RunInfo:
-        """`argument` is None for work that could not be read."""
+        """Describe this run for `around` and tracing. `argument` is None if the work could not be read."""
         row, its_id = self.rows[0], getattr(argument, "id", None)
         is_own, is_each = self.function is self.handler.function, self.function is self.handler.each
         part: Literal["handler", "each", "then"] = "handler" if is_own else "each" if is_each else "then"
@@ -121,11 +124,11 @@ class Work:
         return [(row, self._failed(row)) for row in rows] if self._failed else self._successors(rows)
 
     def placed(self, row: WorkRow) -> WorkRow:
-        """A row that has just failed, at its place on the time line."""
+        """Return a row that has just failed, with its `at` adjusted if it was given up."""
         return row
 
     def still_running(self, stored: Mapping[Named, WorkRow]) -> list[WorkRow]:
-        """Those of some stored rows that are this work's, and have not been cancelled or restarted."""
+        """Return the stored rows that belong to this work and have not been cancelled or restarted."""
         return [row for named, row in stored.items() if self._firings.get(named) == row.firing]
 
     @cached_property
@@ -142,9 +145,10 @@ class Work:
         return self.handler.zone or "UTC"
 
     def _outside_its_hours(self, now: int) -> list[Change]:
-        """Work that is due outside them gets a new place. Work that is only late keeps its own.
+        """Return the changes that postpone rows until their `during=` hours.
 
-        So an outage does not change the order of a subject's work.
+        Work that was due outside those hours gets a new place in the order. Work that is only late keeps its
+        place, so an outage does not change the order of a subject's work.
         """
         moves: list[Change] = []
         for row in self.rows if (during := self.handler.during) else ():
@@ -189,7 +193,7 @@ class KeyWork(Work):
         calendars: Known,
         early: Mapping[str, int],
     ) -> None:
-        """`early` says, by subject, how often a key was fired ahead of the instant that it is now due at."""
+        """`early` says, by subject, how often the key was already fired early for the same due instant."""
         super().__init__(handler, rows)
         self.now = max(max(instant_of(row), row.started) for row in rows)
         self.subject = None if handler.batch else rows[0].key
@@ -233,13 +237,17 @@ class KeyWork(Work):
 
     def placed(self, row: WorkRow) -> WorkRow:
         if row.state == "given_up":
-            with suppress(Exception):  # of its calendar. The row then stays due, and `_moves` reports that.
+            # if the calendar raises, the row stays due and `_moves` reports the error
+            with suppress(Exception):
                 successor = successor_of(row, self._calendars)
                 return row.changed(at=successor.due if successor else NEVER)
         return row
 
     def _moves(self, through: int, actual: int) -> list[Change]:
-        """By new zone rules, a changed calendar or `missed="latest"`; or because a firing stays given up."""
+        """Return the changes for rows that must move instead of running.
+
+        The causes are new zone rules, a changed calendar, `missed="latest"`, and firings that were given up.
+        """
 
         @cache
         def moved(deadline: Deadline, through: int) -> Deadline:

@@ -1,4 +1,4 @@
-"""Does a subscriber's work: take a step, fill the slots, and again. Real and fake time both drive it."""
+"""The worker's loop: take a step, start the claimed work, and repeat. Real and fake time both drive it."""
 
 import asyncio
 import logging
@@ -37,11 +37,11 @@ QUICK_POLL = 0.05  # while somebody waits for all to be done, or a locked row ho
 COOLDOWN = 0.005  # after concurrent work has started, so that the next step fills several slots
 YIELD_EVERY = 0.02  # work that never waits must still let a cancellation through
 TIME_TO_LEAVE = 3
-AFTER_A_COMMIT = (0, 0.01, 0.04, 0.2)  # word of it comes just before others can see it
+AFTER_A_COMMIT = (0, 0.01, 0.04, 0.2)  # seconds; the commit hook runs just before others can see the commit
 
 
 class Drained(NamedTuple):
-    next_due: int | None  # it is not in the future, if work waits for a fake clock to raise its limit
+    next_due: int | None  # may be in the past, if work waits for a fake clock to raise its limit
     failure: str | None  # the first work that waits for a backoff, with its traceback
     waiting_from: int | None = None  # the instant of the first work that `after=` holds back
 
@@ -77,7 +77,7 @@ class Worker:
         self._stopping = False
 
     async def open(self) -> list[str]:
-        """Check the store and start new handlers. Returns the names that have state and no handler."""
+        """Check the store and start new handlers. Return the names that have state but no handler."""
         store, declared, simulated = self.link.store, self.declared, self.time.is_simulated
         await store.migrate()
 
@@ -102,7 +102,7 @@ class Worker:
             )
         self.time.see(progress.reached)
         self.peers = read_peers(progress.peers)
-        # Nothing is written that need not be: on SQLite it would wait for the handler of a replica at work.
+        # Write only if necessary: on SQLite, a write would wait for another replica's running handler.
         if not (is_stored or simulated):
             await self._deploy()
         elif not is_stored and progress.reached is not None:
@@ -111,7 +111,7 @@ class Worker:
         return undeclared
 
     async def hear(self, instant: int) -> None:
-        """Time has reached an instant. Once this returns, the message that said so may be lost."""
+        """Store that time has reached an instant. The message that said so can then be acknowledged."""
         is_first, is_rewound = self.time.reached is None, self.time.is_rewound(instant)
 
         def reach(tx: Transaction) -> None:
@@ -125,22 +125,22 @@ class Worker:
 
     @property
     def followed(self) -> set[str]:
-        """The subscribers whose progress it wants to hear of."""
+        """The subscribers whose progress reports this worker needs."""
         return {*self.declared.handlers.awaited, *(self.peers.publishers if self.declared.in_step else ())}
 
     async def hear_reports(self, reports: Sequence[Report]) -> None:
-        """The events that were sent before them must be in the store."""
+        """Store progress reports. The events that were sent before them must be stored already."""
         await self.link.once(partial(change_peers, partial(with_reports, reports, self.time.through)))
         self.wake()
 
     async def hear_limit(self, limit: int | None, all_done_before: Mapping[str, int]) -> None:
-        """A fake clock says how far its other subscribers have got."""
+        """Store how far a fake clock says that its other subscribers have got."""
         awaited = {name: at for name, at in all_done_before.items() if name in self.declared.handlers.awaited}
         text = write_peers(Peers(limit=limit, all_done_before=awaited))
         await self.link.once(lambda tx: tx.set_progress("peers", text), "each")
 
     async def all_done_before(self) -> int:
-        """For a fake clock, once this worker has drained."""
+        """Return the instant before which all work is done. A fake clock asks for this after `drain`."""
         active = self._deployed.active if self._deployed else ()
         return done_before(
             await self.link.work(lambda tx: earliest_work(tx, active), "each"), self.time.through
@@ -150,7 +150,7 @@ class Worker:
         self._woken.set()
 
     def expect_events(self) -> None:
-        """From any thread: a transaction with events is committing."""
+        """Check the outbox soon, because a transaction with events is committing. This is thread-safe."""
 
         def look(loop: asyncio.AbstractEventLoop) -> None:
             self._forget_timers()
@@ -180,7 +180,7 @@ class Worker:
             await asyncio.wait(self._slots.tasks)
 
     async def drain(self) -> Drained:
-        """Work until no replica has anything to do. What fails is left for later, so that this ends."""
+        """Work until no replica has anything to do. Work that fails is left for later, so that this ends."""
         began = 0 if self.time.is_simulated else int(host.now() * 1000)  # a fake clock ends backoffs itself
         while not self._stopping:
             is_idle = not self._slots.attempts or Room(self._slots, frozenset()).is_empty
@@ -207,7 +207,7 @@ class Worker:
         return Drained(None, None)
 
     def drained(self) -> asyncio.Future[Drained]:
-        """`drain`, for a worker that is serving."""
+        """Ask a worker that is in `serve` to `drain`, and return a future for the result."""
         self._asked.append(asyncio.get_running_loop().create_future())
         self.wake()
         return self._asked[-1]
@@ -217,7 +217,7 @@ class Worker:
         await self.link.work(partial(failed.retry_all, self.declared), "each")
 
     async def do_chores(self) -> None:
-        """Now, for a test that moves time faster than the seconds in which they are done."""
+        """Do the chores now, for a test that moves time too fast for them to come up once a second."""
         if self._deployed:
             await self._chores.do(self._deployed, self._last)
 
@@ -226,7 +226,10 @@ class Worker:
         self.wake()
 
     async def close(self) -> None:
-        """What is cut short here counts as no attempt, and is free for another replica at once."""
+        """Cancel running work and remove this worker.
+
+        Interrupted work is free at once, and uses no attempt.
+        """
         self.stop()
         for attempt in self._slots.attempts:
             attempt.run.is_stopped = True
@@ -260,7 +263,7 @@ class Worker:
         return deployed
 
     async def _step(self, retries_by: int) -> Step | None:
-        """None before a fake clock's time has begun."""
+        """Claim and start the work that is due. Return None if a fake clock's time has not begun."""
         self._woken.clear()
         if broken := self._slots.broken:
             self._slots.broken = None
@@ -303,7 +306,7 @@ class Worker:
         return step
 
     async def _claim(self, deployed: deploys.Deployed, retries_by: int) -> Step:
-        """First it deletes this worker's claims that belong to no run, as after a lost answer."""
+        """Take a step. Now and then, first delete this worker's stray claims, such as a lost reply leaves."""
         check = monotonic() >= self._check_claims_at
         room, own = Room(self._slots, deployed.handlers.concurrent), {self.sender.number}
         own.update(number for attempt in self._slots.attempts if check for number in attempt.numbers)
@@ -353,7 +356,8 @@ class Worker:
             failure = await self.link.work(partial(failed.first_failure, deployed), "each")
         dues = [row.at for row, _ in rows if row.at > self.time.through]
         dues += [wait.at for wait in waits if not wait.is_declared]
-        if waiting := [wait.at for wait in waits if wait.is_declared]:  # it may hide what it is waiting for
+        # these may hide the work they wait for
+        if waiting := [wait.at for wait in waits if wait.is_declared]:
             after = 1000 * self.time.through + 1
             ranges = [Range(each.name, "postponed", after) for each, _ in deployed.active]
             firsts = await self.link.work(lambda tx: tx.scan(ranges, "retry_at_ms", 1), "each")
