@@ -24,15 +24,15 @@ def check_prefix(prefix: str) -> str:
 
 
 def django_alias(setting: "StoreSetting | None") -> str | None:
-    """The alias in Django's DATABASES, for a setting that names one."""
+    """Return the DATABASES alias in a django:// setting, or None for any other setting."""
     found = re.fullmatch(r"django:/*(.*?)/?", setting.strip(), re.I) if isinstance(setting, str) else None
     return (found[1] or "default") if found else None
 
 
 def make_store(setting: StoreSetting, prefix: str, *, scratch: bool = False, faked: bool = False) -> Store:
-    """The store that a setting names, not yet opened. A scratch one is a fake clock's temporary file.
+    """Return the store that a setting names, without opening it.
 
-    `faked` says that a fake clock in this process is to use it.
+    `scratch` marks a fake clock's temporary file. `faked` says that a fake clock in this process will use it.
     """
     if isinstance(setting, str) and setting.strip().lower() == MEMORY:
         return MemoryStore()

@@ -28,7 +28,10 @@ async def with_connection(db: Db, action: Callable[[Connection], Result]) -> Res
 
 
 async def on_outcome(db: Db, *, committed: _Hook | None = None, undone: _Hook | None = None) -> None:
-    """Call one of the two, once it is known what would have become of a write made on `db` now."""
+    """Call `committed` when the current transaction on `db` commits, or `undone` when it is rolled back.
+
+    A rollback of the current savepoint also calls `undone`.
+    """
 
     def expect(connection: Connection) -> None:
         if not connection.in_transaction():
@@ -41,7 +44,7 @@ async def on_outcome(db: Db, *, committed: _Hook | None = None, undone: _Hook | 
 
 
 class _Outcomes:
-    """Who waits on one connection: a level for its transaction, and one for each savepoint since."""
+    """The hooks that wait on one connection: one level for its transaction, and one for each savepoint."""
 
     def __init__(self, connection: Connection) -> None:
         self.levels: list[list[tuple[_Hook | None, _Hook | None]]] = [[]]

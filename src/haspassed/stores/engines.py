@@ -1,4 +1,4 @@
-"""The engines of a store, from a URL or from the one that the application gave."""
+"""A store's SQLAlchemy engines, made from a URL or from the application's own engine."""
 
 import asyncio
 from collections import defaultdict
@@ -33,14 +33,14 @@ CONNECT_OPTIONS: dict[str, dict[str, object]] = {
         "prepare_threshold": None,  # behind a pooler, another process's statement can have the same name
     },
 }
-# Of a pool that was given: for the heartbeat, for claims, and for the ordered handler.
+# Connections reserved in the application's pool: for the heartbeat, claims and the ordered handler.
 RESERVED = 3
 _CAN_BE_CUT_OFF = "psycopg", "psycopg2", "asyncpg"
 SURROUNDINGS = "CAST(current_database() AS text), current_setting('search_path'), CAST(current_user AS text)"
 
 
 class Surplus:
-    """Tells when a pool has had more idle connections than it needs, for many looks in a row."""
+    """Detects that a pool has had more idle connections than it needs, for many checks in a row."""
 
     KEPT, LOOKS = 2, 15
 
@@ -82,7 +82,10 @@ class Engines:
         return self._made.get(use) or self._made.setdefault(use, self._create(use == "async handlers"))
 
     def block_on_the_given(self, action: Callable[[sa.Connection], Result]) -> Result:
-        """For an async engine, whose own connections belong to the application's loop. It is slow."""
+        """Run a blocking action with the application's async engine.
+
+        That engine's connections belong to the application's loop, so this opens a new one, which is slow.
+        """
         assert isinstance(self.given, AsyncEngine)
         engine = self.given.sync_engine
 
@@ -96,7 +99,7 @@ class Engines:
         return WORKERS.submit(lambda: asyncio.run(greenlet_spawn(act, engine.pool.recreate()))).result()
 
     def room(self, use: Use) -> int | None:
-        """How many concurrent handlers can have a connection at once."""
+        """Return how many concurrent handlers can have a connection at once, or None for no limit."""
         if self.dialect == "sqlite":
             return 1  # it has one writer
         pool = self.get(use).pool if self._is_given(use) else None
@@ -112,7 +115,7 @@ class Engines:
                 await greenlet_spawn(engine.pool.dispose)  # it closes only those that are idle
 
     async def close(self) -> None:
-        """Close the pools made here. One that was given is its owner's to close."""
+        """Close the engines that were created here. The application closes its own engine."""
         forks.notice()
         for engine in list(self._made.values()):
             await engine.dispose() if isinstance(engine, AsyncEngine) else engine.dispose()
@@ -151,7 +154,10 @@ class Engines:
         return engine
 
     def _match_the_given(self, connection: Any, _: object) -> None:
-        """A URL does not show an engine's `connect_args`, nor what its listeners set."""
+        """Give a new connection the search path and role of the application's engine.
+
+        The URL does not show that engine's `connect_args`, nor what its listeners set.
+        """
         (database, *settings), cursor = self.surroundings, connection.cursor()
         cursor.execute(f"SELECT {SURROUNDINGS}")
         reached, *found = cursor.fetchone()
@@ -178,7 +184,7 @@ forks.after_a_fork(_after_fork)
 
 
 def _connect_in_this_process(engine: sa.Engine) -> Any:
-    """The application's own first use in a child must not get a connection that a call left in the parent."""
+    """Check for a fork before connecting, so that a child never gets one of its parent's connections."""
     forks.notice()
     return type(engine).raw_connection(engine)
 

@@ -38,7 +38,7 @@ def subject_of(key: str) -> str:
 
 
 def key_in(subject: str) -> str | None:
-    """The key or the event's subject that a subject was made of, if it was."""
+    """Return the key or event subject that `subject_of` was given, or None for any other kind of subject."""
     return subject[4:] if subject.startswith("key:") else None
 
 
@@ -53,11 +53,11 @@ class WorkRow(NamedTuple):
     key: str
     kind: Kind
     subject: str
-    token: int  # new with each write, so that a write from an older reading does nothing
+    token: int  # new with each write, so that a write based on an older read does nothing
     firing: int  # the same through all attempts of one firing
     started: int
     due: int  # the instant in the firing's id
-    at: int  # its place on the time line
+    at: int  # the instant by which it is ordered and run
     state: State
     terms: str | None = None  # JSON: how its next firings are worked out
     payload: str | None = None  # JSON
@@ -66,19 +66,19 @@ class WorkRow(NamedTuple):
     publisher: str | None = None
     fired_at: int | None = None  # by `fire`, or by a resume that found it due
     tried: bool = False  # its handler has been called, so `due` may not move any more
-    attempts: int = 0  # that have failed
+    attempts: int = 0  # how many have failed
     expected_errors: int = 0
-    deaths: int = 0  # of its workers, in a row
+    deaths: int = 0  # how many times in a row a worker died while running it
     retry_at_ms: int | None = None
     error: str | None = None
     last_expected: str | None = None  # the error that used up a Retry's delays, for `then`
     state_before_pause: State | None = None
-    next_firings: str | None = None  # JSON: what follows in place of its repeats; see keys/firings.py
-    delay_ends: int | None = None  # of the Retry's delay during which it was fired, for an extra attempt
-    extra_errors: int = 0  # those of `expected_errors` that extra attempts raised
+    next_firings: str | None = None  # JSON: the firings that replace its repeats; see keys/firings.py
+    delay_ends: int | None = None  # when the Retry's delay that an extra attempt interrupted ends
+    extra_errors: int = 0  # how many of `expected_errors` came from extra attempts
     held_at: int | None = None  # its place among its subject's work, if that is not `at`
-    calendar: str | None = None  # the one that its terms count on
-    revision: int | None = None  # of that calendar, when it was counted; 0 for one that is declared
+    calendar: str | None = None  # the calendar that its terms use
+    revision: int | None = None  # of that calendar, when the deadline was calculated; 0 if it is declared
     traceparent: str | None = None  # of the span that started the key or published the event
 
     @property
@@ -97,12 +97,14 @@ Change = tuple[WorkRow, WorkRow | None]  # a row as it was read, and what it bec
 
 
 class Progress(NamedTuple):
+    """A subscriber's single row of shared state."""
+
     simulated: bool
     reached: int | None = None  # the latest instant heard
     changes: int = 0  # rises when workers must read the handlers' rows again
     arrivals: int = 0  # the number of the last event that arrived
     sendings: int = 0  # how often events were sent, under a fake clock
-    marker: int = 0  # the last one that came through the event queue
+    marker: int = 0  # the last flush marker that came through the event queue
     boot: str = ""  # what local:// believed of its host's time: see LeapGuard
     moved_to: str = ""  # the store that `copy` has moved the subscriber to, without its password
     peers: str = ""  # JSON: how far its publishers have got; see progress/stored.py
@@ -132,6 +134,8 @@ class Want(NamedTuple):
 
 
 class Look(NamedTuple):
+    """What a worker reads in one step: the next rows, and a summary of the subscriber's state."""
+
     reached: int | None
     changes: int
     order_is_taken: bool  # some worker is running ordered work
@@ -140,7 +144,7 @@ class Look(NamedTuple):
     next_retry_ms: int | None
     unsent_from: int | None  # the earliest time among the outbox's first events that are not kept
     has_kept: bool
-    has_calendars: bool  # that are stored
+    has_calendars: bool  # whether there are stored calendars
     peers: str  # as in Progress
     own: str
     rows: list[tuple[WorkRow, bool]]  # in order, each with whether its subject has earlier work
@@ -152,7 +156,7 @@ class Earliest(NamedTuple):
     name: str
     at: int
     is_in_order: bool  # or else it has failed, is blocked, or has been postponed
-    publisher: str | None  # of events that are not in order
+    publisher: str | None  # set for events that are not in order
 
 
 class Blocked(NamedTuple):
@@ -196,7 +200,10 @@ HOOK_FAILED = "hook failed"  # after its run had committed
 
 
 class HistoryRow(NamedTuple):
-    """One attempt of one key. Anything else, such as an operator's change, has an `attempt` of 0."""
+    """One attempt at one row of work.
+
+    Any other entry, such as an operator's change, has an `attempt` of 0.
+    """
 
     name: str
     key: str | None  # a countdown's key or an event's subject
@@ -221,7 +228,7 @@ HistoryPlace = tuple[int, int]  # a row's `ended` and `id`
 
 
 class HistoryQuery(NamedTuple):
-    """The rows between two places that have all that is given."""
+    """Selects the history rows between `after` and `before` that match every filter that is set."""
 
     names: Sequence[str] | None = None
     key: str | None = None
@@ -233,7 +240,7 @@ class HistoryQuery(NamedTuple):
 
 
 class OutboxRow(NamedTuple):
-    """An event that was not taken is kept, in a line with the other kept events of its type."""
+    """An event to send. If it is not delivered, it is "kept" in a queue with the others of its type."""
 
     event_id: str
     body: str
@@ -241,7 +248,7 @@ class OutboxRow(NamedTuple):
     kept_as: str = ""  # its type, while it is kept
     kept_since: int | None = None
     attempts: int = 0
-    error: str | None = None  # why it was not taken
+    error: str | None = None  # why it was not delivered
     subject: str | None = None
     id: int = 0  # the store numbers the rows
 
@@ -251,4 +258,4 @@ class Conflict(Exception):
 
 
 class Locked(Exception):
-    """A worker has waited in vain for a row that another transaction holds."""
+    """A worker timed out waiting for a row that another transaction has locked."""

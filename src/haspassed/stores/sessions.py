@@ -1,4 +1,4 @@
-"""The session that a handler is given, inside the transaction of its own progress."""
+"""The session that a handler receives. Its transaction also records that the work is done."""
 
 import asyncio
 import logging
@@ -33,7 +33,7 @@ _JOINED: dict[str, Any] = {"join_transaction_mode": "create_savepoint", "expire_
 
 
 class _Session(Session):
-    """Closing it keeps its writes, as returning from the handler does. An error in a `with` undoes them."""
+    """A session that keeps its writes when it is closed. An error inside `with` rolls them back."""
 
     def close(self) -> None:
         if self.is_active:
@@ -52,7 +52,7 @@ class _AsyncSession(AsyncSession):
 
 
 class _HeldBack:
-    """Stands in for a session's `after_commit` listeners, which a savepoint's release would call."""
+    """Holds back a session's `after_commit` listeners, which releasing a savepoint would call too early."""
 
     def __init__(self, session: Session) -> None:
         dispatch: Any = session.dispatch
@@ -140,7 +140,7 @@ class SqlSession:
             self.connection = None
 
     async def cut_off(self) -> None:
-        """Only the driver may be touched while the handler has the session."""
+        """Interrupt the transaction. The handler is still using the session, so this works on the driver."""
         if not self._ending.acquire(blocking=False):
             return
         connection, driver, self._driver = _synchronous(self.connection), self._driver, None

@@ -37,7 +37,7 @@ from haspassed.threads import WORKERS, Threads
 
 log = logging.getLogger("haspassed.subscriber")
 
-# The application's writes may all be waiting for a handler's lock, so its reads and its worker have others.
+# Writes may all be waiting for a handler's lock, so reads and the worker use separate threads.
 _THREADS = {"write": Threads("haspassed write", limit=12), "read": Threads("haspassed read", limit=4)}
 LONGEST_LOOK = 30
 _MAY_NOT_CREATE = "42501", "3F000"  # no such right, and no schema that it may use
@@ -75,7 +75,7 @@ class SqlStore:
         return is_behind
 
     def script(self) -> list[str]:
-        """The statements that do what `migrate` does. It opens nothing."""
+        """Return the statements that do what `migrate` does, without connecting."""
         statements = migrations.script(self._as_named, self._dialect)
         return ["BEGIN IMMEDIATE", *statements, "COMMIT"] if self._dialect == "sqlite" else statements
 
@@ -161,13 +161,16 @@ class SqlStore:
             await self.migrate()
 
     def _prepare(self, connection: sa.Connection, *, create: bool) -> bool:
-        """Open the tables in a transaction that may yet be rolled back. False if there are none."""
+        """Create or migrate the tables in a transaction that may yet roll back.
+
+        Return False if none exist.
+        """
         execute = partial(_execute, LONGEST_MIGRATION, connection)
         version = migrations.version_of(self._tables, self._dialect, execute)
         if version == VERSION or (version is None and not create):
             return version is not None
         if self._dialect == "sqlite" and version and migrations.workers(self._tables, execute):
-            raise ValueError(migrations.STILL_RUNNING)  # under our lock they cannot show whether they live
+            raise ValueError(migrations.STILL_RUNNING)  # our lock would stop their heartbeats
         migrations.apply(self._tables, self._dialect, execute)
         return True
 
@@ -181,7 +184,10 @@ class SqlStore:
         return await self._transact("read", look)
 
     def _find_the_tables(self, execute: Execute) -> None:
-        """From now on statements name the schema, so that every connection means the same tables."""
+        """Find the tables' schema.
+
+        Later statements name it, so that every connection uses the same tables.
+        """
         prefix, schema = self._as_named.prefix, self._as_named.schema
         having = f"""SELECT CAST(nspname AS text) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
             WHERE relname = '{prefix}version'"""
@@ -229,7 +235,11 @@ class SqlStore:
             raise
 
     async def _is_elsewhere(self, db: Db) -> bool:
-        """Only under a fake clock may it be: an application goes on passing sessions on its own database."""
+        """Return whether `db` is on another database than the store.
+
+        That raises, except with a fake clock's temporary store, where the application still passes its own
+        sessions.
+        """
         url = await with_connection(db, lambda connection: connection.engine.url)
         dialect = url.get_backend_name()
         # Many URLs reach one PostgreSQL database. A wrong one is found out by its lack of the tables.
@@ -265,7 +275,7 @@ class SqlStore:
                 check_staleness(connection, error)
                 roll_back(connection)
                 raise
-            # Never made twice: a commit whose answer is lost may have happened, and its key may have fired.
+            # Never retry a commit: it may have succeeded with its reply lost, and its key may have fired.
             try:
                 WATCHDOG.within(seconds, connection, connection.commit)
             finally:

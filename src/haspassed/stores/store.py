@@ -39,7 +39,8 @@ Db: TypeAlias = (
 )
 Lock = Literal["wait", "skip"] | None
 SortedBy = Literal["due", "retry_at_ms"]
-# How a worker's statements commit: each by itself, or together. An "outcome" hardly waits for a lock.
+# How a worker's statements commit: "each" by itself, or all "together". "outcome" is like "together", but
+# waits only briefly for a lock.
 Commit = Literal["each", "together", "outcome"]
 Result = TypeVar("Result")
 _Arguments = ParamSpec("_Arguments")
@@ -51,14 +52,14 @@ BLOCKING: ContextVar[bool] = ContextVar("blocking", default=False)
 LOCK_PATIENCE = 2
 PARKED_AT_ONCE = 500
 SENT_AT_ONCE = 200
-WOKEN_AT_ONCE = 50  # of one subject. A worker parks again those that are still behind other work.
+WOKEN_AT_ONCE = 50  # for each subject. A worker blocks them again if they are still behind other work.
 
 
 class Transaction(Protocol):
     """One subscriber's rows, on one connection."""
 
     def of(self, subscriber: str) -> "Transaction":
-        """Another subscriber's rows, in the same transaction."""
+        """Return another subscriber's rows, in the same transaction."""
 
     def erase(self) -> None:
         """Remove all of this subscriber's rows."""
@@ -66,18 +67,21 @@ class Transaction(Protocol):
     # The subscriber and its handlers
 
     def progress(self, *, lock: bool = False) -> Progress | None:
-        """Deploys and operators take the lock. A worker's steps never do."""
+        """Return the subscriber's progress row.
+
+        Deploys and operators lock it, but a worker's steps do not.
+        """
 
     def follow(self, simulated: bool) -> None:
-        """Record which kind of clock is followed, unless one is recorded."""
+        """Create the progress row with the kind of clock that is followed, unless the row exists."""
 
     def reach(self, instant: int) -> None:
-        """Raise the latest instant heard."""
+        """Advance the latest instant heard. It never moves back."""
 
     def set_progress(self, field: str, value: int | str, *, add: bool = False) -> None: ...
 
     def server_time(self) -> int | None:
-        """By the clock of the database's host, where that may be another than this."""
+        """Return the database server's time, or None if the store has no server."""
 
     def handlers(self) -> dict[str, HandlerRow]: ...
 
@@ -86,42 +90,45 @@ class Transaction(Protocol):
     # Rows of work
 
     def find(self, wanted: Sequence[Named], lock: Lock = None) -> dict[Named, WorkRow]:
-        """With "skip", rows that another transaction holds are left out."""
+        """Return the wanted rows that exist. With `lock="skip"`, leave out rows that are already locked."""
 
     def put(self, rows: Iterable[WorkRow], *, replace: bool = True) -> int:
         """Write rows, and return how many. Without `replace`, a row that is there already stays."""
 
     def replace(self, changes: Sequence[Change], *, worker: int = 0) -> set[Named]:
-        """Make the changes whose rows are as they were read and are not locked, and return their names.
+        """Apply each change whose row is unlocked and unchanged since it was read. Return those rows' names.
 
         `worker` marks the transaction as that worker's, for `end_transactions`.
         """
 
     def cancel(self, name: str | None, *, key: str | None = None, group: str | None = None) -> int:
-        """Delete a key, or a group under one name or all, and return how many rows that was.
+        """Delete a key, or a group under one name or all names. Return how many rows were deleted.
 
-        It wakes the subjects of a group, which its caller does not know.
+        For a group this also calls `wake`, since the caller does not know the group's subjects.
         """
 
     def scan(self, ranges: Sequence[Range], by: SortedBy, limit: int) -> list[list[WorkRow]]:
-        """The first rows of each range. By `due` there are no ticks, and by `retry_at_ms` no parked rows."""
+        """Return the first rows of each range.
+
+        By "due" this omits ticks, and by "retry_at_ms" blocked rows.
+        """
 
     def count(self, ranges: Sequence[Range], by: SortedBy, most: int) -> list[int]:
-        """How many rows each range has. It stops at `most` in each, and costs no more."""
+        """Return how many rows each range has. Counting stops at `most` in each range."""
 
     def by_key(
         self, name: str, after: str, limit: int, prefix: str = "", states: Sequence[State] = ()
     ) -> list[WorkRow]:
-        """One name's keys or events in byte order: those that begin with `prefix`, in any of `states`."""
+        """Return a page of one name's keys or events, in byte order, filtered by `prefix` and `states`."""
 
     def in_group(self, group: str, after: tuple[int, str, str], limit: int) -> list[WorkRow]:
-        """By due instant, name and key."""
+        """Return a page of a group's rows, sorted by due instant, name and key."""
 
     def ticks(self) -> list[WorkRow]:
-        """The rows of tick handlers, with their extra runs."""
+        """Return the rows of all tick handlers, including their triggers and reruns."""
 
     def names(self) -> list[str]:
-        """The names that have keys or events. It costs the same however many they have."""
+        """Return the names that have keys or events. The cost does not grow with the number of keys."""
 
     # Stored calendars
 
@@ -130,63 +137,75 @@ class Transaction(Protocol):
     def put_calendar(self, row: CalendarRow) -> None: ...
 
     def revisions(self, after: str, limit: int) -> dict[str, int]:
-        """Of the stored calendars after a name, in byte order."""
+        """Return the revisions of the stored calendars whose names come after `after`, in byte order."""
 
     def counted_otherwise(self, revisions: Mapping[str, int], limit: int) -> list[Named]:
-        """The keys on these calendars that were counted by another revision. The rest cost nothing."""
+        """Return the keys on these calendars whose deadlines used another revision. No other key is read."""
 
     # A worker's steps
 
     def look(
         self, wants: Sequence[Want], ranks: Ranks, most: int, retries_by: int | None = None
     ) -> Look | None:
-        """Each handler's first rows, merged: those on the time line, or the deferred ones due by a time.
+        """Return each handler's first rows, merged in order, or with `retries_by` the retries due by then.
 
-        Rows whose subject is claimed are left out, but an ordered handler's are shown if that claim is the
-        ordered one. A concurrent handler's rows are shown only if they are due.
+        Rows whose subject is claimed are left out, except an ordered handler's rows when that claim is the
+        ordered one. A concurrent handler's rows are included only if they are due.
         """
 
     def earliest(self, handlers: Sequence[tuple[str, Kind]]) -> list[Earliest]:
-        """As of one moment, and with running work. It reads all rows that are not in order."""
+        """Return the handlers' earliest unfinished work, including running work, as of one moment.
+
+        This reads every row that is blocked, deferred or postponed.
+        """
 
     def park(self, want: Want, ranks: Ranks, retries_by: int | None = None) -> bool:
-        """Mark as blocked a handler's first due rows whose subjects have earlier work. False if none."""
+        """Mark as blocked a handler's first due rows whose subjects have earlier work.
+
+        Return False if none.
+        """
 
     def blocked(self, ranks: Ranks, start: str, limit: int) -> list[Blocked]:
-        """The parked rows, by subject, from one on."""
+        """Return the blocked rows, sorted by subject, from the subject `start` on."""
 
     def unblock(self, wanted: Sequence[Named]) -> None: ...
 
     def wake(self, subjects: Sequence[str]) -> None:
-        """Unblock the first parked rows of each subject."""
+        """Unblock the first blocked rows of each subject."""
 
     def claim(self, claims: Sequence[tuple[Claim, int]], most: int, changes: int) -> dict[str, int]:
         """Try claims in order, each with its row's token, and return the subjects that were won.
 
-        With each comes how many `early` rows the history has for the same name, key and due instant.
-        A claim is lost if its row is changed or locked, or if the progress no longer has these `changes`.
+        Each subject maps to the number of `early` history rows with the same name, key and due instant. A
+        claim is lost if its row has changed or is locked, or if the progress row's `changes` is different.
         """
 
     def next_start(self, name: str) -> tuple[int, int | None]:
-        """When a handler's next run may start, and the time of the database's host. Both are microseconds."""
+        """Return when a handler's next run may start, and the database server's time, in microseconds."""
 
     def move_next_start(self, name: str, old: int, new: int) -> bool:
-        """False if another replica has moved it first."""
+        """Move the next start from `old` to `new`. Return False if another replica has moved it first."""
 
     def hold(self, claims: Sequence[Claim]) -> bool:
-        """Write claims that need no row, unless another run has their subjects."""
+        """Write claims without checking a row of work. Return False if other runs have all their subjects."""
 
     def claims(self, subjects: Sequence[str] | None = None, *, live: bool = False) -> list[Claim]:
-        """With `live`, those of workers that have stopped beating are left out."""
+        """Return the claims. With `live`, leave out those of workers with no recent heartbeat."""
 
     def release(self, claims: Sequence[Claim]) -> dict[str, int]:
-        """Delete claims, and `wake` their subjects. Returns the `firing` of those that were there."""
+        """Delete claims, and `wake` their subjects.
+
+        Return, by subject, the `firing` of each deleted claim.
+        """
 
     def record(self, runs: Sequence[HistoryRow], claims: Sequence[Claim] = ()) -> bool:
-        """Add to the history, and `release` claims. Under snapshot isolation it releases none."""
+        """Add to the history, and `release` claims. Return whether any claim was released.
+
+        Under snapshot isolation, no claim is released.
+        """
 
     def finish(self, changes: Sequence[Change], runs: Sequence[HistoryRow], worker: int) -> set[Named]:
-        """`replace`, and for each row that it changed, `record` and `release`. It is one statement."""
+        """`replace`, then `record` and `release` for each changed row. On PostgreSQL it is one statement."""
 
     def is_waiting(self, named: Named) -> bool:
         """Whether the transaction that has locked this row is waiting for another lock."""
@@ -197,26 +216,35 @@ class Transaction(Protocol):
     # Workers
 
     def beat(self, worker: int, *, timed: bool = True) -> None:
-        """A worker whose beats are never timed, as under a fake clock in process, always counts as live."""
+        """Record a heartbeat.
+
+        A worker whose beats are never `timed` never has its claims left out as dead.
+        """
 
     def workers(self) -> dict[int, int]:
-        """The count of heartbeats of every worker that has beaten, or has claims."""
+        """Return the heartbeat count of every worker that has heartbeats or claims."""
 
     def live_workers(self, silence: int) -> int:
-        """How many have beaten within so many seconds, by the database's clock."""
+        """Return how many workers had a heartbeat in the last `silence` seconds, by the database's clock."""
 
     def end_transactions(self, worker: int) -> None:
-        """Roll back all that a worker has open, where the database can."""
+        """Roll back a worker's open transactions, if the database supports that."""
 
     def remove_worker(self, worker: int) -> None: ...
 
     # The history
 
     def history(self, query: HistoryQuery, limit: int, *, of_each: bool = False) -> list[HistoryRow]:
-        """The first rows that a query finds. With `of_each`, at least the first `limit` of each name."""
+        """Return the first rows that match a query.
+
+        With `of_each`, at least the first `limit` of each name.
+        """
 
     def count_history(self, name: str, spans: Sequence[tuple[int, int]], most: int) -> list[Counter[str]]:
-        """By status, the rows that ended in each span. It may stop at `most` successes and `most` others."""
+        """Count, by status, the rows that ended in each span.
+
+        It may stop at `most` successes and `most` others.
+        """
 
     def history_names(self) -> list[str]: ...
 
@@ -233,48 +261,52 @@ class Transaction(Protocol):
     # Erasing a customer
 
     def keys_ever_in(self, group: str) -> set[Named]:
-        """The keys that are in a group, or that the history has in it."""
+        """Return the keys that are in a group now, or were in it according to the history."""
 
     def erase_events(self, subjects: Sequence[str]) -> None:
-        """Delete the events about some subjects, to send or to handle.
+        """Delete the unsent and unhandled events of these subjects.
 
-        It also marks as ERASED the claims of those subjects whose rows are gone.
+        Also mark as ERASED the claims of these subjects whose rows are gone.
         """
 
     def erase_history(self, key: str | None, group: str | None, keys: Collection[Named]) -> None:
-        """Delete a key's rows. Or a group's, with all those of its `keys` and of the events about them."""
+        """Delete a key's history.
+
+        For a group, also delete that of its `keys` and of the events about them.
+        """
 
     # Events
 
     def post(self, row: OutboxRow) -> None: ...
 
     def outbox(self, limit: int) -> list[OutboxRow]:
-        """The first kept event of each type, and the first `limit` that are not kept, as they were posted."""
+        """Return the first kept event of each type, and the first `limit` other events, in posting order."""
 
     def settle(self, sent: Sequence[int], kept: Sequence[OutboxRow]) -> None:
-        """Delete the events that were sent, and store the others as they are given."""
+        """Delete the events that were sent, and update the events that are kept."""
 
     def send_again(self, kept_as: str, limit: int) -> None:
-        """Put a type's first kept events back among those that are not kept."""
+        """Mark a type's first kept events as ordinary unsent events again."""
 
     def drop_kept(self, kept_as: str, before: int, limit: int) -> int:
-        """Of a type's first kept events, delete those kept since before an instant. Returns how many."""
+        """Among a type's first kept events, delete those kept since before an instant. Return how many."""
 
     def count_outbox(self, kept_as: str, most: int) -> int:
-        """With no type, it counts the events that are not kept."""
+        """Count a type's kept events, up to `most`. With `kept_as=""`, count the events that are not kept."""
 
     def received(self, keys: Sequence[str]) -> set[str]: ...
 
     def remember(self, received: Mapping[str, str | None], now: int) -> None:
-        """Store events' keys. A message that is set aside has a text."""
+        """Store the keys of received events. The value is None, or a description of a refused message."""
 
     def forget(self, before: int, limit: int) -> int:
-        """Delete keys that were last received before an instant, and return how many."""
+        """Delete the event keys that were last received before an instant, and return how many."""
 
     def latest_from(self, wanted: Sequence[tuple[str, str]]) -> list[tuple[int | None, int | None]]:
-        """For each publisher and subject, the last instant of the publisher's events that are in order.
+        """Return two instants for each pair of a publisher and a subject.
 
-        With it comes that of its events of that subject, which may also have failed or be blocked.
+        The first is that of the publisher's last event that is in order. The second is that of its last event
+        of that subject, including events that have failed or are blocked.
         """
 
     def count_set_aside(self, most: int) -> int: ...
@@ -284,22 +316,25 @@ Action = Callable[[Transaction], Result]
 
 
 class HandlerSession(Protocol):
-    """The transaction that a handler with `db` shares with its own progress."""
+    """The transaction that holds both a handler's writes and the record that its work is done."""
 
     db: Any
     connection: Any
     """What a call passes as `db`, to join this transaction."""
     has_committed: bool
     hook_error: BaseException | None
-    """Of a hook that ran after the commit."""
+    """The error of a hook that ran after the commit."""
 
     def in_thread(self, call: Callable[[], Result]) -> asyncio.Future[Result]:
-        """Where a plain handler is to begin, run and commit."""
+        """Run `call` on the thread where a plain handler must begin, run and commit."""
 
     async def begin(self, first: Action[object]) -> None: ...
 
     async def commit(self, last: Action[object]) -> None:
-        """`last` comes after the session's last flush, whose hooks may add to it."""
+        """Flush the session, run `last` and commit.
+
+        The flush comes first, as its hooks may make more calls.
+        """
 
     async def close(self) -> None:
         """Roll back what has not committed, and return the connection."""
@@ -322,29 +357,29 @@ class Store(Protocol):
     has_one_writer: bool
     """Whether a handler's transaction holds back all of the application's writes, as on SQLite."""
     errors: tuple[type[Exception], ...]
-    """What the database's troubles are raised as."""
+    """The exception types that database errors are raised as."""
 
     @property
     def place(self) -> Hashable:
-        """Equal for stores on the same tables, once both are located."""
+        """A value that is equal for stores on the same tables, once `locate` has run on both."""
 
     async def locate(self) -> None:
-        """Find out which tables are meant, if only the database can say and has not yet."""
+        """Ask the database which schema has the tables, if that is not known yet."""
 
     def room(self, *, asynchronous: bool) -> int | None:
-        """How many concurrent handlers can have a session at once."""
+        """Return how many concurrent handlers can have a session at once, or None for no limit."""
 
     async def migrate(self) -> bool:
-        """Make the tables, or bring those of an earlier release up to date. False if they were so."""
+        """Create the tables, or upgrade those of an earlier release. Return False if they were up to date."""
 
     async def read(self, subscriber: str, query: Action[Result], db: "Db | None" = None) -> Result:
-        """Run a query. If there are no tables, none are made."""
+        """Run a query. This does not create missing tables."""
 
     def glance(self, subscriber: str, query: Action[Result]) -> Result:
         """A blocking `read` for a thread of any kind, such as a metrics server's. It leaves nothing open."""
 
     async def snapshot(self, subscriber: str, query: Action[Result]) -> Result:
-        """Like `read`, but all that it asks is as of one moment. On SQLite, writers wait for it."""
+        """Like `read`, but the whole query sees one moment. On SQLite, writers wait for it."""
 
     async def write(self, subscriber: str, change: Action[object], db: "Db | None" = None) -> None:
         """Make the whole change or none of it."""
@@ -352,7 +387,7 @@ class Store(Protocol):
     async def work(
         self, subscriber: str, worker: int, action: Action[Result], commit: Commit, seconds: float = 10
     ) -> Result:
-        """Run a worker's own statements. It raises Locked, or TimeoutError for one that takes `seconds`."""
+        """Run a worker's own statements. Raise Locked, or TimeoutError if a statement takes `seconds`."""
 
     def session(self, subscriber: str, *, asynchronous: bool) -> HandlerSession: ...
 
@@ -360,7 +395,7 @@ class Store(Protocol):
         """Close the connections that have long been idle. A worker calls this once a second."""
 
     async def close(self) -> None:
-        """Let go of connections. The store can be used again."""
+        """Close the connections. The store can still be used afterwards."""
 
 
 def refuse_moved(subscriber: str, progress: Progress | None) -> None:
@@ -373,7 +408,7 @@ def refuse_moved(subscriber: str, progress: Progress | None) -> None:
 
 
 def blocking(call: Callable[_Arguments, Coroutine[Any, Any, Result]]) -> Callable[_Arguments, Result]:
-    """The blocking twin of a call that awaits nothing but a store. It needs no loop, and no other thread."""
+    """Return a blocking version of an async function that awaits only a store. It needs no event loop."""
 
     @functools.wraps(call)
     def twin(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Result:

@@ -21,7 +21,7 @@ _TYPES: dict[object, Any] = {int: sa.BigInteger, bool: sa.Boolean}
 
 
 def fields_of(record: type) -> dict[str, Any]:
-    """The columns that a record is written to. The database fills in `id`."""
+    """Return the columns that a record is written to. The database fills in `id`."""
     return {name: hint for name, hint in get_type_hints(record).items() if name != "id"}
 
 
@@ -81,14 +81,14 @@ class Tables:
         )
 
     def name(self, table: str) -> str:
-        """A table's name, as it stands in SQL."""
+        """Return a table's full name, for use in SQL."""
         schema = '"{}".'.format(self.schema.replace('"', '""')) if self.schema else ""
         return f"{schema}{self.prefix}{table}"
 
     def _add(
         self, name: str, key: list[str] | None, fields: dict[str, Any], /, **indexes: tuple[str, str | None]
     ) -> sa.Table:
-        """The primary key and each index begin with `subscriber`. With no `key`, rows are numbered."""
+        """Define a table whose indexes begin with `subscriber`. With no `key`, the primary key is an `id`."""
         primary = [] if key is None else ["subscriber", *key]
         columns: list[Any] = [
             sa.Column(
@@ -107,7 +107,7 @@ class Tables:
             sa.Index(f"{self.prefix}{name}_{index}", sa.text(f"subscriber, {indexed}"), **_only(where))
             for index, (indexed, where) in indexes.items()
         ]
-        # Left alone, SQLite uses a number again, and a delete that is repeated would remove a later row.
+        # By default SQLite reuses ids, and a repeated delete would then remove a later row.
         table = sa.Table(self.prefix + name, self.metadata, *columns, sqlite_autoincrement=key is None)
         self.of_subscribers[name] = table
         return table

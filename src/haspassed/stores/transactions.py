@@ -1,4 +1,4 @@
-"""Beginning a transaction of the store's own, whatever the engine's settings, on a connection that lives."""
+"""Beginning and ending the store's own transactions, whatever the engine's settings, on a live connection."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -43,7 +43,10 @@ def begin(connection: sa.Connection, purpose: Purpose, worker: int = 0) -> None:
 
 
 def take_write_lock(connection: sa.Connection, *, fresh: bool) -> None:
-    """Left alone, sqlite3 begins late: a savepoint opened first would survive the rollback."""
+    """Take SQLite's write lock now.
+
+    By default sqlite3 begins a transaction late, and a savepoint opened first would survive the rollback.
+    """
     driver: Any = connection.connection.driver_connection
     if not connection.in_transaction():
         connection.begin()
@@ -54,7 +57,7 @@ def take_write_lock(connection: sa.Connection, *, fresh: bool) -> None:
 
 
 def _ignores_commit(driver: Any) -> bool:
-    """sqlite3 does with `autocommit=True`, from Python 3.12. aiosqlite has its connection in `_conn`."""
+    """Return whether sqlite3 has `autocommit=True` (Python 3.12+). aiosqlite's connection is in `_conn`."""
     return getattr(getattr(driver, "_conn", driver), "autocommit", None) is True
 
 
@@ -66,7 +69,7 @@ def _heed_commit_while_lent(connection: sa.Connection) -> None:
 
 
 def all_or_nothing(change: Callable[[sa.Connection], None], connection: sa.Connection) -> None:
-    """On a caller's connection. One that commits each statement by itself gets a transaction for this."""
+    """Make a change atomically on a caller's connection. In autocommit mode, open a transaction for it."""
     if not connection.in_transaction():
         connection.begin()
     if not _is_in_autocommit(connection):
@@ -101,7 +104,7 @@ def hold_still(connection: sa.Connection) -> None:
 
 
 def limit_pings(dialect: Any) -> None:
-    """`pool_pre_ping` runs before a pool hands a connection out, and would wait for ever on a silent one."""
+    """Put a deadline on `pool_pre_ping`, which would otherwise wait for ever on a silent connection."""
 
     def ping(connection: Any) -> Any:
         deadline, driver = monotonic() + FIRST_ANSWER, dialect.get_driver_connection(connection)
@@ -111,14 +114,17 @@ def limit_pings(dialect: Any) -> None:
 
 
 def roll_back(connection: sa.Connection) -> None:
-    """On a lost connection this fails, and the database rolls back by itself."""
+    """Roll back, and ignore errors: after a lost connection, the database rolls back by itself."""
     if not connection.invalidated:
         with suppress(sa.exc.SQLAlchemyError, TimeoutError):
             WATCHDOG.within(FIRST_ANSWER, connection, connection.rollback)
 
 
 class Stale(Exception):
-    """A pooled connection was of no use, and nothing was committed on it. Its cause is the error."""
+    """A pooled connection was unusable, and nothing was committed on it.
+
+    `__cause__` is the original error.
+    """
 
 
 def check_staleness(connection: sa.Connection, error: BaseException) -> None:
@@ -130,6 +136,7 @@ def check_staleness(connection: sa.Connection, error: BaseException) -> None:
 
 
 async def on_a_live_connection(attempt: Callable[[], Awaitable[Result]]) -> Result:
+    """Run `attempt`, and run it once more if its connection was stale."""
     with suppress(Stale):
         return await attempt()
     try:
@@ -142,7 +149,7 @@ async def on_a_live_connection(attempt: Callable[[], Awaitable[Result]]) -> Resu
 
 @contextmanager
 def worker_errors(kind: type[Exception]) -> Iterator[None]:
-    """Raise the errors of a worker's transaction as the worker knows them."""
+    """Turn a driver's lock timeout into Locked, and its connection timeout into TimeoutError."""
     try:
         yield
     except kind as error:
@@ -154,11 +161,11 @@ def worker_errors(kind: type[Exception]) -> Iterator[None]:
 
 
 def _original(error: BaseException) -> object:
-    """The driver's error, under SQLAlchemy's or Django's."""
+    """Return the driver's error that SQLAlchemy or Django has wrapped."""
     return getattr(error, "orig", error.__cause__)
 
 
 def state_of(error: BaseException) -> str | None:
-    """PostgreSQL's code for an error."""
+    """Return PostgreSQL's SQLSTATE code for an error, or None."""
     original = _original(error)
     return getattr(original, "sqlstate", None) or getattr(original, "pgcode", None)

@@ -12,7 +12,7 @@ _OLDEST_SQLITE = (3, 30)  # the first with FILTER on an aggregate
 
 
 def shown(text: str) -> str:
-    """Without the password, and without the query, which may hold one."""
+    """Return a URL without its password, and without its query, which may also hold a password."""
     return text.strip() if django_alias(text) else str(parse(text).set(query={}))
 
 
@@ -23,7 +23,7 @@ def place_of(url: sa.URL) -> tuple[object, ...]:
 
 
 def _with_hosts_in_query(text: str) -> str | sa.URL:
-    """libpq takes several hosts with commas between them, and SQLAlchemy takes them as `host=`."""
+    """Turn libpq's comma-separated hosts into the `host=` parameters that SQLAlchemy expects."""
     found = re.fullmatch(r"([^/]+//(?:[^/]*@)?+)([^/@?]+,[^/@?]+)([^@]*)", text)
     if not found:
         return text

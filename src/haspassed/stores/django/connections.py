@@ -1,4 +1,4 @@
-"""Django's connections: those that a worker keeps for itself, and all of them across a fork."""
+"""A pool of Django connections for a worker, and making all connections safe across a fork."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +21,7 @@ from haspassed.stores.transactions import FIRST_ANSWER
 
 USED: WeakSet[Connection] = WeakSet()
 _POOLS: WeakSet["Pool"] = WeakSet()
-_PARENTS: list[object] = []  # kept, so that collecting them cannot close what the parent still uses
+_PARENTS: list[object] = []  # kept, so that garbage collection cannot close the parent's connections
 
 
 def vendor_of(alias: str) -> str:
@@ -63,7 +63,7 @@ class Pool:
 
     @contextmanager
     def lend(self) -> Iterator[Connection]:
-        """Inside, it is this thread's connection of the alias."""
+        """Borrow a connection, and make it this thread's connection for the alias inside the `with`."""
         forks.notice()
         with self._lock:
             connection = self._idle.pop() if self._idle else self._make()
@@ -91,7 +91,7 @@ class Pool:
                 connection.close_at = max(connection.close_at, monotonic() + self._least_age)
 
     def close(self, *, only_old: bool = False) -> None:
-        """Those that are lent are closed when they come back."""
+        """Close the idle connections. Unless `only_old`, borrowed ones are closed when they come back."""
         now = monotonic()
         with self._lock:
             self._closings += not only_old
@@ -119,7 +119,7 @@ class Pool:
 
 
 def _after_fork() -> None:
-    """A call at import leaves a connection, a pool and a thread, none of which a child can share."""
+    """Drop the connections, pools and thread that the parent opened, which a child cannot share."""
     for connection in USED:
         if connection.vendor == "postgresql" and not connection.in_atomic_block:
             _PARENTS.append((connection.connection, connection._connection_pools.pop(connection.alias, None)))

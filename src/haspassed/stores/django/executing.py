@@ -17,7 +17,7 @@ VENDORS = "postgresql", "sqlite"
 
 
 class Executor:
-    """What a SqlTransaction calls. Statements pass through Django's cursor, and so show in its query log."""
+    """Executes a SqlTransaction's statements on Django's cursor, so that they show in Django's query log."""
 
     def __init__(self, connection: Connection, seconds: float) -> None:
         self.has_written = False
@@ -38,7 +38,7 @@ def _in_pyformat(statement: str) -> str:
 
 
 def within(seconds: float, connection: Connection, call: Callable[..., Result], *args: Any) -> Result:
-    """Give up on a PostgreSQL that does not answer."""
+    """Make a call, and raise TimeoutError if PostgreSQL does not answer within `seconds`."""
     if connection.vendor == "sqlite" or connection.connection is None:
         return call(*args)
     deadline = monotonic() + seconds

@@ -23,7 +23,7 @@ log = logging.getLogger("haspassed.subscriber")
 
 
 class DjangoSession:
-    """With no pool it is on the connection of the test that moves a fake clock."""
+    """A handler's transaction on Django. With no pool, it uses the connection of the running test."""
 
     db = None
     connection: Any = None  # a call joins the thread's transaction by itself
@@ -70,7 +70,8 @@ class DjangoSession:
             raise TimeoutError(CUT_OFF)
         self._block.check()
         last(self._rows(LONGEST_CALL, connection))
-        # Django would not run them inside a test's transaction, and would raise their errors as the commit's.
+        # Run the on_commit hooks here. Django would not run them inside a test's transaction, and would raise
+        # their errors as if the commit had failed.
         hooks = self._take_hooks()
         self._block.commit(LONGEST_CALL)
         self.has_committed = True

@@ -36,7 +36,7 @@ log = logging.getLogger("haspassed.subscriber")
 
 
 class DjangoStore:
-    """With `under_test`, a fake clock's worker and handlers use the test's own connection."""
+    """A store on a Django database. With `under_test`, the worker and handlers use the test's connection."""
 
     is_ambient = True
     errors: tuple[type[Exception], ...] = Error, TimeoutError
@@ -67,7 +67,7 @@ class DjangoStore:
         pass
 
     async def migrate(self) -> bool:
-        """Django's migrate makes the tables. This only sees that it has."""
+        """Check that Django's `migrate` has created the tables. This changes nothing."""
 
         def check(pool: Pool) -> None:
             with pool.lend() as connection:
@@ -161,7 +161,7 @@ class DjangoStore:
             await as_the_orm_would(close_what_calls_opened)
 
     def _call(self, subscriber: str, purpose: Purpose | None, action: Action[Result]) -> Result:
-        """The application's call, on its thread's connection. With no purpose it begins no transaction."""
+        """Run an application's call on its thread's connection. With no `purpose`, begin no transaction."""
         connection = self._connection()
         is_new, execute = connection.connection is None, Executor(connection, LONGEST_CALL)
 
@@ -206,7 +206,11 @@ class DjangoStore:
         return SqlTransaction(execute, self._tables, self._vendor, subscriber)
 
     def _check_tables(self, connection: Connection) -> None:
-        """Past Django's query log, so that no test's count of queries depends on which test came first."""
+        """Raise if the tables are missing or out of date.
+
+        This bypasses Django's query log, so that a test's query count does not depend on which test ran
+        first.
+        """
 
         def execute(statement: str, values: object) -> Answer:
             with connection.cursor() as cursor, connection.wrap_database_errors:

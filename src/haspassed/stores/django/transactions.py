@@ -20,7 +20,7 @@ def is_in_transaction(connection: Connection) -> bool:
 
 
 class Block:
-    """Inside a transaction that is already open, as a test's is, it is a savepoint and sets nothing."""
+    """An `atomic()` block. Inside an open transaction, such as a test's, it is only a savepoint."""
 
     def __init__(self, connection: Connection, purpose: Purpose, worker: int = 0) -> None:
         self._connection = connection
@@ -31,14 +31,14 @@ class Block:
     def transact(self, action: Callable[[], Result], seconds: float) -> Result:
         result = self.begin(action)
         try:
-            # Never made twice: a commit whose answer is lost may have happened, and its key may have fired.
+            # Never retry a commit: it may have succeeded with its reply lost, and its key may have fired.
             self.commit(seconds)
         finally:
             self.roll_back()
         return result
 
     def begin(self, first: Callable[[], Result]) -> Result:
-        """Raises Stale for a connection that was of no use, which is then closed."""
+        """Enter the block and call `first`. If the connection is unusable, close it and raise Stale."""
         connection = self._connection
         is_outermost = not is_in_transaction(connection)
         driver = connection.connection  # Django replaces one on which a rollback has failed
@@ -52,7 +52,10 @@ class Block:
             raise
 
     def check(self) -> None:
-        """Django would roll a spoilt transaction back in silence, and the work would pass for done."""
+        """Raise if the transaction is broken.
+
+        Django would roll it back silently, and the work would look done.
+        """
         connection = self._connection
         if connection.needs_rollback or not _is_sound(connection):
             raise InternalError(
@@ -67,7 +70,7 @@ class Block:
         within(seconds, self._connection, atomic.__exit__, None, None, None)
 
     def roll_back(self) -> None:
-        """On a lost connection this fails, and the database rolls back by itself."""
+        """Roll back, and ignore errors: after a lost connection, the database rolls back by itself."""
         atomic, self._atomic = self._atomic, None
         if atomic:
             with suppress(Error, TimeoutError):

@@ -73,6 +73,6 @@ class History:
 
 
 def _is_still_counted(run: HistoryRow, live: dict[Named, WorkRow]) -> bool:
-    """By `claim`, which counts the early firings of a live key's due instant."""
+    """Return whether `claim` still needs this row, to count the early firings of a live key."""
     row = live.get((run.name, run.key or ""))
     return row is not None and row.due <= run.due

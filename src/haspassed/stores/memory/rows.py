@@ -1,4 +1,4 @@
-"""One subscriber's rows in memory. store.py says what each verb does."""
+"""One subscriber's rows in memory. `Transaction` in store.py documents each method."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -33,7 +33,7 @@ _ID = attrgetter("id")
 
 
 class MemoryTransaction(Work):
-    """The rows themselves, and no copy of them: nothing is rolled back."""
+    """Holds the rows and changes them in place, so nothing can be rolled back."""
 
     def __init__(self, subscriber: str, all_of_them: "dict[str, MemoryTransaction] | None" = None) -> None:
         self._all = {} if all_of_them is None else all_of_them
@@ -192,7 +192,7 @@ class MemoryTransaction(Work):
         return self._history.names()
 
     def prune(self, before: int, after: HistoryPlace, limit: int) -> list[HistoryPlace]:
-        """It does all at once, so it returns no place to go on from."""
+        """Prune everything in one call, and so return no place to continue from."""
         self._history.prune(before, self._rows)
         return []
 

@@ -28,7 +28,7 @@ Entry = tuple[Any, ...]  # what a list is sorted by. It ends with the row's name
 
 
 def _entries(row: WorkRow, is_blocked: bool) -> list[tuple[Entry, Entry]]:
-    """The lists that a row is in, and its entry in each."""
+    """Return the sorted lists that a row belongs in, with its entry in each."""
     name, key, state = row.name, row.key, row.state
     place, entries = (row.at, row.arrival, name, key), list[tuple[Entry, Entry]]()
     if is_blocked:
@@ -174,7 +174,7 @@ class Work:
         return released
 
     def _first(self, want: Want, through: int, retries_by: int | None) -> list[WorkRow]:
-        """A handler's first rows, apart from those that a claim hides."""
+        """Return a handler's first rows, leaving out claimed subjects as `look` does."""
         if retries_by is None:
             entries = self._lists.get(("order", want.name, want.kind), ())
         else:
@@ -197,7 +197,7 @@ class Work:
         return bool(behind)
 
     def _earlier(self, row: WorkRow, ranks: Ranks) -> WorkRow | None:
-        """The first row that comes before this one in its subject."""
+        """Return the first row that comes before this one in its subject, or None."""
         if len(self._lists[("subject", row.subject)]) == 1:
             return None
         place = row.place, row.arrival, ranks.get(rank_key(row.kind, row.name), -1), row.key

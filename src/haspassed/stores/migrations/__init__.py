@@ -24,13 +24,13 @@ STILL_RUNNING = (
     "process of 0.2 that uses them, run `haspassed manage APP migrate` or `manage.py migrate`, and then "
     "start the new processes; nothing was changed"
 )
-LISTEN_FOR = 3  # seconds, in each of which a worker of 0.2 beats
+LISTEN_FOR = 3  # seconds to watch for heartbeats; a worker of 0.2 writes one each second
 LONGEST_MIGRATION = 6 * 3600
 _LONGEST_LOCK_WAIT = "20s"
 
 
 def version_of(tables: Tables, dialect: str, execute: Execute) -> int | None:
-    """The version of the tables, or None if there are none. A version from a later release is refused."""
+    """Return the tables' version, or None if there are no tables. Raise for a later release's version."""
     if dialect == "postgresql":
         _check_encodings(execute)
     if not _exists(tables, "version", dialect, execute):
@@ -63,7 +63,7 @@ def apply(tables: Tables, dialect: str, execute: Execute) -> None:
 
 
 def workers(tables: Tables, execute: Execute) -> list[object]:
-    """The heartbeats and claims of 0.2's workers, on SQLite."""
+    """Return the heartbeats and claims of 0.2's workers, on SQLite."""
     if not (_exists(tables, "workers", "sqlite", execute)):
         return []
     queries = f"SELECT * FROM {tables.name('workers')}", f"SELECT * FROM {tables.name('claims')} WHERE worker"
@@ -71,7 +71,7 @@ def workers(tables: Tables, execute: Execute) -> list[object]:
 
 
 def script(tables: Tables, dialect: str, *, is_new: bool = False) -> list[str]:
-    """The statements for the tables of any release, or for none. They belong in one transaction."""
+    """Return the statements that create the tables or upgrade those of any release, in one transaction."""
     compiler = (postgresql if dialect == "postgresql" else sqlite).dialect(paramstyle="named")
     own = tables.of_subscribers.values()
 
@@ -120,7 +120,7 @@ $haspassed$"""
 
 
 def _copying_rights(tables: Tables) -> str:
-    """The new tables get the owner and the grants of the old table of keys."""
+    """Return SQL that copies the owner and the grants of the old `keys` table to the new tables."""
     old = f"FROM pg_class WHERE oid = to_regclass({_quoted(tables.name('keys'))})"
     names = ", ".join(_quoted(tables.name(each)) for each in (*tables.of_subscribers, "version"))
     return f"""old_owner := (SELECT CAST(CAST(relowner AS regrole) AS text) {old});
@@ -135,7 +135,7 @@ END LOOP"""
 
 
 def _check_encodings(execute: Execute) -> None:
-    """One key or one error that the database could not store would stall all work."""
+    """Require UTF-8: a single key or error that the database could not store would stall all work."""
     [[server, client]] = execute(
         "SELECT current_setting('server_encoding'), current_setting('client_encoding')", {}
     ).rows

@@ -39,7 +39,7 @@ _DEATH = "'the process ended before this run''s outcome was recorded'"
 _COLUMNS = """subscriber, name, key, kind, subject, token, firing, started, due, at, state, terms, arrival,
     tried, attempts, expected_errors, extra_errors, deaths, retry_at_ms, error, blocked"""
 
-# The new table has the same name and no `token` or `deaths`. There, the inner query finds the outer's zeros.
+# Old claims tables may lack `token` and `deaths`. The subqueries then fall back on the outer query's zeros.
 _KEEP_CLAIMS = """CREATE TABLE {old_claims} AS SELECT subscriber, name, key, worker, attempt,
     (SELECT token FROM {claims} c WHERE SAME_KEY(c, o)) AS token,
     (SELECT deaths FROM {claims} c WHERE SAME_KEY(c, o)) AS deaths
@@ -173,7 +173,7 @@ _ON_SQLITE = {"strpos(": "instr(", "chr(": "char(", "LEAST(": "min(", "json_buil
 
 
 def statements(tables: Tables, dialect: str) -> tuple[list[str], list[str], list[str]]:
-    """What to do before the new tables are made, how to fill them, and what to do afterwards."""
+    """Return the statements to run before creating the new tables, to fill them, and to clean up."""
     before = [
         f"CREATE TABLE IF NOT EXISTS {{{name}}} (subscriber text, {rest})"
         for name, rest in OLD_TABLES.items()
@@ -189,7 +189,7 @@ def statements(tables: Tables, dialect: str) -> tuple[list[str], list[str], list
 
 
 def _spelt(statement: str, tables: Tables, dialect: str) -> str:
-    """Fill in the tables, and the words in capitals that read a path in JSON text."""
+    """Fill in the table names, and expand macros such as TEXT() and NUMBER() for this dialect."""
 
     def spell(found: re.Match[str]) -> str:
         word, (source, *path) = found[1], found[2].split(", ")

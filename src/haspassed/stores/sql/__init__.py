@@ -1,4 +1,4 @@
-"""The verbs of a transaction, in one SQL for SQLAlchemy and Django, on PostgreSQL and SQLite."""
+"""The Transaction methods in SQL, shared by SQLAlchemy and Django, on PostgreSQL and SQLite."""
 
 from haspassed.stores.sql.base import Answer, Execute
 from haspassed.stores.sql.calendars import Calendars
@@ -12,4 +12,4 @@ __all__ = ["Answer", "Execute", "SqlTransaction"]
 
 
 class SqlTransaction(Calendars, Subscribers, Steps, History, Events, Erasing):
-    """store.py says what each verb does."""
+    """`Transaction` in store.py documents each method."""

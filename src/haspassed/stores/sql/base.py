@@ -43,7 +43,7 @@ def overwriting(key: str, these: Columns) -> str:
 
 
 def rows_as(parameter: str, rows: Sequence[Sequence[object]]) -> dict[str, Any]:
-    """The values for `Sql.given`."""
+    """Return the parameter values for the table that `Sql._given` makes."""
     return {parameter: json.dumps(rows, ensure_ascii=False), f"{parameter}_count": len(rows)}
 
 
@@ -72,7 +72,7 @@ class Sql:
         return self._run(statement, **values).rows
 
     def _given(self, these: Columns, parameter: str = "rows") -> str:
-        """A table of the rows in one parameter, a JSON array of arrays."""
+        """Return SQL for a table whose rows are passed in one parameter, as a JSON array of arrays."""
         return _given(these, parameter, self._on_postgresql)
 
     def _each(self, table: str, where: str, order: str = "", lock: str = "", *, read: str = "w.ctid") -> str:
@@ -87,7 +87,7 @@ class Sql:
         return f"CROSS JOIN LATERAL (SELECT {read} {rows} {lock}) w"
 
     def _among(self, column: str, query: str) -> str:
-        """PostgreSQL answers this from an index, where it may scan the table for an IN."""
+        """Return SQL for `column IN (query)`, in a form for which PostgreSQL uses an index."""
         return f"{column} = ANY(ARRAY({query}))" if self._on_postgresql else f"{column} IN ({query})"
 
     def _inserting(self, table: str, these: Columns, source: str = "", where: str = "true") -> str:
@@ -99,7 +99,10 @@ class Sql:
         )
 
     def _distinct_names(self, table: str, where: str = "true") -> list[str]:
-        """It jumps from name to name in an index, so it reads one row of each."""
+        """Return a table's distinct names.
+
+        The query jumps through an index, and reads one row of each name.
+        """
         first = f"SELECT name FROM {{{table}}} WHERE subscriber = :subscriber AND {where}"
         rows = self._select(
             f"""WITH RECURSIVE names (found) AS (

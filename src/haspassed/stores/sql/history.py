@@ -72,7 +72,7 @@ class History(Sql):
         )
 
     def _found(self, query: HistoryQuery, limit: int, most: int) -> tuple[str, dict[str, object]]:
-        """A statement for the places of the rows that a query finds, and its values."""
+        """Return a statement that selects `ended` and `id` of the matching rows, and its values."""
         values: dict[str, object] = dict(
             zip(("low", "low_id", "high", "high_id"), (*query.after, *query.before), strict=True)
         )

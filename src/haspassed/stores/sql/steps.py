@@ -277,7 +277,7 @@ class Steps(Work):
         return f"UPDATE {{work}} SET blocked = {blocked} {self._at('FROM', f'{named} {free}')}"
 
     def _earlier(self, column: str) -> str:
-        """A column of the first row `e` that comes before the row `w` in its subject, or else NULL."""
+        """Return SQL for a column of the first row `e` that comes before row `w` in its subject, or NULL."""
 
         def rank(row: str) -> str:
             key = f"{row}.kind || ' ' || {row}.name"
@@ -297,7 +297,7 @@ class Steps(Work):
 
 
 def _queue(retries_by: int | None) -> tuple[str, str]:
-    """The condition and the order of the rows `w` of a handler `g`."""
+    """Return the WHERE and the ORDER BY for the rows `w` of a handler `g`."""
     if retries_by is None:
         return f"{_ITS_OWN} AND {IN_ORDER}", "w.at, w.arrival, w.key"
     return f"{_DEFERRED} AND w.retry_at_ms <= :retries_by", "w.retry_at_ms, w.key"

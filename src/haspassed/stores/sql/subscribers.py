@@ -65,9 +65,9 @@ class Subscribers(Sql):
         return int(self._select(query, silence=silence)[0][0])
 
     def end_transactions(self, worker: int) -> None:
-        """Each transaction of a worker holds the advisory lock of its number.
+        """End a worker's transactions, found by the advisory lock that each holds on the worker's number.
 
-        Only the role that logged in may end its own sessions, and not one that it has taken on since.
+        Only the login role may end its own sessions, so any SET ROLE is undone for the duration.
         """
         if self._on_postgresql:
             self._run(
@@ -94,7 +94,7 @@ class Subscribers(Sql):
         return int(self._select(f"SELECT count(*) FROM {{{table}}} WHERE subscriber = :subscriber")[0][0])
 
     def dump(self, table: str) -> Iterator[Sequence[Sequence[Any]]]:
-        """All of the subscriber's rows in one table, in pages for `load`."""
+        """Yield all of the subscriber's rows in one table, in pages for `load`."""
         key = [each for each in self._tables.of_subscribers[table].primary_key if each.name != "subscriber"]
         order, after = ", ".join(each.name for each in key), dict[str, Any]()
         select = (

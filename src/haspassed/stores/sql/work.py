@@ -14,7 +14,7 @@ WORK = columns(WorkRow)
 NAMED = columns(name=str, key=str)
 SUBJECT = columns(subject=str)
 THIS_ROW = "w.name = g.name AND w.key = g.key"
-_WRITTEN = columns(WorkRow, blocked=bool)  # a row that is written is looked at afresh
+_WRITTEN = columns(WorkRow, blocked=bool)  # writing a row unblocks it, so that it is checked again
 _REMOVED = columns(name=str, key=str, old_token=int)
 _CHANGED = columns(WorkRow, blocked=bool, old_token=int)
 _RANGE = columns(Range, number=int)
@@ -145,16 +145,20 @@ class Work(Sql):
         return f"UPDATE {{work}} SET blocked = false {self._at('FROM', f'{subjects} g {first}')}"
 
     def _at(self, keyword: str, source: str) -> str:
-        """The end of an UPDATE or a DELETE of the rows `w` of a source.
+        """Return the end of an UPDATE or a DELETE that applies to the rows `w` of `source`.
 
-        With a list of addresses PostgreSQL scans a small table, which fails serializable transactions.
+        On PostgreSQL this is a join. With a list of addresses it would scan a small table, which makes
+        serializable transactions fail.
         """
         if self._on_postgresql:
             return f"{keyword} (SELECT w.ctid AS address FROM {source}) found WHERE ctid = address"
         return f"WHERE rowid IN (SELECT w.rowid FROM {source})"
 
     def _replacing(self, changes: Sequence[Change]) -> tuple[str, dict[str, Any]]:
-        """For PostgreSQL: the steps of a WITH, and their values. `done` has the rows that changed."""
+        """Return PostgreSQL WITH clauses that make the changes, and their values.
+
+        `done` has the changed rows.
+        """
         unchanged = self._each("work", f"{THIS_ROW} AND w.token = g.old_token", lock=self._unless_locked)
         steps, values = {}, dict[str, Any]()
         if removed := [(old.name, old.key, old.token) for old, new in changes if new is None]:
