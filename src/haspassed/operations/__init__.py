@@ -1,4 +1,4 @@
-"""What an operator sees of a subscriber, and does to it. The commands, the admin and the dashboard use it."""
+"""Inspecting and changing a subscriber as an operator. The commands, the admin and the dashboard use this."""
 
 from haspassed.operations.operator import Operator
 from haspassed.operations.rows import Row

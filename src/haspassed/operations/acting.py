@@ -1,4 +1,4 @@
-"""What all of an operator's changes share: who makes them, and the work that they were shown."""
+"""What all of an operator's changes share: who makes them, and the state that the operator was shown."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -32,12 +32,15 @@ class OperatorView(View):
         self._by = by
 
     def record(self, name: str, status: str, size: int = 1) -> None:
-        """A change to a handler as a whole."""
+        """Record a change to a whole handler in the history."""
         row = HistoryRow(name, None, None, None, self.now, 0, size, status, int(host.now() * 1e6), self.now)
         self.tx.record([row._replace(changed_by=self._by)])
 
     def record_each(self, rows: Sequence[WorkRow], status: str) -> None:
-        """A change to some work. Each key gets an entry, so that a search for it finds the change."""
+        """Record a change to some rows.
+
+        Each key gets its own entry, so that a search for the key finds it.
+        """
         began = int(host.now() * 1e6)
         entries = (history_of(row, 1, status, began, self.now, None, None) for row in rows)
         self.tx.record([each._replace(attempt=0, changed_by=self._by) for each in entries])

@@ -1,6 +1,6 @@
-"""Changes to all of a name's keys. Each step is a short transaction, so replicas work on between them.
+"""Changes to all of a name's keys, in steps. Each step is a short transaction, so replicas keep working.
 
-A step is given the last key of the step before. It leaves alone a key that is running or locked.
+A step starts after the last key of the previous step. It skips keys that are running or locked.
 """
 
 from collections.abc import Callable
@@ -38,13 +38,13 @@ def remove(view: View, rows: list[WorkRow]) -> int:
 
 
 def recount(keys: list[Named], view: View) -> tuple[int, int]:
-    """Returns how many it has counted, and how many of those have moved."""
+    """Recalculate keys' deadlines. Return how many were recalculated, and how many of those moved."""
     rows = free_keys(view.tx, keys)
     return len(rows), count_again(view.tx, rows, view.calendars(rows), view.now)
 
 
 def move(new: str, view: View, rows: list[WorkRow]) -> int:
-    """A key that the new name has already stays where it is."""
+    """Move keys to the name `new`, and return how many. A key that `new` already has is not moved."""
     handler = view.declared.handlers.by_name.get(new)
     kind = handler.kind if handler else "counter"
     for row in rows:
@@ -66,7 +66,10 @@ def move(new: str, view: View, rows: list[WorkRow]) -> int:
 
 
 def skip_missed(through: int, view: OperatorView, rows: list[WorkRow]) -> int:
-    """A repeating key goes on from its first firing that is still to come, and any other ends."""
+    """Skip the firings that are due, and return how many keys changed.
+
+    A repeating key continues from its first future firing. Any other key ends.
+    """
     calendars = view.calendars(rows)
 
     def still_to_come(row: WorkRow) -> WorkRow | None:

@@ -1,4 +1,4 @@
-"""What an operator changes in one transaction. Each change is in the history."""
+"""Changes that an operator makes in one transaction. Each is recorded in the history."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,8 +18,8 @@ MOST_EXTRAS = 100
 
 
 def pause(name: str, view: OperatorView) -> Row:
-    """It also calls off what is left of a rerun."""
-    for row in (extras := _extras(view, name)):  # before the lock, as this waits for one that is running
+    """Pause a handler, and cancel its remaining triggers and reruns."""
+    for row in (extras := _extras(view, name)):  # before the lock, as a cancel waits for a running rerun
         view.tx.cancel(name, key=row.key)
     control = view.lock(name)
     since = view.now if control.paused is None else control.paused
@@ -49,7 +49,7 @@ def trigger(handler: TickHandler, unless_since: float | None, view: OperatorView
 
 
 def rerun(handler: TickHandler, start: int, end: int, really: bool, view: OperatorView) -> Row:
-    """A tick that has not run yet, or that ends in the future, is not among them."""
+    """Queue past ticks to run again. Ticks that have not run yet, or that end in the future, are left out."""
     if start > end:
         raise ValueError(f"the rerun begins at {instant(start)}, which is after its end at {instant(end)}")
     if really:
@@ -83,7 +83,7 @@ def skip_missed_ticks(handler: TickHandler, really: bool, view: OperatorView) ->
 
 
 def forget(name: str, keys: int, view: OperatorView) -> None:
-    """All but its keys, which have gone, and its history, which stays."""
+    """Delete a name's tick rows, schedules and pause. The caller has removed its keys. Its history stays."""
     view.lock(name)
     view.tx.replace([(row, None) for row in view.ticks[name]])
     write_control(view.tx, name, Control())

@@ -19,9 +19,10 @@ Report = Callable[[int, int], object]  # how many rows of work are copied, and h
 
 
 def copy(subscriber: str, source: Store, target: Store, *, simulated: bool, report: Report) -> Row:
-    """It works in the calling thread, so that an interrupt rolls it back.
+    """Copy a subscriber's rows. This runs in the calling thread, so that an interrupt rolls it back.
 
-    `source_in_use` says that a replica was on the source, or that the source changed meanwhile.
+    In the result, `source_in_use` says that a replica was on the source, or that the source changed
+    meanwhile.
     """
 
     def read(old: Transaction) -> tuple[tuple[dict[str, int], list[WorkRow]], Progress, bool]:
@@ -62,7 +63,7 @@ def copy(subscriber: str, source: Store, target: Store, *, simulated: bool, repo
 
 
 def mark(subscriber: str, source: Store, moved_to: str) -> str:
-    """Say where the subscriber is now, or with "" that it is here again. Returns what the store had said."""
+    """Record in the source where the subscriber has moved to, or undo that with "". Return the old value."""
     before = blocking(source.read)(subscriber, lambda tx: tx.progress() or Progress(False)).moved_to
 
     def change(tx: Transaction) -> None:
@@ -75,7 +76,7 @@ def mark(subscriber: str, source: Store, moved_to: str) -> str:
 
 
 def _contents(tx: Transaction) -> tuple[dict[str, int], list[WorkRow]]:
-    """How many rows each table has, and the tick handlers' rows. A database with no tables has none."""
+    """Return each table's row count, and the tick handlers' rows. Missing tables count as empty."""
     return {table: tx.size(table) if isinstance(tx, SqlTransaction) else 0 for table in TABLES}, tx.ticks()
 
 
@@ -90,7 +91,10 @@ def _prepare(subscriber: str, simulated: bool, target: Store) -> None:
 
 
 def _refuse_use(subscriber: str, simulated: bool, tx: Transaction) -> None:
-    """A store that was reset is free. So is one that only other subscribers use."""
+    """Raise if the target has this subscriber's rows, or the wrong kind of clock.
+
+    Other subscribers are fine.
+    """
     progress = tx.progress() or Progress(simulated)
     if progress.reached is not None or tx.workers() or any(_contents(tx)[0].values()):
         remedy = "`haspassed reset` it first" if progress.simulated else "copy to an empty database"

@@ -1,4 +1,4 @@
-"""Finding failed work, and having it retried or skipped."""
+"""Finding failed work, and retrying or skipping it."""
 
 from collections.abc import Callable, Mapping
 
@@ -16,7 +16,7 @@ Failed = Mapping[str, Seen]  # by key
 
 
 def find(handler: Handler, key: str | None, most: int, view: View) -> Failed:
-    """The first `most` pieces of a handler's failed work, or one key's."""
+    """Return a handler's first `most` failed rows, or only that of `key`."""
     name, rows = handler.name, list[WorkRow]()
     if isinstance(handler, TickHandler):
         if key is not None:
@@ -43,13 +43,13 @@ def why_none(handler: Handler, key: str | None) -> str:
 
 
 def retry(handler: Handler, failed: Failed, view: OperatorView) -> int:
-    """Have failed work tried again now, and return how much."""
+    """Make failed work due now, and return how many rows changed."""
 
     def again(row: WorkRow) -> WorkRow:
         if row.name in view.paused_names and row.kind != "extra":
             raise ValueError(f"{row.name!r} is paused, and retries nothing: resume it first")
         if (row.state, row.retry_at_ms) == ("deferred", 0):
-            return row  # it has been asked for already
+            return row  # a retry has been requested already
         if row.state == "paused":
             raise ValueError(f"key {row.key!r} of {row.name!r} is paused: resume it, or fire it")
         row = with_extra_attempt(row, view.now)
@@ -59,7 +59,7 @@ def retry(handler: Handler, failed: Failed, view: OperatorView) -> int:
 
 
 def skip(handler: Handler, failed: Failed, view: OperatorView) -> int:
-    """Count failed work as done without running it, and return how much."""
+    """Count failed work as done without running it, and return how many rows changed."""
 
     def skipped(row: WorkRow) -> WorkRow | None:
         if not isinstance(handler, TickHandler):
@@ -79,7 +79,7 @@ def _change(
     rule: Callable[[WorkRow], WorkRow | None],
     status: str,
 ) -> int:
-    """Work that is running, or has changed since it was found, is left alone."""
+    """Apply `rule` to failed work, skipping rows that are running or have changed since they were found."""
     found = view.tx.find([(handler.name, key) for key in failed], None if handler.kind == "tick" else "wait")
     rows = [
         row

@@ -6,7 +6,7 @@ from haspassed.subscriber.view import MOST_COUNTED, View
 
 
 def problems(max_lag: int, view: View) -> list[str]:
-    """Each in a sentence. Work that is paused, or waits for a Retry's delay, is as it was meant to be."""
+    """Return a sentence for each problem. Work that is paused or in a Retry's delay is not a problem."""
     found = [] if view.live_workers else ["no worker is running"]
     if view.moved_to:
         found.append(f"the subscriber has moved to {view.moved_to}")

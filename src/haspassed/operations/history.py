@@ -9,11 +9,11 @@ from haspassed.subscriber.handlers import OUTBOX
 from haspassed.subscriber.history import Entry
 from haspassed.subscriber.view import View
 
-MOST_RUNS = 10_000  # that are listed of one key, or since a time
+MOST_RUNS = 10_000  # the most that are listed for one key, or since a time
 
 
 def running(query: HistoryQuery, view: View) -> list[Entry]:
-    """An entry for each piece of work that is running, if the query will find it once it has ended."""
+    """Return an entry for each piece of running work that the query would match once it has ended."""
     claims = [claim for claim in view.live_claims if not claim.stuck and claim.name != OUTBOX]
     sizes, rows = Counter(claim.number for claim in claims), []
     found = view.tx.find([(claim.name, claim.key) for claim in claims])
@@ -31,7 +31,7 @@ def running(query: HistoryQuery, view: View) -> list[Entry]:
 
 
 def latest(queries: list[HistoryQuery], limit: int, view: View) -> list[Entry]:
-    """What any of some queries finds, the newest first. What is running comes before all that."""
+    """Return the entries that match any of the queries: running work, and then the newest first."""
     found = {
         entry._place: entry
         for query in queries
@@ -42,7 +42,7 @@ def latest(queries: list[HistoryQuery], limit: int, view: View) -> list[Entry]:
 
 
 def list_runs(name: str | None, key: str | None, since: int | None, view: View) -> list[Row]:
-    """The oldest first. With no key and no `since`, it lists the latest `kept_runs` of each name."""
+    """Return runs, the oldest first. With no key and no `since`, only the latest `kept_runs` of each name."""
     query = HistoryQuery(None if name is None else [name], key, after=(since or -NEVER, 0))
     if key is not None or since is not None:
         return list(map(run_row, reversed(latest([query], MOST_RUNS, view))))

@@ -16,7 +16,7 @@ MOST_BLOCKED = 100
 
 
 def find_key(key: str, view: View) -> list[Row]:
-    """The key in every countdown and counter that has it, with why it is due when it is."""
+    """Return the key from every countdown and counter that has it, with the reason for its due time."""
     names = [*view.declared.handlers.countdown_names, *view.declared.counters]
     found = view.tx.find([(name, key) for name in names])
     rows = {name: with_state(found[name, key], view) for name in names if (name, key) in found}
@@ -32,7 +32,7 @@ def with_state(row: WorkRow, view: View) -> Row:
 
 
 def blocked_in(key: str, view: View) -> list[Row]:
-    """The key's firings, and the events about it, that wait for earlier work of the same subject."""
+    """Return the key's firings, and the events about it, that are blocked by earlier work of its subject."""
     return [
         {
             "name": each.name,
@@ -48,7 +48,10 @@ def blocked_in(key: str, view: View) -> list[Row]:
 def beginning_with(
     prefix: str, query: Query, after: tuple[str, str], view: View
 ) -> list[tuple[WorkRow, Shown]]:
-    """A page of the keys that begin with some text, by key and countdown. It leaves out `query.group`."""
+    """Return a page of the keys that begin with `prefix`, sorted by key and countdown.
+
+    Keys whose group equals `query.group` are left out.
+    """
     found: list[tuple[WorkRow, Shown]] = []
 
     def add(rows: list[WorkRow]) -> int:
@@ -79,9 +82,9 @@ def beginning_with(
 
 
 def change(name: str, key: str, verb: Verb, seen: Seen | None, view: OperatorView) -> WorkRow | None:
-    """Returns what the key has become. Raises ValueError, with the reason, if nothing was changed.
+    """Change one key, and return its new row. Raise ValueError, with the reason, if nothing can be changed.
 
-    The lock waits for a handler that is running in a transaction, so the answer is never out of date.
+    The lock waits for a handler that is running in a transaction, so the result is never out of date.
     """
     row = view.tx.find([(name, key)], "wait").get((name, key))
     if seen and (row is None or as_seen(row) != seen):

@@ -1,4 +1,4 @@
-"""One subscriber's store, in an operator's hands. It needs no broker, and replicas may be running."""
+"""The Operator class, which inspects and changes a subscriber's store. It needs no broker."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -27,10 +27,10 @@ def _quiet(count: int) -> None:
 
 
 class Operator:
-    """A mistake raises ValueError. With `really=False` a call only says what it would do.
+    """Inspects and changes one subscriber's store. Replicas may be running meanwhile.
 
-    `by` is the name that the history gives for each change.
-    `blocking`, from stores/store.py, makes any of these a plain call.
+    A bad request raises ValueError. With `really=False`, a method only reports what it would do. `by` is the
+    name that the history records for each change. `blocking`, from stores/store.py, makes any method sync.
     """
 
     def __init__(self, subscriber: Subscriber, by: str | None = None) -> None:
@@ -88,45 +88,57 @@ class Operator:
         return list(map(upcoming_row, await self.read(partial(upcoming, within, *only, limit))))
 
     async def extra_runs(self, name: str) -> int:
-        """How many ticks of triggers and reruns are left."""
+        """Return how many triggered or rerun ticks have yet to run."""
         handler = self._tick_handler(name)
         return await self.read(lambda view: extra_runs(view, handler, changes.LONGEST_RERUN))
 
     async def failed(self, name: str, key: str | None = None, most: int = NEVER) -> Failed:
-        """A handler's failed work, or one piece of it. It is an error if there is none."""
+        """Return a handler's failed work, or only that of `key`. Raise ValueError if there is none."""
         await self.check_store()
         if found := await self.read(partial(failed.find, self._handler(name), key, most)):
             return found
         raise ValueError(failed.why_none(self._handler(name), key))
 
     async def retry(self, name: str, work: Failed) -> int:
-        """`work` is what `failed` returned. Returns how much of it was still the same, and so is retried."""
+        """Retry the `work` that `failed` returned, unless it has changed since.
+
+        Return how much was retried.
+        """
         return await self._change_failed(failed.retry, name, work)
 
     async def skip(self, name: str, work: Failed) -> int:
-        """Like `retry`."""
+        """Skip the `work` that `failed` returned, unless it has changed since.
+
+        Return how much was skipped.
+        """
         return await self._change_failed(failed.skip, name, work)
 
     async def change_key(
         self, name: str, key: str, verb: keys.Verb, seen: Seen | None = None
     ) -> WorkRow | None:
-        """It is refused if the key is no longer as it was `seen`, or if nothing would change."""
+        """Apply `verb` to a key.
+
+        Raise if the key has changed since it was `seen`, or nothing would change.
+        """
         if not isinstance(self._handler(name), CountdownHandler):
             raise ValueError(f"{name!r} is no countdown")
         return await self._change(partial(keys.change, name, check_text("key", key), verb, seen))
 
     async def pause(self, name: str) -> Row:
-        """A name that only has state can be paused too, before its handler is put back."""
+        """Pause a handler.
+
+        A name that has state but no handler can be paused too, before it is redeployed.
+        """
         await self._check_pausable(name)
         return await self._change(partial(changes.pause, name))
 
     async def resume(self, name: str, *, unless_since: float | None = None) -> Row:
-        """`unless_since`, a time of the host's, refuses a handler that has been paused since."""
+        """Resume a handler. Raise if it was paused at or after `unless_since`, in the host's time."""
         await self._check_pausable(name)
         return await self._change(partial(changes.resume, name, unless_since))
 
     async def skip_missed(self, name: str, *, really: bool = True, progress: OnProgress = _quiet) -> Row:
-        """Skip all of a paused handler's work that is due. It stays paused."""
+        """Skip all of a paused handler's work that is due. The handler stays paused."""
         handler = self._handler(name)
         if isinstance(handler, EventHandler):
             raise ValueError(f"{name!r} handles events, which are never missed: resume it without skipping")
@@ -147,7 +159,10 @@ class Operator:
         return {"name": name, "count": count}
 
     async def trigger(self, name: str, key: str | None = None, *, unless_since: float | None = None) -> Row:
-        """`unless_since`, a time of the host's, refuses a tick handler that has been triggered since."""
+        """Run a tick handler once, or fire a countdown's `key`.
+
+        Raise if the tick handler was already triggered at or after `unless_since`, in the host's time.
+        """
         handler = self._handler(name)
         if isinstance(handler, TickHandler):
             if key is not None:
@@ -165,7 +180,10 @@ class Operator:
         return await (self._change(rerun) if really else self.read(rerun))
 
     async def rename(self, old: str, new: str, *, progress: OnProgress = _quiet) -> Row:
-        """`left` counts the keys that were running or locked, or that the new name has already."""
+        """Move keys to a new name.
+
+        `left` counts those that were running or locked, or that `new` already has.
+        """
         if await self.read(lambda view: old in view.positions and old not in view.names_with_keys):
             raise ValueError(f"{old!r} is a tick handler: to keep its position, declare it with name={old!r}")
         ticks = {each.name for each in self.declared.handlers.ticks}
@@ -181,7 +199,7 @@ class Operator:
         return {"old": old, "new": new, "moved": moved, "left": left}
 
     async def recount(self, name: str, *, progress: OnProgress = _quiet) -> Row:
-        """Count a declared calendar's keys again. `left` counts those that were running or locked."""
+        """Recalculate a declared calendar's keys. `left` counts the keys that were running or locked."""
         is_stored = await self.read(lambda view: bool(view.tx.calendars([name])))
         if is_stored and name not in self.declared.calendars:
             raise ValueError(f"calendar {name!r} is stored, and set_calendar counts its keys again by itself")
@@ -222,7 +240,7 @@ class Operator:
         }
 
     async def retire(self, *, really: bool = True) -> dict[str, int]:
-        """Delete all of the subscriber's rows. Gives, by name, how much work is lost with them."""
+        """Delete all of the subscriber's rows. Return, by name, how much work is lost with them."""
 
         def retire(view: View) -> dict[str, int]:
             if view.live_workers:
@@ -240,7 +258,7 @@ class Operator:
 
         if not really:
             return await self.read(retire)
-        lost = dict[str, int]()  # a store that has moved can be retired too, so this is no `_change`
+        lost = dict[str, int]()  # not through `_change`, which would refuse a store that has moved
         await self._access.store.write(
             self.declared.subscriber, lambda tx: lost.update(retire(View(self.declared, tx)))
         )

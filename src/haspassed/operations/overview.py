@@ -17,7 +17,7 @@ EXTRAS_COUNTED = 10_000
 
 
 def overview(view: View, most: int = NEVER) -> Row:
-    """Each count stops at about `most`."""
+    """Return the state of all handlers. Each count stops at about `most`."""
     declared, tx, handlers, standings = view.declared, view.tx, view.declared.handlers, view.standings(most)
 
     def timing(name: str) -> Row:
@@ -115,10 +115,10 @@ def overview(view: View, most: int = NEVER) -> Row:
 
 
 def extra_runs(view: View, handler: TickHandler, most: int = EXTRAS_COUNTED) -> int:
-    """How many of the runs that operators asked for are left."""
+    """Return how many triggered or rerun ticks have yet to run."""
     timetable, rows = view.timetable(handler), view.ticks[handler.name]
     left = (1 for row in rows if row.kind == "extra" for _ in extra_of(row).ticks(timetable))
     try:
         return sum(islice(left, most))
-    except Exception:  # of its calendar; the run that meets the error shows it
+    except Exception:  # from its calendar; the run that hits the error will report it
         return sum(row.kind == "extra" for row in rows)

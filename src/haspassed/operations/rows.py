@@ -1,4 +1,4 @@
-"""Stored things as rows of plain JSON. Instants are ISO 8601, in UTC."""
+"""Turning stored records into plain JSON rows. Instants are ISO 8601, in UTC."""
 
 import json
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""One customer's whole story: the past, what is live or blocked now, and the next twelve months."""
+"""Everything about one key or group: its history, its live or blocked work, and the next twelve months."""
 
 from haspassed.operations.history import latest
 from haspassed.operations.keys import blocked_in, with_state
@@ -17,7 +17,7 @@ def of_key_or_group(text: str, query: HistoryQuery) -> list[HistoryQuery]:
 
 
 def search(view: View, text: str) -> Row:
-    """For a key or a group. The past has the latest first."""
+    """Search for `text` as both a key and a group. Past runs are listed the newest first."""
     declared, tx = view.declared, view.tx
     names = {*declared.handlers.countdown_names, *declared.counters}
     found = tx.find([(name, text) for name in names])

@@ -37,14 +37,14 @@ _A_YEAR = 366 * 86400
 
 @dataclass
 class Cell:
-    """What one handler has from `start` until just before `end`. A batch counts as its keys."""
+    """The counts for one handler from `start` until just before `end`. Each key of a batch counts once."""
 
     start: int
     end: int
     ran: int = 0
     failed: int = 0
     running: int = 0
-    actions: int = 0  # of operators, and other entries that are no runs
+    actions: int = 0  # operators' changes, and other entries that are not runs
     due: int = 0
     retries: int = 0
     has_more: bool = False  # a count stopped at its limit
@@ -54,7 +54,7 @@ class Cell:
         return self.ran + self.failed + self.running + self.actions + self.due + self.retries
 
     def add(self, state: str, count: int = 1) -> None:
-        """What is running is counted with the past."""
+        """Count forecast work. Running work is skipped, because `tracks` counts it separately."""
         if state == "failing":
             self.retries += count
         elif state != "running":
@@ -70,9 +70,9 @@ class Track(NamedTuple):
 
 
 def tracks(view: View, edges: Sequence[int], live: dict[str, int]) -> dict[str, Track]:
-    """For each handler, with a cell between each two edges. `live` is how many keys each countdown has.
+    """Return each handler's track, with a cell between each two edges. `live` is each countdown's key count.
 
-    The countdowns with the fewest keys are forecast first, and leave what they do not need to the others.
+    Countdowns with the fewest keys are forecast first, and leave their unused budget to the others.
     """
     forecast, now, done = Forecast(view, edges[-1] - 1), running(HistoryQuery(), view), {}
     handlers, left = view.declared.handlers, MOST_FORECAST
@@ -97,7 +97,7 @@ def tracks(view: View, edges: Sequence[int], live: dict[str, int]) -> dict[str, 
 
 
 def contents(view: View, name: str, start: int, end: int) -> Row:
-    """The first of what a cell counts. Entries that are no success come before the rest."""
+    """Return the first runs, ticks and keys that a cell counts. Successful runs come after the others."""
     handler, forecast = view.declared.handlers.by_name[name], Forecast(view, end - 1)
     query = HistoryQuery([name], after=(start, 0), before=(end, 0), newest_first=True)
     past = history.find(query, LISTED + 1, view, of_each=True)
@@ -149,7 +149,10 @@ class _Read:
                 yield row, firing
 
     def unread(self, state: State, start: int, end: int) -> Range:
-        """The keys in a state that were not read, and come next in a span. Given-up keys never do."""
+        """Return the Range of unread keys in one state that next run in a span.
+
+        For "given_up" it is empty.
+        """
         wanted = self._forecast.keys_between(self.name, state, start, end if state != "given_up" else start)
         if (last := self._last.get(state)) and (at := getattr(last, SORTED_BY[state])) >= wanted.after:
             wanted = wanted._replace(after=at, after_key=last.key)
@@ -169,7 +172,7 @@ def _count_past(view: View, name: str, cells: list[Cell]) -> None:
 
 
 def _count_the_rest(view: View, read: _Read, cells: list[Cell]) -> int | None:
-    """Of the keys that were not read, the store counts the next firings. Their repeats are left out."""
+    """Add the unread keys' next firings to the cells. Return the instant from which repeats are left out."""
     if read.stopped_at is None:
         return None
     later = [cell for cell in cells if cell.end > read.stopped_at]
@@ -202,7 +205,7 @@ def _count_ticks(view: View, forecast: Forecast, handler: TickHandler, cells: li
 
 
 def _ticks_from(forecast: Forecast, handler: TickHandler, start: int) -> Iterator[Firing]:
-    """Those that run from an instant on. A failure or `during=` can make a tick run after it is due."""
+    """Yield the ticks that run from `start` on, including those delayed by a failure or `during=`."""
     first = next(forecast.ticks(handler), None)
     if first is None or first[0] >= start:
         return forecast.ticks(handler)
@@ -213,7 +216,7 @@ def _ticks_from(forecast: Forecast, handler: TickHandler, start: int) -> Iterato
 
 
 def _next(view: View, handler: Handler) -> tuple[int | None, int]:
-    """When the next tick or keys fire, and how many do."""
+    """Return when the next tick or keys fire, and how many fire then."""
     forecast, start = Forecast(view, LAST_INSTANT), view.now + 1
     if isinstance(handler, TickHandler):
         return next((at for at, _ in _ticks_from(forecast, handler, start)), None), 1
@@ -253,7 +256,7 @@ def _cell_at(cells: list[Cell], edges: Sequence[int], at: int) -> Cell | None:
 
 
 def _firing_row(at: int, row: WorkRow, view: View, forecast: Forecast) -> Row:
-    """A key as it is now, or else one of its later repeats."""
+    """Return the row to show for a key's current firing, or for its later repeat at `at`."""
     shown = with_state(row, view)
     if row.state != "given_up" and at == forecast.no_sooner_than(row):
         return shown

@@ -1,1 +1,1 @@
-"""The staging clock: simulated time that is kept, paced, moved and reset. `control` is the way in."""
+"""The staging clock: simulated time that is stored, paced, moved and reset. Callers use `control`."""

@@ -1,4 +1,4 @@
-"""The staging clock. Whoever holds its lease moves time: at its speed, and by the jumps that are ordered."""
+"""The staging clock. The process that holds the lease advances time, at a set speed or by ordered jumps."""
 
 import asyncio
 import logging
@@ -24,7 +24,7 @@ from haspassed.stepping.stepper import Stepper
 log = logging.getLogger("haspassed.clock")
 
 SHORTEST_STEP, LONGEST_STEP = 0.1, 1.0
-# Time that was spent waiting for a subscriber is not made up for in a rush.
+# Seconds. After a long wait for a subscriber, at most this much lost real time is caught up.
 MOST_MADE_UP = 2.0
 AFTER_A_FAILURE = 5.0
 WAIT_FOR_ANYONE = 5.0
@@ -41,7 +41,7 @@ class Settings:
 
 
 class StagingClock:
-    """With `only`, an order's id, it carries out that one and has no speed."""
+    """One replica of the staging clock. With `only`, an order's id, it carries out just that order."""
 
     def __init__(self, broker: Broker, settings: Settings, only: str | None = None) -> None:
         self._broker = broker
@@ -53,7 +53,7 @@ class StagingClock:
 
     @property
     def state(self) -> State | None:
-        """None on a standby."""
+        """The clock's state, or None on a standby."""
         return self._leader.desk.state if self._leader else None
 
     def not_ready(self) -> str | None:
@@ -109,7 +109,7 @@ class _Leader:
                 await desk.attend(LONGEST_STEP)
 
     async def _keep_pace(self) -> None:
-        """Until an order comes."""
+        """Advance time at the set speed until an order arrives."""
         desk, owed, counted = self.desk, 0.0, monotonic()
         self._link.work_for(None)
         if not self._is_in_step:
@@ -134,7 +134,7 @@ class _Leader:
                 await self._rest(began + pause)
 
     async def _rest(self, until: float) -> None:
-        """A new subscriber ends it, as its time begins with the next step."""
+        """Handle messages until the given time. Return early on an order, a new speed or a new subscriber."""
         desk = self.desk
         before = desk.state.subscribers, desk.state.speed
         await desk.attend()
@@ -148,7 +148,7 @@ class _Leader:
         await self._call_the_roll(0)
         if start is not None and not desk.state.begun:
             desk.change(cursor=start, begun=True)
-        if not (desk.state.begun or desk.awaited):  # the first may bring a time of its own
+        if not (desk.state.begun or desk.awaited):  # the first subscriber may bring a time of its own
             log.info("%s", NOT_BEGUN)
         while not (desk.state.begun or desk.awaited):
             await desk.attend(LONGEST_STEP)
@@ -208,7 +208,11 @@ class _Leader:
         await self._walk(max(now, jump.end), order.units, order.zones)
 
     async def _walk(self, target: int, units: Sequence[str] = (), zones: Sequence[str] = ()) -> None:
-        """A consumer that counts the ticks of a unit or a zone must get them in the later moves too."""
+        """Advance time to `target`, publishing the ticks on the way.
+
+        Units and zones are remembered, because a consumer that counts their ticks needs them in later moves
+        too.
+        """
         state, settings = self.desk.state, self._settings
         units = sorted({*settings.units, *(units or state.units)})
         zones = sorted({*settings.zones, *state.zones, *zones})
@@ -218,7 +222,7 @@ class _Leader:
         await Stepper(self._link, self.desk.state.cursor, series, None, None, ask_again=True).advance(target)
 
     async def _reset(self, names: list[str]) -> None:
-        """Time cannot go back under a subscriber that is not reset."""
+        """Reset subscribers. Time itself is reset only if no other subscriber follows this clock."""
         await self.desk.forget(names, for_good=False)
         if not self.desk.state.subscribers:
             self.desk.change(cursor=0, begun=False, jump=None, units=[], zones=[])
@@ -227,7 +231,11 @@ class _Leader:
 
 
 def where_to_resume(stored: int | None, reached: dict[str, int]) -> int | None:
-    """After a crash or a replay all may be past the stored time. One that is alone there moves nobody."""
+    """Return the instant to continue from, given the stored time and the subscribers' times.
+
+    After a crash or a replay, all subscribers may be past the stored time. Time then skips to the earliest of
+    them, so one subscriber that is ahead does not move the others.
+    """
     if stored is None:
         return max(reached.values(), default=None)
     return max(stored, min(reached.values(), default=stored))
@@ -256,6 +264,6 @@ def plan_jump(order: Order, now: int | None, reached: dict[str, int]) -> Jump:
 
 
 def first_and_last_line(failure: Exception) -> str:
-    """What failed, and why. The subscriber's log has the traceback in between."""
+    """Return what failed and why. The subscriber's log has the traceback in between."""
     what, *traceback = str(failure).strip().splitlines()
     return ": ".join([what, *traceback[-1:]])

@@ -31,12 +31,12 @@ _ERRORS = {"refused": ValueError, "silent": TimeoutError, "failed": HandlerFaile
 
 @dataclass(frozen=True)
 class Simulation:
-    """Instants are seconds since the epoch."""
+    """The state of an exchange's simulated time. Instants are seconds since the epoch."""
 
     now: int | None  # None until time has begun
-    running: bool  # whether `simulate` is
+    running: bool  # whether `haspassed simulate` is running
     speed: float  # simulated seconds for each real one
-    jump: Jump | None  # the one under way
+    jump: Jump | None  # the jump that is under way
     trouble: str | None  # why time cannot move
     subscribers: list[str]
     clocks: int
@@ -66,7 +66,10 @@ class Simulation:
 
 
 async def read(broker: Broker) -> Simulation | None:
-    """None on a real clock's exchange, and where no staging clock has run. It may be a second old."""
+    """Return the simulation's state, which may be a second old.
+
+    Return None on a real clock's exchange, and where no staging clock has run.
+    """
     return await broker.once("status", lambda connection: read_on(connection, broker.exchange))
 
 
@@ -82,15 +85,15 @@ async def read_on(connection: AbstractConnection, exchange: str) -> Simulation |
 
 
 async def ask(broker: Broker, order: Order, watch: Callable[[Simulation], None] = lambda _: None) -> State:
-    """Have an order carried out, by the running `simulate` or else by this process. Gives the state after it.
+    """Carry out an order, through the running `simulate` or else in this process. Return the new state.
 
-    `watch` is called as a jump goes on. Cancelling this stops the jump where it is. It raises ValueError for
-    a refusal, TimeoutError for a silent subscriber, HandlerFailed, or ConnectionError.
+    `watch` is called as a jump progresses. Cancelling this call stops the jump where it is. It raises
+    ValueError for a refusal, TimeoutError for a silent subscriber, HandlerFailed, or ConnectionError.
     """
     own = Settings(units=order.units or ["day"], zones=order.zones or ["UTC"])
     choose_series(own.units, own.zones)
     async with broker.connect("advance") as connection:
-        # This stands in line for the lease, so the order is carried out whoever else comes or goes.
+        # Queue for the lease too, so that the order is carried out even if no other clock is running.
         leading = asyncio.create_task(StagingClock(broker, own, only=order.id).serve(connection))
         asking = asyncio.create_task(_follow(connection, broker.exchange, order, watch))
         try:
@@ -116,7 +119,10 @@ async def ask(broker: Broker, order: Order, watch: Callable[[Simulation], None] 
 async def _follow(
     connection: AbstractConnection, exchange: str, order: Order, watch: Callable[[Simulation], None]
 ) -> Reply:
-    """The order is repeated in every silence: a clock that takes over has not heard it."""
+    """Send an order and wait for its final reply.
+
+    Resend after each silence, in case a new clock took over.
+    """
     await topology.refuse_real_exchange(connection, exchange)
     channel = await connection.channel()
     queue = await topology.declare_private(channel)
@@ -137,7 +143,10 @@ async def _follow(
 
 
 async def _send(channel: AbstractChannel, queue: str, order: Order, reply_to: str) -> bool:
-    """The broker returns it while the queue is yet to be made, and refuses it while that is under way."""
+    """Publish an order.
+
+    Return False if the broker rejects it, as it does until the clock's queue is ready.
+    """
     body, properties = (
         order.model_dump_json().encode(),
         spec.Basic.Properties(message_type=ORDER, reply_to=reply_to),

@@ -1,4 +1,4 @@
-"""The leading staging clock's post: orders and introductions in, replies and checkpoints out."""
+"""The leading staging clock's mailbox: it receives orders and introductions, replies, and saves the state."""
 
 import logging
 from collections import deque
@@ -31,7 +31,10 @@ class Asked(NamedTuple):
 
 
 class Desk:
-    """With `only`, it is the clock of one `advance`. Other orders are left for their askers to repeat."""
+    """Holds the leading clock's lease and state, and handles its messages.
+
+    With `only`, it serves a single `advance`. It ignores other orders, whose senders will repeat them.
+    """
 
     def __init__(
         self,
@@ -60,7 +63,10 @@ class Desk:
     async def open(
         cls, connection: AbstractConnection, exchange: str, wait_for: list[str], only: str | None
     ) -> Self:
-        """Return as the leader. A name that is dropped is taken out of `wait_for`."""
+        """Wait until this clock is the leader.
+
+        `wait_for` is changed in place when a subscriber is dropped.
+        """
         letters = deque[AbstractIncomingMessage]()
         lease = await Lease.join(connection, exchange, simulated=State, on_letter=letters.append)
         await lease.acquire()
@@ -81,7 +87,7 @@ class Desk:
         self.state = self.state.model_copy(update=fields)
 
     def note_subscriber(self, body: bytes) -> None:
-        """Whoever has answered once, or has introduced itself, is waited for from then on."""
+        """Add the sender of an answer or an introduction to the subscribers that the clock waits for."""
         with suppress(ValueError):
             name = answer.subscriber if isinstance(answer := decode(body), Finished) else ""
             if name not in self.state.subscribers and name == check_name("subscriber", name):
@@ -89,7 +95,7 @@ class Desk:
                 log.info("%s follows this clock", name)
 
     async def attend(self, seconds: float = 0) -> None:
-        """Wait up to `seconds` for post and deal with it. Jumps and resets go into `orders`."""
+        """Wait up to `seconds` for messages, and handle them. Jumps and resets are queued in `orders`."""
         await self._lease.listen(0 if self._letters else seconds)
         while self._letters:
             letter = self._letters.popleft()
@@ -109,7 +115,7 @@ class Desk:
         self._saved, self._saved_at = self.state, monotonic()
 
     async def reply(self, to: str, outcome: Outcome, error: str = "") -> bool:
-        """Whether the asker is still there. Its queue goes with its connection."""
+        """Send a reply. Return False if the asker has disconnected, which deletes its queue."""
         body = Reply(outcome=outcome, state=self.state, error=error).model_dump_json().encode()
         try:
             await send_to_queue(self._replies, to, REPLY, body)
@@ -123,7 +129,11 @@ class Desk:
         return await is_running(self._connection, self._exchange, name)
 
     async def forget(self, names: list[str], *, for_good: bool) -> None:
-        """A queue of events that is only emptied keeps its bindings, and so misses nothing from now on."""
+        """Forget subscribers, and delete their tick queues.
+
+        Their event queues are deleted only `for_good`. Otherwise they are emptied, and keep receiving new
+        events.
+        """
         await refuse_running(self._connection, self._exchange, names)
         async with self._connection.channel() as channel:
             underlay = await channel.get_underlay_channel()
@@ -157,7 +167,7 @@ class Desk:
             await self.reply(reply_to, "done")
 
     async def _apply_at_once(self, order: Order) -> None:
-        """These wait for no jump, which may itself be waiting for the subscriber that is to be dropped."""
+        """Apply an order's drops and speed without waiting for a jump, which may be waiting for that drop."""
         if order.speed is not None and self._only:
             raise ValueError(
                 f"no `haspassed simulate` is running on exchange {self._exchange!r}, so time has no speed: "

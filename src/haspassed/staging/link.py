@@ -1,4 +1,4 @@
-"""The fake clock's link, for a clock that learns whom to wait for and has post to attend to meanwhile."""
+"""The staging clock's link to subscribers. It learns whom to wait for, and handles orders while it waits."""
 
 import logging
 import math
@@ -26,11 +26,11 @@ ROLL_CALL = 1.0
 
 
 class Interrupted(Exception):
-    """The move in hand is no longer wanted. Time stays where it has got to."""
+    """The current move is no longer wanted. Time stays where it has got to."""
 
 
 class StagingLink(RemoteLink):
-    """It keeps the desk's cursor at the latest instant that the broker has taken."""
+    """A RemoteLink that keeps the clock's cursor at the latest instant that the broker has accepted."""
 
     def __init__(self, broker: Broker, desk: Desk) -> None:
         super().__init__(broker, (), timeout=30)
@@ -42,24 +42,27 @@ class StagingLink(RemoteLink):
 
     @classmethod
     async def join(cls, broker: Broker, connection: AbstractConnection, desk: Desk) -> Self:
-        """On the lease's connection, so that a clock which has lost the one has lost the other."""
+        """Open a link on the lease's connection, so that a clock which loses the lease loses the link too."""
         link = cls(broker, desk)
         await link._join(connection)
         return link
 
     def work_for(self, asked: Asked | None) -> None:
-        """A jump lasts while its asker listens. With none, time runs at its speed until an order comes."""
+        """Set the order being served.
+
+        A jump ends if its asker leaves; with None, the next order interrupts.
+        """
         self._asked, self._sent = asked, None
 
     async def call_the_roll(self, patience: float) -> None:
-        """Learn of those that were running before this exchange had a staging clock to tell."""
+        """Discover the subscribers that were running before this exchange had a staging clock."""
         began = monotonic()
         await self._publish(encode_question(TimeHasReached(end=None), uuid4().hex))
         while monotonic() - began < (ROLL_CALL if self._awaited() else max(ROLL_CALL, patience)):
             await self._take(0.1)
 
     async def where(self) -> dict[str, int]:
-        """The instant that each subscriber has reached, for those whose time has begun."""
+        """Return the instant that each subscriber has reached, for those whose time has begun."""
         answers = await self._ask(TimeHasReached(end=None))
         return {each.subscriber: to_seconds(each.reached) for each in answers if each.reached}
 

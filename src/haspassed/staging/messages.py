@@ -1,4 +1,4 @@
-"""What the staging clock stores, is asked and replies. Instants are seconds since the epoch."""
+"""The staging clock's stored state, orders and replies. Instants are seconds since the epoch."""
 
 from typing import Literal
 from uuid import uuid4
@@ -31,12 +31,12 @@ class State(Checkpoint):
     begun: bool = False
     paced: bool = False  # the last to lead was `simulate`, and not `advance`
     speed: float = 0
-    speed_flag: float | None = None  # while `simulate` restarts with this, a speed that was ordered stays
+    speed_flag: float | None = None  # the last --speed; restarting with the same one keeps an ordered speed
     units: list[str] = Field(default_factory=list)  # they stay until an order or `simulate` names others
     units_flag: list[str] = Field(default_factory=list)  # those of `simulate`
     zones: list[str] = Field(default_factory=list)  # all that were asked for since time began
     subscribers: list[str] = Field(default_factory=list)
-    jump: Jump | None = None  # the latest, so that the next leader takes its order to the same end
+    jump: Jump | None = None  # the latest jump, so that a new leader finishes it at the same instant
     jumping: bool = False
 
     @property
@@ -45,7 +45,7 @@ class State(Checkpoint):
 
 
 class Order(_Value):
-    """Its parts are carried out in the order of these fields."""
+    """A request to the staging clock. Its parts are carried out in the order of these fields."""
 
     version: Literal[1] = 1
     id: str = Field(default_factory=lambda: uuid4().hex)

@@ -1,4 +1,4 @@
-"""Making simulated subscribers as new: their stores, their queues and, with the last of them, the time."""
+"""Resetting simulated subscribers: their stores, their queues and, once none is left, the time."""
 
 import logging
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ log = logging.getLogger("haspassed.clock")
 
 
 async def check(broker: Broker, subscribers: Sequence[Subscriber]) -> None:
-    """Every refusal, before anything is changed."""
+    """Raise if the reset would be refused. This changes nothing."""
 
     async def look(connection: AbstractConnection) -> None:
         await topology.refuse_real_exchange(connection, broker.exchange)
@@ -30,7 +30,7 @@ async def check(broker: Broker, subscribers: Sequence[Subscriber]) -> None:
 
 
 async def reset(broker: Broker, subscribers: Sequence[Subscriber]) -> State:
-    """If it is cut short, it can be run again."""
+    """Reset subscribers' queues and stores. If this is interrupted, it is safe to run it again."""
     await check(broker, subscribers)
     # The queues go first: an empty store beside a queue of old ticks would run them all.
     state = await control.ask(broker, Order(reset=[each.name for each in subscribers]))

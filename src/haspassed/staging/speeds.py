@@ -1,4 +1,4 @@
-"""How fast simulated time runs: its seconds for each real one."""
+"""Parsing and formatting speeds. A speed is simulated seconds per real second."""
 
 import re
 
