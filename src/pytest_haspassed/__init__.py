@@ -34,7 +34,7 @@ def pytest_runtest_makereport(call: "pytest.CallInfo[None]") -> Generator[None, 
 
 @pytest.fixture
 def fake_clock(request: pytest.FixtureRequest) -> "Iterator[Callable[..., FakeClock]]":
-    """Takes the arguments of FakeClock, and gives one that is entered until the test ends.
+    """A function that takes FakeClock's arguments, and returns a clock that is entered until the test ends.
 
     Entering blocks, so a subscriber in `wait_for` must not be running on the test's own event loop.
     """

@@ -23,7 +23,7 @@ from haspassed.staging.speeds import format_speed
 def status(broker: str, exchange: str, as_json: bool) -> int:
     """Say whether a clock is there, and how far it has got. Exits with 1 when time has stopped.
 
-    On a staging exchange it gives the simulated time.
+    On a staging exchange it shows the simulated time.
 
     \b
     Example:

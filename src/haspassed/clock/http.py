@@ -32,7 +32,7 @@ async def serve_http(
 
 @asynccontextmanager
 async def listen(app: web.Application, host: str, port: int) -> AsyncIterator[int]:
-    """Gives the port, which the system chooses in place of 0."""
+    """Serve an application, and yield its port. If `port` is 0, the system chooses one."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

@@ -151,7 +151,7 @@ class Clock:
     async def _lead(
         self, connection: AbstractConnection, lease: Lease, start: Checkpoint
     ) -> Checkpoint | None:
-        """Publish from a checkpoint. Gives a newer one that somebody else wrote, or None to hand over."""
+        """Publish from a checkpoint. Return a newer one that somebody else wrote, or None to hand over."""
         try:
             start = declare(start, self._series)
         finally:  # or a replica that keeps being refused would use up the checkpoint's delivery limit

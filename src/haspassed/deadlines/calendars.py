@@ -27,7 +27,7 @@ class Calendar:
     has its own hours, whatever its weekday and the holidays say.
 
     `holidays` is any container of dates. It is never copied, so a date that is added to it counts from then
-    on. If it has an `is_working_day` method, as those of the `holidays` package do, that method gives the
+    on. If it has an `is_working_day` method, as those of the `holidays` package do, that method sets the
     default weekend.
     """
 
@@ -177,7 +177,7 @@ def _week(weekend: str | Iterable[str] | None, hours: Hours) -> tuple[tuple[Span
 def _check_holidays(holidays: Container[date]) -> Container[date]:
     if isinstance(holidays, str | bytes) or not isinstance(holidays, Container):
         raise TypeError(f"holidays= is a {type(holidays).__name__}: give a container of dates, such as a set")
-    # Text and datetimes equal no date, so they would be passed over in silence.
+    # Strings and datetimes never equal a date, so they would be silently ignored.
     for day in holidays if isinstance(holidays, list | tuple | set | frozenset | dict) else ():
         if not isinstance(day, date) or isinstance(day, datetime):
             raise TypeError(f"holiday {day!r} is not a date: convert it, with date.fromisoformat or .date()")

@@ -67,8 +67,9 @@ def extended(
 
 
 def counted_again(timer: Timer, count: Callable[[Timer], Timer], calendars: Calendars) -> Timer:
-    """`count` gives where the firing is without its extensions, which are then made by today's holidays.
+    """Recalculate a firing with `count`, and then apply its extensions again with today's holidays.
 
+    `count` returns the firing without its extensions.
     An extension that once ended on a working date ends on one again.
     """
     if not (terms := timer.terms).extended_from:

@@ -49,7 +49,7 @@ def rolled(series: Series, calendar: Calendar, roll: Roll, after: int) -> Iterat
 
 
 def rolled_position(series: Series, calendar: Calendar, roll: Roll, now: int) -> int:
-    """The position of a new handler: it is owed exactly the occurrences that run after `now`."""
+    """Return the position of a new handler, from which just the occurrences that run after `now` remain."""
     zone = find_zone(calendar.zone)
     last_worked = next(working_days(calendar, day_at(now, zone), -1))
     position = instant_on(last_worked + 1, 0, zone) - 1

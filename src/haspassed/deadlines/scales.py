@@ -1,7 +1,7 @@
 """How each unit counts. A scale is a row of points, which are instants or local dates.
 
-Adding never fails for being too far: it gives a point whose instant is past LAST_INSTANT. Steps may
-be negative, and too many of those give one before FIRST_INSTANT.
+Adding never fails for being too far: it returns a point whose instant is past LAST_INSTANT. Steps may
+be negative, and too many negative steps return a point before FIRST_INSTANT.
 """
 
 from calendar import isleap

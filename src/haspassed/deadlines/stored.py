@@ -12,7 +12,10 @@ LARGEST = 64 * 1024
 
 
 def listed_holidays(holidays: Collection[date | str] | None) -> set[date]:
-    """A lazy container, such as the `holidays` package gives, would be stored empty."""
+    """Return the holidays as dates. Refuse a lazy container, such as the `holidays` package returns.
+
+    A lazy container would be stored empty.
+    """
     if not isinstance(holidays, list | tuple | set | frozenset | None):
         raise TypeError(
             f"holidays= of a stored calendar is a {type(holidays).__name__}: give a list of dates, as in "

@@ -110,7 +110,7 @@ def _iso(text: str) -> str | None:
         count, begins, prefix, interval, unit = match.groups()
         with suppress(KeyError, ValueError, OverflowError):
             frequency, start = _ISO_FREQUENCIES[prefix + unit], datetime.fromisoformat(begins)
-            # An RRULE passes over a month that lacks its day, and an offset may move that day.
+            # An RRULE skips a month that lacks its day, and an offset may move that day.
             if frequency not in ("MONTHLY", "YEARLY") or (start.day <= 28 and not start.utcoffset()):
                 stamp = (
                     f"{start.astimezone(UTC):%Y%m%dT%H%M%SZ}" if start.tzinfo else f"{start:%Y%m%dT%H%M%S}"

@@ -1,7 +1,7 @@
 """The components of a calendar file. The icalendar library unfolds its lines and splits them.
 
 Its `Calendar.from_ical` is not used: that takes zones from the host, keeps a file's own zones in a cache for
-the whole process, and passes over lines that it cannot read.
+the whole process, and skips lines that it cannot read.
 """
 
 import re

@@ -129,7 +129,7 @@ class LocalLink:
         await self._stack.aclose()
 
     async def _round(self, question: Question) -> tuple[Answer, HandlerFailed | None]:
-        """Each subscriber does what it may. Gives the first work that has failed, too."""
+        """Let each subscriber do the work that it may. Return the answer, and the first failure if any."""
         down, workers = self._down(question), {each.declared.subscriber: each for each in self._workers}
         back = [self._away.pop(name) for name in [*self._away] if name not in down]
         self._is_to_retry |= question.retry

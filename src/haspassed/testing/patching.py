@@ -8,7 +8,7 @@ from haspassed import host
 
 @contextmanager
 def patched_time(start: int) -> Iterator[Callable[[int], None]]:
-    """Gives the function that moves it. In between it stands still, as the clock does."""
+    """Freeze Python's time at `start`, and yield a function that moves it."""
     try:
         import time_machine
     except ImportError:

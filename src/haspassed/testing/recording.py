@@ -30,7 +30,7 @@ def read_recording(path: Path) -> Iterator[Tick]:
 
 
 def check_recording(path: Path) -> tuple[int, int]:
-    """Read all of it. Gives the start of its earliest tick, and the latest end."""
+    """Read a whole recording. Return the start of its earliest tick, and the latest end."""
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file")
     ticks = read_recording(path)

@@ -38,7 +38,7 @@ async def rehearse(
     seed: int = 0,
     **options: Any,
 ) -> _Outcome:
-    """Run a story calmly, and then `runs` times with outages, crashes and failures. Gives the calm outcome.
+    """Run a story calmly, and then `runs` times with outages, crashes and failures. Return the calm outcome.
 
     The story gets an entered FakeClock with a fresh store, and returns anything that `==` compares.
     If an outcome differs, this raises OutcomeChanged. Other keywords go to FakeClock.
