@@ -197,7 +197,7 @@ async def test_a_callers_connection_in_autocommit_stores_all_of_a_call_or_none(s
 async def test_the_application_writes_between_the_handlers_of_a_backlog(
     subscriber_on, replica, engine, books, monkeypatch
 ):
-    monkeypatch.setattr("haspassed.subscriber.worker.turns.GAP", 0.5)  # enough on a busy machine
+    monkeypatch.setattr("haspassed.subscriber.worker.write_gaps.GAP", 0.5)  # enough on a busy machine
     policies = subscriber_on(engine)
 
     @policies.countdown("expiry")

@@ -16,7 +16,7 @@ from haspassed.subscriber.forecast import upcoming
 from haspassed.subscriber.handlers import OUTBOX, CountdownHandler, EventHandler, Handler, TickHandler
 from haspassed.subscriber.keys.keys import optional_text
 from haspassed.subscriber.subscriber import Subscriber, runtime_of
-from haspassed.subscriber.view import GONE_AFTER, Standing, View
+from haspassed.subscriber.view import GONE_AFTER, View, WorkStats
 
 OnProgress = Callable[[int], object]  # told how many more keys have been looked at
 _TOO_LATE = "that work is running, is about to run, or has just been changed: look again"
@@ -149,9 +149,9 @@ class Operator:
             return {"name": name, **await (self._change(skip) if really else self.read(skip))}
         now = await self.now()
         if not really:
-            return {"name": name, "count": (await self._standing(name)).overdue}
+            return {"name": name, "count": (await self._stats_of(name)).overdue}
         count, _ = await self._each_key(name, partial(bulk.skip_missed, now), progress)
-        if left := (await self._standing(name)).overdue:
+        if left := (await self._stats_of(name)).overdue:
             raise ValueError(
                 f"{name!r} has skipped {count:,} keys and stays paused, as {left:,} more are running or "
                 "locked: try again when they have ended"
@@ -226,7 +226,7 @@ class Operator:
         is_ticks = isinstance(self.declared.handlers.by_name.get(name), TickHandler)
         has_keys = name in self.declared.names and not is_ticks
         position = None if is_ticks else await self.read(lambda view: view.positions.get(name))
-        count, left = 0 if has_keys else (await self._standing(name)).live, 0
+        count, left = 0 if has_keys else (await self._stats_of(name)).live, 0
         if really:
             if not has_keys:
                 count, left = await self._each_key(name, bulk.remove, progress)
@@ -248,7 +248,7 @@ class Operator:
                     f"a worker of {self.declared.subscriber!r} is running, or was in the last {GONE_AFTER} "
                     "seconds and did not stop cleanly: stop it first"
                 )
-            lost = {name: each.live for name, each in view.standings().items() if each.live}
+            lost = {name: each.live for name, each in view.stats().items() if each.live}
             lost |= {name: 1 for name in view.positions if name not in lost}
             if unreceived := sum(view.with_no_receiver().values()):
                 lost[OUTBOX] = lost.get(OUTBOX, 0) + unreceived
@@ -297,8 +297,8 @@ class Operator:
             done = bulk.Step(done.changed + step.changed, done.left + step.left, step.last)
         return done.changed, done.left
 
-    async def _standing(self, name: str) -> Standing:
-        return (await self.read(View.standings)).get(name, Standing())
+    async def _stats_of(self, name: str) -> WorkStats:
+        return (await self.read(View.stats)).get(name, WorkStats())
 
     async def _undeclared(self) -> list[str]:
         def look(view: View) -> list[str]:

@@ -9,7 +9,7 @@ from haspassed.stores.records import NEVER, Range
 from haspassed.subscriber.events.sender import has_no_receiver
 from haspassed.subscriber.handlers import OUTBOX, TickHandler
 from haspassed.subscriber.ticks.rows import extra_of
-from haspassed.subscriber.view import Standing, View
+from haspassed.subscriber.view import View, WorkStats
 
 FAILED_KEYS_SHOWN = 20
 BLOCKED_SHOWN = 20
@@ -18,14 +18,14 @@ EXTRAS_COUNTED = 10_000
 
 def overview(view: View, most: int = NEVER) -> Row:
     """Return the state of all handlers. Each count stops at about `most`."""
-    declared, tx, handlers, standings = view.declared, view.tx, view.declared.handlers, view.standings(most)
+    declared, tx, handlers, stats = view.declared, view.tx, view.declared.handlers, view.stats(most)
 
     def timing(name: str) -> Row:
         return {
-            "next_due": instant(standings[name].next_due),
-            "lag_seconds": standings[name].lag_seconds,
+            "next_due": instant(stats[name].next_due),
+            "lag_seconds": stats[name].lag_seconds,
             "paused_since": instant(view.control(name).paused),
-            "last_success": instant(standings[name].last_success),
+            "last_success": instant(stats[name].last_success),
         }
 
     def of_ticks(handler: TickHandler) -> Row:
@@ -47,13 +47,13 @@ def overview(view: View, most: int = NEVER) -> Row:
         }
 
     def counts(name: str, *fields: str) -> Row:
-        return {"name": name, **{field: getattr(standings.get(name, Standing()), field) for field in fields}}
+        return {"name": name, **{field: getattr(stats.get(name, WorkStats()), field) for field in fields}}
 
-    events = [*handlers.event_names, *({OUTBOX} & standings.keys())]
+    events = [*handlers.event_names, *({OUTBOX} & stats.keys())]
     with_failures = [
         name
         for name in (*handlers.countdown_names, *handlers.event_names)
-        if standings[name].failing or standings[name].given_up
+        if stats[name].failing or stats[name].given_up
     ]
     failed = tx.scan(
         [Range(name, state) for name in with_failures for state in failed_work.STATES],
@@ -106,7 +106,7 @@ def overview(view: View, most: int = NEVER) -> Row:
         "undeclared_state": [
             {
                 "name": name,
-                "keys": standings.get(name, Standing()).live,
+                "keys": stats.get(name, WorkStats()).live,
                 "position": instant(view.positions[name].through if name in view.positions else None),
             }
             for name in view.undeclared

@@ -14,8 +14,8 @@ from haspassed.events.series import choose_series
 from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.connection import LOST, Broker, BrokerRefused, plain_errors
 from haspassed.recurrence import LAST_INSTANT, format_instant
-from haspassed.staging.desk import SAVE_EVERY, Asked, Desk
 from haspassed.staging.link import Interrupted, StagingLink
+from haspassed.staging.mailbox import SAVE_EVERY, Asked, Mailbox
 from haspassed.staging.messages import Jump, Order, Outcome, State
 from haspassed.staging.speeds import format_speed
 from haspassed.stepping.link import HandlerFailed
@@ -54,7 +54,7 @@ class StagingClock:
     @property
     def state(self) -> State | None:
         """The clock's state, or None on a standby."""
-        return self._leader.desk.state if self._leader else None
+        return self._leader.mailbox.state if self._leader else None
 
     def not_ready(self) -> str | None:
         return self._disconnected or (self.state.holding if self.state else None)
@@ -67,16 +67,16 @@ class StagingClock:
         await topology.refuse_real_exchange(connection, exchange)
         self._disconnected = None
         log.info("connected to %s, exchange %r; standing by", self._broker, exchange)
-        desk = await Desk.open(connection, exchange, self._wait_for, self._only)
-        link = await StagingLink.join(self._broker, connection, desk)
-        self._leader = _Leader(desk, link, self._settings, paced=not self._only)
+        mailbox = await Mailbox.open(connection, exchange, self._wait_for, self._only)
+        link = await StagingLink.join(self._broker, connection, mailbox)
+        self._leader = _Leader(mailbox, link, self._settings, paced=not self._only)
         try:
             await self._leader.lead()
         except asyncio.CancelledError:
-            if desk.is_unsaved:
+            if mailbox.is_unsaved:
                 with suppress(*LOST), plain_errors():
                     async with asyncio.timeout(2):
-                        await desk.save()
+                        await mailbox.save()
             raise
 
     def _lose(self, reason: str) -> None:
@@ -84,92 +84,94 @@ class StagingClock:
 
 
 class _Leader:
-    def __init__(self, desk: Desk, link: StagingLink, settings: Settings, *, paced: bool) -> None:
-        self.desk = desk
+    def __init__(self, mailbox: Mailbox, link: StagingLink, settings: Settings, *, paced: bool) -> None:
+        self.mailbox = mailbox
         self._link = link
         self._settings = settings
         self._paced = paced
-        self._has_called_the_roll = desk.state.begun
+        self._has_discovered = mailbox.state.begun
         self._is_in_step = False
 
     async def lead(self) -> None:
-        desk, flag = self.desk, self._settings.speed
-        desk.change(paced=self._paced, jumping=False, holding=None)
-        if self._paced and desk.state.units_flag != (units := list(self._settings.units)):
-            desk.change(units=units, units_flag=units)
-        if self._paced and desk.state.speed_flag != flag:
-            desk.change(speed=flag, speed_flag=flag)
+        mailbox, flag = self.mailbox, self._settings.speed
+        mailbox.change(paced=self._paced, jumping=False, holding=None)
+        if self._paced and mailbox.state.units_flag != (units := list(self._settings.units)):
+            mailbox.change(units=units, units_flag=units)
+        if self._paced and mailbox.state.speed_flag != flag:
+            mailbox.change(speed=flag, speed_flag=flag)
         while True:
-            if desk.orders:
-                await self._obey(desk.orders.popleft())
+            if mailbox.orders:
+                await self._obey(mailbox.orders.popleft())
             elif self._paced:
                 with suppress(Interrupted):
                     await self._keep_pace()
             else:
-                await desk.attend(LONGEST_STEP)
+                await mailbox.attend(LONGEST_STEP)
 
     async def _keep_pace(self) -> None:
         """Advance time at the set speed until an order arrives."""
-        desk, owed, counted = self.desk, 0.0, monotonic()
+        mailbox, fraction, counted = self.mailbox, 0.0, monotonic()
         self._link.work_for(None)
         if not self._is_in_step:
             await self._begin()
             counted = monotonic()
-        while not desk.orders:
-            speed, began = desk.state.speed, monotonic()
-            whole, owed = divmod(owed + speed * min(began - counted, MOST_MADE_UP), 1)
+        while not mailbox.orders:
+            speed, began = mailbox.state.speed, monotonic()
+            whole, fraction = divmod(fraction + speed * min(began - counted, MOST_MADE_UP), 1)
             counted, pause = began, max(SHORTEST_STEP, LONGEST_STEP / max(speed, 1))
             try:
-                await self._walk(min(desk.state.cursor + int(whole), LAST_INSTANT))
-                desk.change(holding=None)
+                await self._walk(min(mailbox.state.cursor + int(whole), LAST_INSTANT))
+                mailbox.change(holding=None)
             except BrokerRefused:
                 raise
             except (HandlerFailed, ValueError) as error:
-                if (why := first_and_last_line(error)) != desk.state.holding:
+                if (why := first_and_last_line(error)) != mailbox.state.holding:
                     log.error("time stands still: %s", why)
-                desk.change(holding=why)
+                mailbox.change(holding=why)
                 await self._rest(monotonic() + AFTER_A_FAILURE)
-                owed, counted = 0, monotonic()
+                fraction, counted = 0, monotonic()
             else:
                 await self._rest(began + pause)
 
     async def _rest(self, until: float) -> None:
         """Handle messages until the given time. Return early on an order, a new speed or a new subscriber."""
-        desk = self.desk
-        before = desk.state.subscribers, desk.state.speed
-        await desk.attend()
-        while (left := until - monotonic()) > 0 and not desk.orders:
-            if (desk.state.subscribers, desk.state.speed) != before:
+        mailbox = self.mailbox
+        before = mailbox.state.subscribers, mailbox.state.speed
+        await mailbox.attend()
+        while (left := until - monotonic()) > 0 and not mailbox.orders:
+            if (mailbox.state.subscribers, mailbox.state.speed) != before:
                 return
-            await desk.attend(min(left, SAVE_EVERY))
+            await mailbox.attend(min(left, SAVE_EVERY))
 
     async def _begin(self) -> None:
-        desk, start = self.desk, self._settings.start
-        await self._call_the_roll(0)
-        if start is not None and not desk.state.begun:
-            desk.change(cursor=start, begun=True)
-        if not (desk.state.begun or desk.awaited):  # the first subscriber may bring a time of its own
+        mailbox, start = self.mailbox, self._settings.start
+        await self._discover_subscribers(0)
+        if start is not None and not mailbox.state.begun:
+            mailbox.change(cursor=start, begun=True)
+        if not (mailbox.state.begun or mailbox.awaited):  # the first subscriber may bring a time of its own
             log.info("%s", NOT_BEGUN)
-        while not (desk.state.begun or desk.awaited):
-            await desk.attend(LONGEST_STEP)
-            if desk.orders:
+        while not (mailbox.state.begun or mailbox.awaited):
+            await mailbox.attend(LONGEST_STEP)
+            if mailbox.orders:
                 raise Interrupted
-        now = where_to_resume(desk.state.now, await self._link.where())
-        desk.change(cursor=int(host.now()) if now is None else now, begun=True)
+        now = where_to_resume(mailbox.state.now, await self._link.where())
+        mailbox.change(cursor=int(host.now()) if now is None else now, begun=True)
         self._is_in_step = True
         log.info(
-            "time is at %s, at speed %s", format_instant(desk.state.cursor), format_speed(desk.state.speed)
+            "time is at %s, at speed %s",
+            format_instant(mailbox.state.cursor),
+            format_speed(mailbox.state.speed),
         )
 
-    async def _call_the_roll(self, patience: float) -> None:
-        if not self._has_called_the_roll:
-            await self._link.call_the_roll(patience)
-            self._has_called_the_roll = True
+    async def _discover_subscribers(self, patience: float) -> None:
+        if not self._has_discovered:
+            await self._link.discover_subscribers(patience)
+            self._has_discovered = True
 
     async def _obey(self, asked: Asked) -> None:
-        desk, why = self.desk, ""
+        mailbox, why = self.mailbox, ""
         outcome: Outcome = "done"
-        if not await desk.reply(asked.reply_to, "moving"):
+        if not await mailbox.reply(asked.reply_to, "moving"):
             return
         self._link.work_for(asked)
         try:
@@ -184,26 +186,26 @@ class _Leader:
             outcome, why = "silent", str(error)
         except HandlerFailed as error:
             outcome, why = "failed", first_and_last_line(error)
-        desk.change(jumping=False, holding=None)
-        await desk.save()
-        await desk.reply(asked.reply_to, outcome, why)
+        mailbox.change(jumping=False, holding=None)
+        await mailbox.save()
+        await mailbox.reply(asked.reply_to, outcome, why)
 
     async def _jump(self, order: Order) -> None:
-        desk = self.desk
-        await self._call_the_roll(min(order.timeout, WAIT_FOR_ANYONE) if order.start is None else 0)
+        mailbox = self.mailbox
+        await self._discover_subscribers(min(order.timeout, WAIT_FOR_ANYONE) if order.start is None else 0)
         reached = await self._link.where()
-        now, jump = where_to_resume(desk.state.now, reached), desk.state.jump
+        now, jump = where_to_resume(mailbox.state.now, reached), mailbox.state.jump
         if jump is None or jump.id != order.id:
             if self._paced and now is not None:
                 reached["the staging clock"] = now
             now = self._settings.start if now is None else now
-            if now is None and (order.wait_for or desk.awaited):
+            if now is None and (order.wait_for or mailbox.awaited):
                 now = int(host.now())
             jump = plan_jump(order, now, reached)
             now = jump.start
         assert now is not None
-        desk.change(cursor=now, begun=True, jump=jump, jumping=True)
-        await desk.save()
+        mailbox.change(cursor=now, begun=True, jump=jump, jumping=True)
+        await mailbox.save()
         log.info("jumping from %s to %s", format_instant(now), format_instant(jump.end))
         await self._walk(max(now, jump.end), order.units, order.zones)
 
@@ -213,20 +215,22 @@ class _Leader:
         Units and zones are remembered, because a consumer that counts their ticks needs them in later moves
         too.
         """
-        state, settings = self.desk.state, self._settings
+        state, settings = self.mailbox.state, self._settings
         units = sorted({*settings.units, *(units or state.units)})
         zones = sorted({*settings.zones, *state.zones, *zones})
         series = choose_series(units, zones)
         declarations = {each.key: each.recurrence.canonical for each in series}
-        self.desk.change(units=units, zones=zones, declarations=declarations)
-        await Stepper(self._link, self.desk.state.cursor, series, None, None, ask_again=True).advance(target)
+        self.mailbox.change(units=units, zones=zones, declarations=declarations)
+        await Stepper(self._link, self.mailbox.state.cursor, series, None, None, ask_again=True).advance(
+            target
+        )
 
     async def _reset(self, names: list[str]) -> None:
         """Reset subscribers. Time itself is reset only if no other subscriber follows this clock."""
-        await self.desk.forget(names, for_good=False)
-        if not self.desk.state.subscribers:
-            self.desk.change(cursor=0, begun=False, jump=None, units=[], zones=[])
-            self._has_called_the_roll = self._is_in_step = False
+        await self.mailbox.forget(names, for_good=False)
+        if not self.mailbox.state.subscribers:
+            self.mailbox.change(cursor=0, begun=False, jump=None, units=[], zones=[])
+            self._has_discovered = self._is_in_step = False
         log.info("reset %s", ", ".join(names))
 
 

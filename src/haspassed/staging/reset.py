@@ -8,7 +8,7 @@ from aio_pika.abc import AbstractConnection
 from haspassed.rabbitmq import topology
 from haspassed.rabbitmq.connection import Broker
 from haspassed.staging import control
-from haspassed.staging.desk import refuse_running
+from haspassed.staging.mailbox import refuse_running
 from haspassed.staging.messages import Order, State
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.subscriber import Subscriber, runtime_of

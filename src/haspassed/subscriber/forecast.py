@@ -143,7 +143,7 @@ class Forecast:
         first = self._next_try(row) if row and SORTED_BY.get(row.state) == "retry_at_ms" else -NEVER
         previous = None
         for due, _, _ in timetable.after(timetable.position_before(start, position)):
-            if (at := max(first, self._in_its_hours(handler, due, handler.zone or "UTC"))) > self.through:
+            if (at := max(first, self._next_allowed(handler, due, handler.zone or "UTC"))) > self.through:
                 return
             state = self._state(row) if row and row.due == due else later
             if due >= start and state != "given_up" and not (handler.only_latest and at == previous):
@@ -161,13 +161,13 @@ class Forecast:
                 row = self._as_it_will_run(handler, row)
                 at = row.due
         if row.state != "given_up" and not _is_dropped(row):
-            if (at := self._in_its_hours(handler, at, zone)) > self.through:
+            if (at := self._next_allowed(handler, at, zone)) > self.through:
                 return
             yield at, self._state(row)
         previous = None if has_begun(row) else at
         with suppress(Exception):
             while (successor := successor_by(row, self._following)) and successor.state != "paused":
-                row, at = successor, max(at, self._in_its_hours(handler, successor.due, zone))
+                row, at = successor, max(at, self._next_allowed(handler, successor.due, zone))
                 if at > self.through:
                     return
                 if not (handler.only_latest and at == previous):
@@ -234,7 +234,7 @@ class Forecast:
             return max(self._view.now, 0 if self._view.simulated else (row.retry_at_ms or 0) // 1000)
         return row.at if row.state in ("delayed", "postponed") else instant_of(row)
 
-    def _in_its_hours(self, handler: Handler, at: int, zone: str) -> int:
+    def _next_allowed(self, handler: Handler, at: int, zone: str) -> int:
         if not handler.during:
             return at
         opens = handler.during.first_from(max(at, self._view.now), zone)

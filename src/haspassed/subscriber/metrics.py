@@ -13,7 +13,7 @@ from haspassed.stores.records import FAILED, TERMINATED
 from haspassed.stores.store import Transaction
 from haspassed.subscriber.handlers import OUTBOX
 from haspassed.subscriber.runtime import DURATIONS, Runtime, Totals
-from haspassed.subscriber.view import MOST_COUNTED, Standing, View
+from haspassed.subscriber.view import MOST_COUNTED, View, WorkStats
 from haspassed.subscriber.worker.link import describe_trouble
 
 log = logging.getLogger("haspassed.subscriber")
@@ -102,11 +102,9 @@ class SubscriberMetrics(Collector):
 
     def _of_the_store(self, tx: Transaction) -> list[Metric]:
         view, handlers = View(self._declared, tx), self._declared.handlers
-        standings = view.standings(MOST_COUNTED)
-        everyone = {
-            name: each for name, each in standings.items() if name in handlers.by_name or name == OUTBOX
-        }
-        countdowns = {name: standings[name] for name in handlers.countdown_names}
+        stats = view.stats(MOST_COUNTED)
+        everyone = {name: each for name, each in stats.items() if name in handlers.by_name or name == OUTBOX}
+        countdowns = {name: stats[name] for name in handlers.countdown_names}
 
         def gauge(name: str, meaning: str, values: Mapping[str, float | None]) -> Metric:
             samples = [([handler], value) for handler, value in values.items() if value is not None]
@@ -114,7 +112,7 @@ class SubscriberMetrics(Collector):
 
         heard = [] if view.reached is None else [(list[str](), float(max(0, view.now - view.reached)))]
         strays = {
-            name: (name in view.positions) + standings.get(name, Standing()).live for name in view.undeclared
+            name: (name in view.positions) + stats.get(name, WorkStats()).live for name in view.undeclared
         }
         paused = {name: view.control(name).paused is not None for name in everyone}
         ahead = {each.name: view.seconds_ahead(each) for each in handlers.ticks}

@@ -37,7 +37,7 @@ _IN_ITS_PLACE: tuple[State, ...] = "waiting", "deferred"
 _MOVED: tuple[State, ...] = "delayed", "postponed"
 
 
-class Standing(NamedTuple):
+class WorkStats(NamedTuple):
     """Counts and timings of one handler's or counter's work, or of the outbox."""
 
     live: int = 0
@@ -134,12 +134,12 @@ class View:
     def seconds_ahead(self, handler: TickHandler) -> int:
         return seconds_ahead(self.timetable(handler), self.position(handler), self.now)
 
-    def standings(self, most: int = NEVER) -> dict[str, Standing]:
+    def stats(self, most: int = NEVER) -> dict[str, WorkStats]:
         """Return the stats of each name that is declared or has keys, and of the outbox.
 
         Counting stops at about `most`.
         """
-        names, standings = self.names_with_keys, dict.fromkeys(self.declared.names, Standing())
+        names, stats = self.names_with_keys, dict.fromkeys(self.declared.names, WorkStats())
         states = [Range(name, state) for name in names for state in _STATES]
         late = [Range(name, state, before=self.now + 1) for name in names for state in _IN_ITS_PLACE]
         counts = dict(zip(states + late, self.tx.count(states + late, "due", most), strict=True))
@@ -156,7 +156,7 @@ class View:
             count = {state: counts[Range(name, state)] for state in _STATES}
             overdue = sum(counts[Range(name, state, before=self.now + 1)] for state in _IN_ITS_PLACE)
             failing, due = count["delayed"] + count["deferred"], min(dues[name], default=None)
-            standings[name] = Standing(
+            stats[name] = WorkStats(
                 sum(count.values()), overdue, failing, count["given_up"], count["paused"], due
             )
         for handler in self.declared.handlers.ticks:
@@ -170,18 +170,18 @@ class View:
                 None,
             )
             failing = any(row.attempts for row in rows)
-            standings[handler.name] = standings[handler.name]._replace(failing=int(failing), next_due=due)
+            stats[handler.name] = stats[handler.name]._replace(failing=int(failing), next_due=due)
         if late_events := [row for row in self.tx.outbox(1) if not has_no_receiver(row)]:
             sizes = {row.kept_as: self.tx.count_outbox(row.kept_as, most) for row in late_events}
             refused, first_due = sum(sizes.values()) - sizes.get("", 0), late_events[0].published_at
-            standings[OUTBOX] = Standing(sum(sizes.values()), 0, refused, next_due=first_due)
+            stats[OUTBOX] = WorkStats(sum(sizes.values()), 0, refused, next_due=first_due)
         # Ignore successes that a host with a wrong clock dated in the future.
         wanted = HistoryQuery(list(self.declared.handlers.by_name), status=SUCCESSFUL, newest_first=True)
         successes = self.tx.history(wanted._replace(before=(self.now + LEAP, 0)), 1, of_each=True)
         ended = {run.name: (run.began_us + (run.duration_us or 0)) // 10**6 for run in successes}
         return {
             name: each._replace(lag_seconds=self._lag(name, each.next_due), last_success=ended.get(name))
-            for name, each in standings.items()
+            for name, each in stats.items()
         }
 
     def failing_unexpectedly(self, names: list[str], most: int) -> dict[str, int]:

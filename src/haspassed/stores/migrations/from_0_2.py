@@ -183,12 +183,12 @@ def statements(tables: Tables, dialect: str) -> tuple[list[str], list[str], list
     before += [_KEEP_CLAIMS, "DROP TABLE {claims}"]
     after = [f"DROP TABLE {{{name}}}" for name in (*OLD_TABLES, "old_claims", "old_runs") if name != "claims"]
     first, second, third = (
-        [_spelt(each, tables, dialect) for each in part] for part in (before, _MOVE, after)
+        [_expanded(each, tables, dialect) for each in part] for part in (before, _MOVE, after)
     )
     return first, second, third
 
 
-def _spelt(statement: str, tables: Tables, dialect: str) -> str:
+def _expanded(statement: str, tables: Tables, dialect: str) -> str:
     """Fill in the table names, and expand macros such as TEXT() and NUMBER() for this dialect."""
 
     def spell(found: re.Match[str]) -> str:

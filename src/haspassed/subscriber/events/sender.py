@@ -50,7 +50,7 @@ def has_no_receiver(row: OutboxRow) -> bool:
 
 
 @dataclass
-class _Round:
+class _Outcomes:
     sent: list[OutboxRow] = field(default_factory=list)
     kept: list[OutboxRow] = field(default_factory=list)
     with_no_receiver: set[str] = field(default_factory=set)  # event types
@@ -89,7 +89,7 @@ class Sender:
         claim = Claim(
             OUTBOX, OUTBOX, "", 0, self._link.worker, self.number, False, False, 0, 0, int(host.now() * 1e6)
         )
-        done = _Round()
+        done = _Outcomes()
 
         def take(tx: Transaction) -> tuple[Own, Report | None, list[OutboxRow]] | None:
             if not tx.hold([claim]):
@@ -126,7 +126,7 @@ class Sender:
         if is_complete:
             self._wake()
 
-    async def _carry(self, rows: list[OutboxRow], done: _Round) -> bool:
+    async def _carry(self, rows: list[OutboxRow], done: _Outcomes) -> bool:
         """Send rows, and note the outcomes in `done`. Return False if the connection failed.
 
         Rows with no outcome stay in the outbox. Resending them is safe, because receivers drop duplicates.
@@ -143,7 +143,7 @@ class Sender:
             return False
         return True
 
-    async def _carry_together(self, rows: list[OutboxRow], done: _Round) -> None:
+    async def _carry_together(self, rows: list[OutboxRow], done: _Outcomes) -> None:
         def keep(row: OutboxRow, event_type: str, why: str) -> None:
             since = int(self._time.now()) if row.kept_since is None else row.kept_since
             attempts = row.attempts + (why != NO_RECEIVER)
@@ -167,7 +167,7 @@ class Sender:
         for (row, message), why in zip(messages.items(), answers, strict=True):
             keep(row, message.routing_key, why) if why else done.sent.append(row)
 
-    def _settle(self, done: _Round, tx: Transaction) -> dict[str, int]:
+    def _settle(self, done: _Outcomes, tx: Transaction) -> dict[str, int]:
         """Store the outcomes and drop expired events. Return how many were dropped, by type."""
         tx.settle([row.id for row in done.sent], done.kept)
         for row in done.sent:
@@ -180,7 +180,7 @@ class Sender:
         }
         return {event_type: tx.drop_kept(event_type, before, DROPPED_AT_ONCE) for event_type in expired}
 
-    def _report(self, done: _Round, dropped: dict[str, int]) -> None:
+    def _report(self, done: _Outcomes, dropped: dict[str, int]) -> None:
         name = self._link.subscriber
         for event_type, why in {row.kept_as: row.error for row in done.kept}.items():
             if self._reported.get(event_type) != why:

@@ -24,7 +24,7 @@ async def erase(access: StoreAccess, key: str | None, group: str | None, db: "Db
                 keys.update(tx.keys_ever_in(group))
                 removed += tx.cancel(None, group=group)
                 keys.update(tx.keys_ever_in(group))
-                keys.difference_update(_not_its_own(tx, keys))
+                keys.difference_update(_keys_to_spare(tx, keys))
             subjects = sorted({subject_of(text) for _, text in keys} if key is None else [subject_of(key)])
             tx.erase_events(subjects)
             if not (live := _live(tx, key, group)):
@@ -47,7 +47,7 @@ def _live(tx: Transaction, key: str | None, group: str | None) -> list[Named]:
     ]
 
 
-def _not_its_own(tx: Transaction, keys: set[Named]) -> list[Named]:
+def _keys_to_spare(tx: Transaction, keys: set[Named]) -> list[Named]:
     """Return the keys of a cancelled group that must not be erased.
 
     These have left the group, or have the same text as a live key in another group.

@@ -46,7 +46,7 @@ class Waiting:
         self._declared = declared
         self._link = link
         self._time = time
-        self._standing: tuple[int, float] | None = None  # how far the publishers have got, and since when
+        self._stalled: tuple[int, float] | None = None  # how far the publishers have got, and since when
         self._waits: dict[str, tuple[float, float]] = {}  # by awaited name: since when, and when to log next
         self._behind: set[str] = set()
 
@@ -57,7 +57,7 @@ class Waiting:
             self._log(waits)
         if self._time.is_simulated:
             return False
-        await self._follow_the_behind(read_peers(look.peers).behind)
+        await self._track_stalled_publishers(read_peers(look.peers).behind)
         if not limits:
             return False
         reached, through = limits.in_step[0], self._time.through
@@ -65,18 +65,18 @@ class Waiting:
         # is timed even if no work waits here, since a receiver's `after=` may be waiting through this
         # service.
         if reached >= through or not is_listening:
-            self._standing = None
+            self._stalled = None
             return False
-        if not self._standing or self._standing[0] != reached:
-            self._standing = reached, monotonic()
-        if (age := monotonic() - self._standing[1]) < PATIENCE:
+        if not self._stalled or self._stalled[0] != reached:
+            self._stalled = reached, monotonic()
+        if (age := monotonic() - self._stalled[1]) < PATIENCE:
             if not waits or age < BRING_FORWARD_AFTER:
                 return False
             first, names = min(wait.at for wait in waits), self._declared.handlers.by_name
             return await self._link.work(partial(bring_forward, names, first, through), "each")
         slowest = [name for name, at in limits.of_publishers.items() if at == reached]
         await self._link.work(partial(change_peers, partial(with_behind, slowest, self._time.through)))
-        self._standing = None
+        self._stalled = None
         return True
 
     def _log(self, waits: Sequence[Wait]) -> None:
@@ -94,7 +94,7 @@ class Waiting:
                 log_after = 2 * (now - since)
             self._waits[wait.waits_for] = since, log_after
 
-    async def _follow_the_behind(self, behind: dict[str, int]) -> None:
+    async def _track_stalled_publishers(self, behind: dict[str, int]) -> None:
         name, before, self._behind = self._link.subscriber, self._behind, {*behind}
         for each in sorted(behind.keys() - before):
             log.warning(

@@ -142,11 +142,11 @@ class Attempt:
 
     async def wait_for_a_lock(self) -> None:
         log.warning("%s waits for a row that another transaction holds; later work goes on", self.run)
-        await self.leave_the_order()
+        await self.mark_stuck()
         self.is_locked_out = True
         self._wake()
 
-    async def leave_the_order(self) -> None:
+    async def mark_stuck(self) -> None:
         """Mark this run's claims as stuck, so that it blocks only the work of its own subjects."""
         self.claims = claims = [claim._replace(ordered=False, stuck=True) for claim in self.claims]
         await self._link.work(lambda tx: tx.hold(claims), "each")
@@ -194,10 +194,10 @@ class Attempt:
             self.run.session = link.store.session(link.subscriber, asynchronous=function.is_async)
         around = surrounded(self._arounds, self.work.info(argument)) if self._arounds else nullcontext()
         call = HandlerCall(self.run, argument, self._begin, self._end, around, in_a_test=in_a_test)
-        takes_turns = self.run.session and link.store.has_one_writer and not self._time.is_simulated
+        leaves_gaps = self.run.session and link.store.has_one_writer and not self._time.is_simulated
         try:
-            async with link.turns.take() if takes_turns else nullcontext():
-                self.since = monotonic() if takes_turns else self.since
+            async with link.write_gaps.take() if leaves_gaps else nullcontext():
+                self.since = monotonic() if leaves_gaps else self.since
                 return await call.make()
         finally:
             self.unfinished = call.unfinished
@@ -225,7 +225,7 @@ class Attempt:
             noted = [self._note(self.work.rows[0], HOOK_FAILED, describe_error(error))]
             await self._link.work(partial(self._record, noted))
         if self.unfinished:  # a commit hook is still running
-            await self.leave_the_order()
+            await self.mark_stuck()
         elif not self.run.session and not await self._commit():
             self.status = FAILED
             log.warning("%s: %s", self.run, _LOST)

@@ -109,7 +109,7 @@ class Chores:
             since, named = attempt.run.calling_since, attempt.work.rows[0].named
             if since is None or attempt.is_locked_out or monotonic() < since + LOCK_PATIENCE:
                 continue
-            if self._slots.may_leave_the_order(attempt) and await self._link.work(
+            if self._slots.may_mark_stuck(attempt) and await self._link.work(
                 methodcaller("is_waiting", named), "each"
             ):
                 await attempt.wait_for_a_lock()

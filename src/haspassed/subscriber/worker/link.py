@@ -11,7 +11,7 @@ from time import monotonic
 from haspassed.masking import printable
 from haspassed.stores.records import Change, HistoryRow, Locked, Named
 from haspassed.stores.store import Action, Commit, Result, Store
-from haspassed.subscriber.worker.turns import Turns
+from haspassed.subscriber.worker.write_gaps import WriteGaps
 
 log = logging.getLogger("haspassed.subscriber")
 
@@ -41,7 +41,7 @@ class StoreLink:
         self.worker = secrets.randbits(62) + 1
         self.had_trouble = asyncio.Event()
         self.was_silent = False  # until the heartbeat has dealt with it
-        self.turns = Turns()
+        self.write_gaps = WriteGaps()
         self._persistent = persistent
         self._troubles: dict[object, str] = {}
         self._connections = asyncio.Semaphore(CONNECTIONS)

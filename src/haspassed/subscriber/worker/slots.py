@@ -56,7 +56,7 @@ class Slots:
         if sum(each.work.handler is handler and bool(each.unfinished) for each in self.attempts) >= MOST_HUNG:
             log.error("%r starts nothing more until one of its %d hung calls ends", handler.name, MOST_HUNG)
 
-    def may_leave_the_order(self, attempt: Attempt) -> bool:
+    def may_mark_stuck(self, attempt: Attempt) -> bool:
         """Return whether later work may start while this run waits for a lock.
 
         A waiting run keeps its connection, so only a few ordered runs may wait like this at once.

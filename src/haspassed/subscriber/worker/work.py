@@ -97,7 +97,7 @@ class Work:
 
     def plan(self, through: int, actual: int) -> None:
         try:
-            self.moves = self._moves(through, actual) or self._outside_its_hours(max(through, actual))
+            self.moves = self._moves(through, actual) or self._postponements(max(through, actual))
             self.changes = self._successes = [] if self.moves else self.completion(self.rows)
         except Exception as error:
             self.error = error
@@ -144,7 +144,7 @@ class Work:
     def _zone_of(self, row: WorkRow) -> str:
         return self.handler.zone or "UTC"
 
-    def _outside_its_hours(self, now: int) -> list[Change]:
+    def _postponements(self, now: int) -> list[Change]:
         """Return the changes that postpone rows until their `during=` hours.
 
         Work that was due outside those hours gets a new place in the order. Work that is only late keeps its

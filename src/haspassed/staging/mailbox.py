@@ -30,7 +30,7 @@ class Asked(NamedTuple):
     reply_to: str
 
 
-class Desk:
+class Mailbox:
     """Holds the leading clock's lease and state, and handles its messages.
 
     With `only`, it serves a single `advance`. It ignores other orders, whose senders will repeat them.
@@ -42,7 +42,7 @@ class Desk:
         replies: AbstractChannel,
         exchange: str,
         lease: Lease,
-        letters: deque[AbstractIncomingMessage],
+        messages: deque[AbstractIncomingMessage],
         state: State,
         wait_for: list[str],
         only: str | None,
@@ -53,7 +53,7 @@ class Desk:
         self._replies = replies
         self._exchange = exchange
         self._lease = lease
-        self._letters = letters
+        self._messages = messages
         self._wait_for = wait_for
         self._only = only
         self._taken: deque[str] = deque(maxlen=1000)
@@ -67,13 +67,13 @@ class Desk:
 
         `wait_for` is changed in place when a subscriber is dropped.
         """
-        letters = deque[AbstractIncomingMessage]()
-        lease = await Lease.join(connection, exchange, simulated=State, on_letter=letters.append)
+        messages = deque[AbstractIncomingMessage]()
+        lease = await Lease.join(connection, exchange, simulated=State, on_letter=messages.append)
         await lease.acquire()
         stored = lease.checkpoint or await read_copy(connection, topology.simulation(exchange), State)
         replies = await (await connection.channel()).get_underlay_channel()
         state = stored if isinstance(stored, State) else State()
-        return cls(connection, replies, exchange, lease, letters, state, wait_for, only)
+        return cls(connection, replies, exchange, lease, messages, state, wait_for, only)
 
     @property
     def is_unsaved(self) -> bool:
@@ -96,13 +96,13 @@ class Desk:
 
     async def attend(self, seconds: float = 0) -> None:
         """Wait up to `seconds` for messages, and handle them. Jumps and resets are queued in `orders`."""
-        await self._lease.listen(0 if self._letters else seconds)
-        while self._letters:
-            letter = self._letters.popleft()
-            if letter.type != ORDER:
-                self.note_subscriber(letter.body)
-            elif letter.reply_to:
-                await self._take(letter.body, letter.reply_to)
+        await self._lease.listen(0 if self._messages else seconds)
+        while self._messages:
+            message = self._messages.popleft()
+            if message.type != ORDER:
+                self.note_subscriber(message.body)
+            elif message.reply_to:
+                await self._take(message.body, message.reply_to)
         if monotonic() - self._renewed_at > LONGEST_RENEWAL:
             self._renewed_at = monotonic()
             await topology.refuse_real_exchange(self._connection, self._exchange)

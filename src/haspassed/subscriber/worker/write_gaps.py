@@ -15,7 +15,7 @@ IDLE = 0.5
 BRIEF = 0.005  # handlers that are quicker than this leave the lock free often enough
 
 
-class Turns:
+class WriteGaps:
     """Pauses between handlers once they have held the write lock for a while."""
 
     def __init__(self) -> None:
