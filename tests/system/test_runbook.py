@@ -1,4 +1,4 @@
-"""The commands of docs/how-to/operate.md, each in the trouble that its section describes."""
+"""The commands of operate.md and host-clocks.md, each in the trouble that its section describes."""
 
 import asyncio
 import os
@@ -27,7 +27,8 @@ from tests.support.listener import open_channel
 from tests.support.postgres import find_postgres
 from tests.support.processes import until
 
-PAGE = (Path(__file__).parents[2] / "docs/how-to/operate.md").read_text("utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "how-to/operate.md").read_text("utf-8")
 START = "2027-03-01T12:00:00Z"
 
 
@@ -36,6 +37,7 @@ def blocks(text, language):
 
 
 SECTIONS = {part.partition("\n")[0]: blocks(part, "sh") for part in PAGE.split("\n## ")[1:]}
+SECTIONS["A wrong host clock"] = blocks((DOCS / "reference/host-clocks.md").read_text("utf-8"), "sh")
 
 
 @pytest.fixture
@@ -104,7 +106,7 @@ def test_deploy_a_change(runbook, app_on, sqlite_url):
     assert app.advance(days=1) == ["closing 2027-03-01", "reminding invoice-7"]
 
 
-def test_a_job_misbehaves(runbook, app_on, sqlite_url):
+def test_repair_a_job_that_misbehaves(runbook, app_on, sqlite_url):
     app = app_on(sqlite_url)
     app.advance(("invoice-7", 30), start=START, days=3)
     assert len(re.findall(r"^close .* successful", runbook(), re.MULTILINE)) == 3
