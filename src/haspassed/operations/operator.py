@@ -121,7 +121,7 @@ class Operator:
         Raise if the key has changed since it was `seen`, or nothing would change.
         """
         if not isinstance(self._handler(name), CountdownHandler):
-            raise ValueError(f"{name!r} is no countdown")
+            raise ValueError(f"{name!r} is not a countdown")
         return await self._change(partial(keys.change, name, check_text("key", key), verb, seen))
 
     async def pause(self, name: str) -> Row:

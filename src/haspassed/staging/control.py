@@ -159,5 +159,5 @@ async def _send(channel: AbstractChannel, queue: str, order: Order, reply_to: st
     except DeliveryError:
         return False
     except TimeoutError:
-        raise ConnectionError("it takes no messages: look for a memory or disk alarm") from None
+        raise ConnectionError("the broker accepts no messages: look for a memory or disk alarm") from None
     return isinstance(outcome, spec.Basic.Ack)

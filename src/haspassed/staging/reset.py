@@ -60,7 +60,7 @@ async def _visit(subscriber: Subscriber, *, erase: bool) -> None:
             if erase:
                 await store.write(name, begin_anew)
         elif erase:
-            log.warning("the store of %r held nothing: if it has run, that was with another store", name)
+            log.warning("the store of %r was empty: if the subscriber has run, it used another store", name)
     except ValueError:
         raise
     except Exception as error:

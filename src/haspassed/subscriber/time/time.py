@@ -95,5 +95,5 @@ class FakeTime(Time):
         if self._long_chains[1] > MOST_OF_LONG_CHAINS:
             raise Endless(
                 f"the events of {' and '.join(envelope.services)} answer each other without end, so time "
-                f"cannot move on: this {envelope.type!r} comes of a chain of {envelope.haspasseddepth}"
+                f"cannot move on: this {envelope.type!r} ends a chain of {envelope.haspasseddepth} events"
             )

@@ -94,7 +94,7 @@ class Attempt:
             return
         if work.rows[0].deaths >= DEATHS_BEFORE_ALONE:
             log.warning(
-                "%s was running at two deaths, so it runs alone and this replica starts nothing else",
+                "%s was running when two workers died, so it runs alone: this replica starts nothing else",
                 self.run,
             )
         if work.slot:
