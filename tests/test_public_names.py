@@ -100,7 +100,7 @@ FLAGS = {
     "inspect": "key runs retry skip yes json",
     "check": "max-lag json",
     "manage retire": "broker exchange yes json",
-    "manage upcoming": "within group limit json",
+    "manage upcoming": "within key group limit json",
     "manage runs": "key since json",
     "manage pause": "json",
     "manage resume": "skip-missed yes json",

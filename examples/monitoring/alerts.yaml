@@ -13,7 +13,7 @@ groups:
         for: 3m
         labels: { severity: critical }
         annotations:
-          summary: The clock owes {{ $value }} ticks. Its /readyz says why.
+          summary: The clock has not published {{ $value }} due ticks. Its /readyz says why.
 
       - alert: HaspassedTicksAreRefused
         expr: >

@@ -36,7 +36,7 @@ tests:
         eval_time: 9m
         exp_alerts:
           - exp_labels: { severity: critical, job: clock }
-            exp_annotations: { summary: The clock owes 5 ticks. Its /readyz says why. }
+            exp_annotations: { summary: The clock has not published 5 due ticks. Its /readyz says why. }
 
   - name: a queue refuses ticks
     interval: 1m

@@ -203,7 +203,7 @@ function read(message) {
   try {
     return JSON.parse(message.content) ?? {};
   } catch {
-    console.error("passed over a message that is not JSON");
+    console.error("skipped a message that is not JSON");
     return {};
   }
 }

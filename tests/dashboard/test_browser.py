@@ -110,8 +110,8 @@ async def test_cards_with_selected_text_say_that_they_are_held(page):
 
 async def test_a_month_ahead_has_every_firing_and_a_search_the_whole_story(page):
     shop = make_shop()
-    mail, renew = shop.countdown("mail")(repr), shop.countdown("renew", batch=50)(repr)
     stuck = shop.countdown("stuck")(lambda due: 1 / 0)
+    mail, renew = shop.countdown("mail")(repr), shop.countdown("renew", batch=50)(repr)
     async with FakeClock(shop, start=START) as clock, serving(shop) as site:
         await renew.start_many(["x", "ann", "y"], days=1)
         await clock.advance(days=13)

@@ -116,7 +116,7 @@ async def test_a_failed_event_holds_back_only_its_subject_and_can_be_skipped(pol
         bad.remove(2)
         with pytest.raises(HandlerFailed, match="cannot book 1"):
             await clock.advance(days=1)
-        await Operator(billing).skip("book")
+        await Operator(billing).skip("book", await Operator(billing).failed("book"))
         await clock.advance(days=1)
     with engine.connect() as connection:
         assert connection.scalars(text("SELECT line FROM books")).all() == ["0", "3", "2", "4"]

@@ -42,7 +42,7 @@ def test_following_the_advice_gives_the_tools_own_times(text, tool, first, secon
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
-        ("R/2027-01-31T08:00:00Z/P1M", "passes over a month that lacks its day"),
+        ("R/2027-01-31T08:00:00Z/P1M", "skips a month that lacks its day"),
         ("R5/PT10M", "FREQ and INTERVAL"),
         ("Fri *-*~07/1", "FRIL"),
         ("OnCalendar=@1800000000", "write cron"),

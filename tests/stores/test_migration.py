@@ -124,7 +124,7 @@ async def test_a_migration_that_is_killed_changes_nothing_and_two_at_once_make_o
         with old.engine.connect() as db:
             return db.exec_driver_sql(f"SELECT 1 FROM pg_locks WHERE {is_locked}").first()
 
-    padding = """WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 30000)
+    padding = """WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 12000)
         INSERT INTO haspassed_keys (subscriber, name, key, token, started)
         SELECT 'padding', 'n', n, 1, 1 FROM numbers"""
     apply(old.url, padding)

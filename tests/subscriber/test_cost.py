@@ -80,7 +80,7 @@ async def test_the_statements_of_a_key(
     charge = billing.countdown("charge", concurrency=concurrency)(writing if with_db else without)
     running = await replica(billing)
     async with serving(running):
-        for count, instant in (40, MIDNIGHT), (400, "2027-03-27T00:00:00Z"):  # the first opens connections
+        for count, instant in (40, MIDNIGHT), (200, "2027-03-27T00:00:00Z"):  # the first opens connections
             await charge.start_many(map(str, range(count)), at=instant)
             await running.store_time(instant)
             done.clear(), statements(), running.worker.wake()

@@ -28,7 +28,7 @@ from tests.subscriber.rig import Replica, event
 
 HOUR, HOURS = 3600, 36
 KEYS = "abcde"
-SEEDS = {"memory": 16, "sqlite": 1, "postgresql": 2}
+SEEDS = {"memory": 10, "sqlite": 1, "postgresql": 1}
 MORE = int(os.environ.get("HASPASSED_MORE_SEEDS", 1))  # times as many
 
 

@@ -149,7 +149,12 @@ async def test_an_attempt_during_a_delay_uses_up_no_delay(faked, by):
         if is_paused := "pause" in by:
             await charge.pause("k")
         for _ in range(3):
-            await (Operator(faked).retry("charge") if "retry" in by else charge.fire("k"))
+            operator = Operator(faked)
+            await (
+                operator.retry("charge", await operator.failed("charge"))
+                if "retry" in by
+                else charge.fire("k")
+            )
             await clock.advance(minutes=1)
         assert (len(tries), (await charge.get("k")).state) == (4, "paused" if is_paused else "failing")
         await charge.resume("k")

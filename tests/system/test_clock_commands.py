@@ -78,7 +78,7 @@ async def test_tail_gives_json_lines_and_outlasts_junk_and_a_deleted_exchange(ow
     await until(lambda: "listening" in tail.log)
     async with open_channel(own.url) as channel:
         await (await channel.get_exchange(own.exchange)).publish(aio_pika.Message(b"junk"), "junk")
-        await until(lambda: "passed over one malformed message" in tail.log)
+        await until(lambda: "skipped one malformed message" in tail.log)
         await channel.exchange_delete(own.exchange)
     async with running_clock(own, time.time, units=["second"]):
         await until(lambda: tail.output.count("\n") > 1)

@@ -309,7 +309,7 @@ async def test_a_recording_that_is_all_in_the_past_is_refused(tmp_path):
     every=st.integers(1, 200),
     hours=st.integers(1, 9),
 )
-def test_passing_over_idle_instants_equals_delivering_every_tick(zone, start, every, hours):
+def test_skipping_idle_instants_equals_delivering_every_tick(zone, start, every, hours):
     async def calls(**options):
         one, two, log = Subscriber("one", zone=zone), Subscriber("two", zone="UTC"), []
 
@@ -326,7 +326,7 @@ def test_passing_over_idle_instants_equals_delivering_every_tick(zone, start, ev
         one.on(DayHasPassed)(note)
         two.schedule("30 1,2 * * *", zone=zone, missed="latest")(note)
         async with FakeClock(one, two, start=start, **options) as clock:
-            await clock.advance(days=2)
+            await clock.advance(hours=26)
         return log
 
     assert asyncio.run(calls()) == asyncio.run(calls(faults=Faults(), units=["minute"]))

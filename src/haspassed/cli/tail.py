@@ -58,7 +58,7 @@ def _show(body: bytes) -> None:
     try:
         tick = decode(body)
     except BadMessage as error:
-        log.warning("passed over one %s", error)
+        log.warning("skipped one %s", error)
         return
     if isinstance(tick, Tick):
         line = _readable(tick) if sys.stdout.isatty() else json.dumps(json.loads(body), separators=(",", ":"))

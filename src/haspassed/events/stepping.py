@@ -34,7 +34,7 @@ class Finished(BaseModel):
     )
     worked: bool = Field(default=False, description="Whether it has done work since its last answer.")
     published: bool = Field(default=False, description="Whether that work included sending events.")
-    failure: str | None = Field(default=None, description="What failed, if work is still owed.")
+    failure: str | None = Field(default=None, description="What failed, if work is still due.")
     all_done_before: AwareDatetime | None = Field(
         default=None, description="Its first unfinished work, for others' `after=`. Null means none is due."
     )

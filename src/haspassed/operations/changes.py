@@ -34,16 +34,16 @@ def pause(name: str, view: OperatorView) -> Row:
 
 
 def resume(name: str, unless_since: float | None, view: OperatorView) -> Row:
+    _refuse_if_done_since(view, name, "paused", unless_since)
     if (control := view.lock(name)).paused is not None:
-        _refuse_if_done_since(view, name, "paused", unless_since)
         write_control(view.tx, name, replace(control, paused=None))
         view.record(name, "resumed")
     return {"name": name, "was_paused": control.paused is not None}
 
 
 def trigger(handler: TickHandler, unless_since: float | None, view: OperatorView) -> Row:
-    view.lock(handler.name)
     _refuse_if_done_since(view, handler.name, "triggered", unless_since)
+    view.lock(handler.name)
     _ask(view, handler, Extra("trigger", view.now - 1, view.now, 0), view.now, "triggered", 1)
     return {"name": handler.name, "key": None, "at": instant(view.now)}
 
@@ -92,6 +92,7 @@ def forget(name: str, keys: int, view: OperatorView) -> None:
 
 def _refuse_if_done_since(view: OperatorView, name: str, status: str, since: float | None) -> None:
     if since is not None:
+        view.tx.progress(lock=True)  # the two requests of a double click overlap
         latest = view.tx.history(HistoryQuery([name], status=status, newest_first=True), MOST_EXTRAS)
         if any(each.key is None and each.began_us >= int(since * 1e6) for each in latest):
             raise ValueError(f"it has just been {status}: look again")

@@ -119,5 +119,5 @@ def _iso(text: str) -> str | None:
                 return f'write "DTSTART:{stamp} RRULE:{rule}"'
     return (
         "write its start as DTSTART, and its period as an RRULE's FREQ and INTERVAL, with COUNT if it ends; "
-        "such a rule passes over a month that lacks its day, and BYMONTHDAY=-1 is a month's last"
+        "such a rule skips a month that lacks its day, and BYMONTHDAY=-1 is a month's last"
     )
