@@ -17,6 +17,7 @@ def broken_rules(record):
     return {violation.rule for violation in check(record)}
 
 
+@pytest.mark.long
 def test_a_product_that_is_broken_on_purpose_is_caught(inject):
     flaws = ["drop_a_tick", "events_forgotten", "subjects_ignored"]
     record = inject([], flaws=flaws, until=lambda record: broken_rules(record) >= EXPECTED)

@@ -6,6 +6,7 @@ from random import Random
 
 import httpx
 import psycopg
+import pytest
 
 from haspassed.testing.node import free_port
 from tests.support.processes import until
@@ -43,6 +44,7 @@ def add_app(library, timers):
     library.env |= {"MORE_APPS": "post", "PYTHONPATH": f"{library.env['PYTHONPATH']}:{library.folder}"}
 
 
+@pytest.mark.long
 async def test_a_worker_that_is_killed_at_random_writes_each_fine_once(library_on, postgresql_url, spawn):
     library, random, port = library_on(postgresql_url), Random(13), free_port()
     add_app(library, POST)

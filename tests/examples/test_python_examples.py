@@ -56,7 +56,10 @@ def test_the_billing_example_passes_its_own_tests(tmp_path):
 
 @pytest.mark.parametrize(
     ("files", "passed"),
-    [(["test_policies.py", "test_billing.py", "test_rehearsal.py"], 9), (["test_a_year.py"], 2)],
+    [
+        (["test_policies.py", "test_billing.py", "test_rehearsal.py"], 9),
+        pytest.param(["test_a_year.py"], 2, marks=pytest.mark.long),
+    ],
 )
 def test_the_insurance_example_passes_its_own_tests(haspassed_broker, tmp_path, files, passed):
     assert count_passed("insurance", tmp_path, *files, HASPASSED_TEST_BROKER=haspassed_broker) == passed

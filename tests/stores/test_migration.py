@@ -115,6 +115,7 @@ def test_djangos_migrate_does_the_same(old):
 
 
 @from_0_2
+@pytest.mark.long
 async def test_a_migration_that_is_killed_changes_nothing_and_two_at_once_make_one(old, migrating):
     is_locked = "relation = CAST('haspassed_keys' AS regclass) AND mode = 'AccessExclusiveLock'"
 

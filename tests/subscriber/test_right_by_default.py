@@ -273,7 +273,7 @@ def nested(depth):
         (lambda: [{"a": {1: "a", "1": "b"}}], "the key 1,.*payload_type="),
         (lambda: {None: 1}, "the key None.*payload_type="),
         (lambda: nested(40), "limit of 65536 bytes"),
-        (lambda: Anything(value=nested(40)), "limit of 65536 bytes"),
+        pytest.param(lambda: Anything(value=nested(40)), "limit of 65536 bytes", marks=pytest.mark.long),
         (lambda: ["x" * 60_000] * 60_000, "limit of 65536 bytes"),
         (lambda: range(10**15), "limit of 65536 bytes"),
         (lambda: {"all": itertools.count()}, "may never end"),

@@ -43,6 +43,7 @@ class Postgres:
 
     def start(self):
         options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync={'on' if self._fsync else 'off'}"
+        options += "" if self._fsync else " -c full_page_writes=off -c wal_init_zero=off -c autovacuum=off"
         self._run("pg_ctl", "start", "-w", "-l", str(self._folder / "log"), "-o", options)
 
     def crash(self):

@@ -27,7 +27,12 @@ def find_server() -> Path | None:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    """Return a loopback port for a server that is about to start.
+
+    The closed connection keeps the system from handing the port to another process in the next minute.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
         return int(server.getsockname()[1])
 
 
