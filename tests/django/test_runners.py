@@ -2,6 +2,8 @@
 
 import sys
 
+import django
+
 from tests.django.conftest import PROJECT
 
 
@@ -22,6 +24,7 @@ def test_pytest_django_on_postgresql_with_no_migrations(library_on, postgresql_u
         "-o",
         "asyncio_default_fixture_loop_scope=function",
     )
-    assert " 39 passed" in library_on(postgresql_url).run(
+    passed = 39 if django.VERSION < (6, 0) else 40  # one test needs a Content-Security-Policy
+    assert f" {passed} passed" in library_on(postgresql_url).run(
         sys.executable, "-m", "pytest", *options, *more, PROJECT
     )
