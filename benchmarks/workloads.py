@@ -3,6 +3,7 @@
 import time
 import tracemalloc
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 from haspassed import DayHasPassed, HourHasPassed, MinuteHasPassed, Subscriber
 from haspassed.testing import FakeClock
@@ -64,10 +65,11 @@ async def start_and_fire(url, batch, with_db):
 
 
 async def backlog_heap(url, count):
-    """With one tick due for each hundred keys."""
+    """With one tick due for each hundred keys. The fake clock's own list of runs is left out."""
     async with Service(batch=500).on(url) as service:
         await service.expiry.start_many(keys(count), minutes=1)
-        peak = await peak_kilobytes(service.clock.outage(minutes=count // 100))
+        with patch("haspassed.testing.local.ran_in", lambda attempt: []):
+            peak = await peak_kilobytes(service.clock.outage(minutes=count // 100))
     assert (service.fired, service.ticks) == (count, count // 100)
     return peak
 

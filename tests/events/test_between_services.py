@@ -1,5 +1,6 @@
 """`publish` and `on_event`, under the fake clock in process."""
 
+from contextvars import Context
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -96,6 +97,24 @@ async def test_only_a_committed_event_is_seen(policies, billing, engine):
         broken = False
         await clock.advance()
     assert [event.data for event in heard] == ["committed", "by the handler"]
+
+
+async def test_a_cancel_or_a_start_that_wins_drops_the_handlers_events(policies, billing, store_url):
+    heard = heard_by(billing, "expired")
+
+    @policies.countdown("expiry")
+    def expire(due):
+        policies.publish_sync("expired", due.key)
+        elsewhere = Context()
+        if due.key == "cancelled":
+            elsewhere.run(expire.cancel_sync, due.key)
+        elif due.key == "restarted":
+            elsewhere.run(expire.start_sync, due.key, days=30)
+
+    async with FakeClock(policies, billing, start=START, store=store_url) as clock:
+        await expire.start_many(["cancelled", "left alone", "restarted"], days=1)
+        await clock.advance(days=2)
+    assert [event.data for event in heard] == ["left alone"]
 
 
 async def test_a_failed_event_holds_back_only_its_subject_and_can_be_skipped(policies, billing, engine):

@@ -273,3 +273,12 @@ async def test_a_full_server_means_a_wait(subscriber_on, replica, sql_url, engin
     await charge.start_many(map(str, range(40)), days=1)
     await (running := await replica(billing)).hear(MIDNIGHT)
     assert (books(), running.worker.link.had_trouble.is_set()) == (["1"] * 40, True)
+
+
+async def test_postgresql_compiles_no_report_and_keeps_its_setting_for_others(subscriber_on, engine):
+    policies = subscriber_on(engine)
+    await policies.countdown("expiry")(print).start("k", days=1)
+    setting = "SELECT current_setting('jit')"
+    assert await policies._access.store.read(policies.name, lambda tx: tx._select(setting)[0][0]) == "off"
+    with engine.connect() as connection:
+        assert connection.scalar(text(setting)) == "on"

@@ -21,7 +21,8 @@ READ_ONLY, NO_TABLE, NOT_SERIALIZABLE, _LOCK_TIMEOUT = "25006", "42P01", "40001"
 _BRIEF = "set_config('idle_in_transaction_session_timeout', '10s', true)"
 _MARKED = "pg_advisory_xact_lock_shared(CAST(:worker AS bigint))"
 OPENINGS = {
-    "read": sa.text("SELECT 1"),
+    # On a large table PostgreSQL would compile the counting queries, which takes longer than they do.
+    "read": sa.text("SELECT set_config('jit', 'off', true)"),
     "write": sa.text(f"SELECT {_BRIEF}"),
     "together": sa.text(f"SELECT {_BRIEF}, {_MARKED}, set_config('lock_timeout', '{LOCK_PATIENCE}s', true)"),
     "outcome": sa.text(f"SELECT {_BRIEF}, {_MARKED}, set_config('lock_timeout', '100ms', true)"),
