@@ -47,14 +47,14 @@ async def a_year_of_renewals(store):
 
 def measure() -> Iterator[Row]:
     ours, beat = asyncio.run(year_of_days()), min(step_celery_beat() for _ in range(10))
-    yield Row("fake clock: a year of days", ours * 1e3, "Celery beat, by the hour", beat * 1e3, "ms")
-    yield Row("fake clock: 30 days of minutes", asyncio.run(fast_forward("minute", 30)), None, None, "s")
+    yield Row("a year of days", ours * 1e3, "Celery beat, by the hour", beat * 1e3, "ms")
+    yield Row("30 days of minutes", asyncio.run(fast_forward("minute", 30)), None, None, "s")
     with Postgres(find_postgres(), fsync=True) as postgres, postgres.database() as url:
         stored, in_memory = (asyncio.run(a_year_of_renewals(store)) for store in (url, None))
-    yield Row("fake clock: a year of 200 monthly keys, on PostgreSQL", stored, "in memory", in_memory, "s")
+    yield Row("a year of 200 monthly keys, on PostgreSQL", stored, "in memory", in_memory, "s")
     # One year may not fill the record of runs.
     long, short = (asyncio.run(peak_kilobytes(fast_forward("hour", 365 * years))) for years in (10, 2))
-    yield Row("fake clock: peak heap, 10 years of hours", long, "2 years", short, "kB")
+    yield Row("peak heap, 10 years of hours", long, "2 years", short, "kB")
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ def measure() -> Iterator[Row]:
     yield Row("30 rehearsals of 40 days", min(thirty_rehearsals() for _ in range(2)), None, None, "s")
     with TemporaryDirectory() as folder, Postgres(find_postgres(), fsync=True) as postgres:
         waiting, free = calm_day(postgres, folder)
-        yield Row("from a tick to its handler, in step", waiting, "in_step=False", free, "ms")
+        yield Row("from a tick to its handler, in step", waiting, "`in_step=False`", free, "ms")
     found = min(seeds_that_raise(name, repaired=False) for name in SERVICES)
     yield Row(f"seeds that find the hardest of {len(SERVICES)} faults", found, "all", SEEDS, "")
     accused = sum(seeds_that_raise(name, repaired=True) for name in SERVICES)
