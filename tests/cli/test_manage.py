@@ -127,6 +127,11 @@ def test_a_time_with_no_offset_is_in_the_handlers_zone(ask, manage):
     assert len(ask("runs", "--since", "999999999d")) == 10
 
 
+def test_an_empty_key_does_not_mean_every_key(app, manage, command_line):
+    for done in manage("runs", "--key", ""), command_line("inspect", "app:billing", "--key", ""):
+        assert "close" not in done.stdout
+
+
 def test_pause_and_resume(app, manage, command_line):
     assert manage("pause", "close").stdout == "'close' is paused since 2027-03-30T16:00:00+01:00\n"
     assert "already" in manage("pause", "close").stdout

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from haspassed import DayHasPassed, HourHasPassed, MinuteHasPassed, Start, Subscriber
+from haspassed import DayHasPassed, HourHasPassed, MinuteHasPassed, Retry, Start, Subscriber
 from haspassed.dashboard.window import ZOOMS, window_around
 from haspassed.operations import Operator, timeline
 from haspassed.operations.overview import overview
@@ -47,6 +47,20 @@ def test_days_are_cut_at_the_zones_midnights():
     assert Counter((b - a) / 3600 for a, b in pairwise(window.edges)) == {24: 29, 23: 1}
     assert format_instant(window.edges[-1]) == "2027-04-08T23:00:00Z"
     assert (window.now_at, list(window.labels.values())) == (None, ["15 Mar", "22 Mar", "29 Mar", "5 Apr"])
+
+
+async def test_a_charge_that_ended_in_then_is_drawn_as_given_up():
+    billing = Subscriber("billing", zone="UTC")
+
+    @billing.countdown("charge", retry=Retry(after=["1d"], on=KeyError, then=id))
+    def charge(due):
+        raise KeyError
+
+    async with FakeClock(billing, start=START) as clock:
+        await charge.start("k", days=1)
+        await clock.advance(days=3)
+        [cell] = (await tracks(billing, [NOW, NOW + 3 * DAY]))["charge"].cells
+    assert (cell.ran, cell.failed, cell.given_up, cell.actions, cell.total) == (0, 2, 1, 0, 3)
 
 
 async def test_the_ticks_that_are_drawn_are_those_that_then_run():

@@ -253,7 +253,7 @@ async def test_events_keep_their_order_while_their_receiver_starts(sqlite_url, m
         await migrate()
 
     monkeypatch.setattr(billing._access.store, "migrate", slowly)
-    both = asyncio.gather(policies.run("local://"), billing.run("local://"))
+    both = asyncio.gather(policies.run("local://"), billing.run("local://"), return_exceptions=True)
     await until(lambda: any(each.time.reached for each in billing._runtime.workers))
     await policies.publish("ordered", 2)
     await until(lambda: len(seen) == 2)
@@ -272,7 +272,7 @@ async def test_after_a_restart_the_events_of_the_downtime_come_before_later_time
     await fee.start_many(["paid", "unpaid"], hours=2)
     await shop.publish("settled", subject="paid")
     shift(DAY)
-    both = asyncio.gather(till.run("local://"), shop.run("local://"))
+    both = asyncio.gather(till.run("local://"), shop.run("local://"), return_exceptions=True)
     await until(lambda: "unpaid" in fined)
     both.cancel()
     await asyncio.wait([both])

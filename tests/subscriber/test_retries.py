@@ -7,6 +7,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from haspassed import DayHasPassed, Retry
+from haspassed.operations import Operator
 from haspassed.testing import FakeClock, HandlerFailed
 from tests.subscriber.rig import write
 from tests.support.processes import until
@@ -38,10 +39,29 @@ async def test_the_delays_pass_in_fake_time_and_then_completes_the_work(subscrib
         await charge.start("k", days=1, repeat=30)
         await clock.advance(days=20)
         assert await charge.remaining("k") == 11
+        entries = await billing.history(key="k")
+        assert (await Operator(billing).overview())["countdowns"][0]["last_success"] is None
+    assert [entry.status for entry in entries] == ["failed", "failed", "failed", "given up"]
+    assert entries[-1].error == "Declined: no funds"
     same = "policies/charge/k/2027-01-02T00:00:00Z"
     assert tries == [(2, 2, 1, same), (3, 2, 2, same), (6, 2, 3, same)]
     assert suspended == [(6, "Declined: no funds", same)]
     assert [type(error) for error in clock.failures] == [Declined] * 3
+
+
+async def test_a_firing_that_ran_early_and_ended_in_then_shares_no_id(subscriber_on, store_url):
+    billing, closed = subscriber_on(None), []
+
+    @billing.countdown("charge", retry=Retry(after=[], on=Declined, then=lambda due: closed.append(due.id)))
+    def charge(due):
+        raise Declined
+
+    async with FakeClock(billing, start=START, store=store_url) as clock:
+        for _ in range(2):
+            await charge.start("k", days=5)
+            await charge.fire("k")
+            await clock.advance()
+    assert len(set(closed)) == 2
 
 
 async def test_an_outage_never_shortens_the_delays(subscriber_on):

@@ -254,7 +254,7 @@ async def test_a_tick_is_given_up_after_its_delays_and_the_next_ones_run(subscri
         statuses = [run["status"] for run in await Operator(shop).runs()]
     tries = ["16 at 16:00", "each", "16 at 16:30", "each", "16 at 17:30", "each"]
     assert calls == [*tries, *["then 16"] * has_then, "17 at 17:30", "18 at 18:00"]
-    assert (len(clock.failures), statuses.count("given up")) == (3, 1 - has_then)
+    assert (len(clock.failures), statuses.count("given up")) == (3, 1)
 
 
 @pytest.mark.parametrize(

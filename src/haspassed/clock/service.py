@@ -143,8 +143,8 @@ class Clock:
             log.warning("the lease queue has lost the cursor: going on from its copy in the status queue")
             return copy
         log.warning(
-            "no cursor found: starting at now. That is right for a first start; after an earlier clock on "
-            "this exchange it means that the cursor is lost, and the ticks since its last are a gap"
+            "no cursor found, so ticks start from now. That is normal at the first start. If a clock has run "
+            "on this exchange before, its record of the last tick is lost, and the ticks since then are a gap"
         )
         return Checkpoint(cursor=now)
 

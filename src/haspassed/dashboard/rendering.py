@@ -70,6 +70,7 @@ def _short(count: int) -> str:
 def _counted(cell: Cell) -> str:
     parts = {
         f"{cell.failed:,} failed": cell.failed,
+        f"{cell.given_up:,} given up": cell.given_up,
         f"{cell.ran:,} ran": cell.ran,
         f"{cell.running:,} running": cell.running,
         f"{cell.due:,} due": cell.due,

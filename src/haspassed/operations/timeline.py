@@ -15,6 +15,8 @@ from haspassed.operations.rows import Row, instant, run_row
 from haspassed.recurrence import LAST_INSTANT
 from haspassed.stores.records import (
     FAILED,
+    GIVEN_UP,
+    HOOK_FAILED,
     NEVER,
     SUCCESSFUL,
     TERMINATED,
@@ -44,14 +46,15 @@ class Cell:
     ran: int = 0
     failed: int = 0
     running: int = 0
-    actions: int = 0  # operators' changes, and other entries that are not runs
+    given_up: int = 0
+    actions: int = 0  # operators' changes
     due: int = 0
     retries: int = 0
     has_more: bool = False  # a count stopped at its limit
 
     @property
     def total(self) -> int:
-        return self.ran + self.failed + self.running + self.actions + self.due + self.retries
+        return self.ran + self.failed + self.given_up + self.running + self.actions + self.due + self.retries
 
     def add(self, state: str, count: int = 1) -> None:
         """Count forecast work. Running work is skipped, because `tracks` counts it separately."""
@@ -166,9 +169,10 @@ def _count_past(view: View, name: str, cells: list[Cell]) -> None:
     past = [cell for cell in cells if cell.start <= view.now]
     spans = [(cell.start, cell.end) for cell in past]
     for cell, counts in zip(past, view.tx.count_history(name, spans, MOST_IN_A_SPAN + 1), strict=True):
-        cell.ran, cell.failed = counts[SUCCESSFUL], counts[FAILED] + counts[TERMINATED]
-        cell.actions = counts.total() - cell.ran - cell.failed
-        cell.has_more = max(cell.ran, cell.failed + cell.actions) > MOST_IN_A_SPAN
+        cell.ran, cell.given_up = counts[SUCCESSFUL], counts[GIVEN_UP]
+        cell.failed = counts[FAILED] + counts[TERMINATED] + counts[HOOK_FAILED]
+        cell.actions = counts.total() - cell.ran - cell.failed - cell.given_up
+        cell.has_more = max(cell.ran, counts.total() - cell.ran) > MOST_IN_A_SPAN
 
 
 def _count_the_rest(view: View, read: _Read, cells: list[Cell]) -> int | None:

@@ -195,7 +195,7 @@ class Claim(NamedTuple):
 
 
 PENDING, SUCCESSFUL, FAILED, TERMINATED = "pending", "successful", "failed", "terminated"
-GIVEN_UP = "given up"  # a firing that was given up is dropped, as its key's next repeat is due
+GIVEN_UP = "given up"  # work ended with no success: a Retry's `then` ran, or the next repeat fell due
 HOOK_FAILED = "hook failed"  # after its run had committed
 
 

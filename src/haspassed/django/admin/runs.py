@@ -11,7 +11,7 @@ from haspassed.names import check_text
 from haspassed.operations import Operator
 from haspassed.operations.history import latest
 from haspassed.operations.search import of_key_or_group
-from haspassed.stores.records import FAILED, PENDING, SUCCESSFUL, TERMINATED, HistoryQuery
+from haspassed.stores.records import FAILED, GIVEN_UP, PENDING, SUCCESSFUL, TERMINATED, HistoryQuery
 from haspassed.stores.store import blocking
 from haspassed.subscriber.history import Entry
 from haspassed.subscriber.subscriber import Subscriber, runtime_of
@@ -24,7 +24,7 @@ class RunAdmin(PageAdmin):
     def filters(self, subscriber: Subscriber) -> Mapping[str, Iterable[str]]:
         return {
             "handler": runtime_of(subscriber).declared.names,
-            "status": (PENDING, SUCCESSFUL, FAILED, TERMINATED, "paused", "skipped", "cancelled"),
+            "status": (PENDING, SUCCESSFUL, FAILED, TERMINATED, GIVEN_UP, "paused", "skipped", "cancelled"),
         }
 
     def listing(self, request: HttpRequest, subscriber: Subscriber, given: Mapping[str, str]) -> Listing:

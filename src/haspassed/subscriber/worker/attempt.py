@@ -156,9 +156,12 @@ class Attempt:
         """Return a history row for each row of work. In a batch, only the first has the whole traceback."""
         times = self.claims[0].began_us, int(self._time.now()), int(self.duration * 1e6)
         size, brief = len(self.work.rows), error and gist(error)[:LONGEST_GIST]
+        errors = [brief if number else error for number in range(len(rows))]
+        if status == SUCCESSFUL and self.work.function is self.work.handler.then:
+            status, errors = GIVEN_UP, [row.last_expected for row in rows]  # the handler never succeeded
         return [
-            history_of(row, size, status, *times, brief if number else error, self._ids.get(row.named))
-            for number, row in enumerate(rows)
+            history_of(row, size, status, *times, its_error, self._ids.get(row.named))
+            for row, its_error in zip(rows, errors, strict=True)
             if row.subject not in self._erased
         ]
 
@@ -335,7 +338,7 @@ class Attempt:
             wait = (row.retry_at_ms or 0) / 1000 - host.now()
             log.error("%s failed, and is retried in %.0f s", self.run, wait, exc_info=error)
         elif is_given_up:
-            advice = ": fire or skip it" if row.kind == "key" else ""
+            advice = ": retry or skip it with `haspassed inspect`" if row.kind == "key" else ""
             log.error("%s failed, and is given up%s", self.run, advice, exc_info=error)
         else:
             shown = shown_error(error)

@@ -1,6 +1,6 @@
 """Building the history row for a piece of work."""
 
-from haspassed.stores.records import SUCCESSFUL, HistoryRow, WorkRow, key_in
+from haspassed.stores.records import GIVEN_UP, SUCCESSFUL, HistoryRow, WorkRow, key_in
 from haspassed.subscriber.keys.firings import instant_of
 
 
@@ -27,7 +27,7 @@ def history_of(
         ended,
         duration_us,
         error,
-        status == SUCCESSFUL and instant_of(row) < row.due,
+        status in (SUCCESSFUL, GIVEN_UP) and instant_of(row) < row.due,
         work_id,
         row.kind == "event",
     )
