@@ -234,7 +234,7 @@ async def test_each_commits_with_the_record_of_its_error(
     declines = ["1: Declined: no funds", "3: Declined: no funds"]
     assert (books(), len(running.sent.bodies)) == ([*declines * takes_db, "suspended"], 2)
     assert keys[0] != keys[1] == keys[2]
-    assert [run["status"] for run in await running.runs()] == ["failed"] * 3 + ["successful"]
+    assert [run["status"] for run in await running.runs()] == ["failed"] * 3 + ["given up"]
 
 
 @pytest.mark.parametrize("has_then", [False, True])

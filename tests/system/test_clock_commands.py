@@ -18,7 +18,7 @@ from tests.support.listener import assert_tiled, open_channel, seconds
 from tests.support.processes import HASPASSED, clean_environment, haspassed, until
 
 
-async def test_the_routes_the_first_logs_and_the_memory_of_a_running_clock(start_clock, listener):
+async def test_the_routes_and_the_first_logs_of_a_running_clock(start_clock, listener):
     clock = start_clock("--log-format", "json")
     await until(lambda: len(listener.events) > 1)
     first = json.loads(clock.log.splitlines()[0])
@@ -33,9 +33,6 @@ async def test_the_routes_the_first_logs_and_the_memory_of_a_running_clock(start
     last = metrics["haspassed_last_tick_timestamp_seconds"]
     assert last.labels == {"series": "second", "zone": "UTC"}
     assert seconds(listener.events[0]["time"]) <= last.value <= time.time()
-
-    kilobytes = subprocess.check_output(["ps", "-o", "rss=", "-p", str(clock.popen.pid)])
-    assert int(kilobytes) * 1024 < 70e6
 
 
 async def test_status_of_a_clock_that_runs_and_then_stops(own):

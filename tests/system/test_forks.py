@@ -101,7 +101,9 @@ def uwsgi(address):
     """It runs none of Python's fork hooks. A worker is forked anew after a few requests."""
     paths = [word for path in sys.path if "site-packages" in path for word in ("--pythonpath", path)]
     options = "--master", "--die-on-term", "--processes", 3, "--max-requests", 12, "--min-worker-lifetime", 0
-    program = need(shutil.which("uwsgi_python3"), "uWSGI with its Python plugin")
+    # Debian's is built for Debian's Python. For any other, run `pip install uwsgi` in the tests' environment.
+    own = shutil.which("uwsgi", path=Path(sys.executable).parent)
+    program = need(own or shutil.which("uwsgi_python3"), "uWSGI with its Python plugin")
     return [program, *options, "--http-socket", address, *paths, "--pythonpath", SOURCE, "--module", "app"]
 
 

@@ -165,9 +165,14 @@ class HandlerCall:
         assert task
         before = task.cancelling()
         try:
-            result = call(self._argument, **keywords)
-            if inspect.isawaitable(result):
-                await result
+            try:
+                result = call(self._argument, **keywords)
+                if inspect.isawaitable(result):
+                    await result
+            finally:
+                if task.cancelling() > before:
+                    # Receive a cancellation that is still on its way. From Python 3.13, `uncancel` drops it.
+                    await asyncio.sleep(0)
         except asyncio.CancelledError:
             before = task.cancelling() if self._in_a_test else before
             raise
