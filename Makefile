@@ -49,8 +49,8 @@ lint: environment ## Check style, types, imports, the Dockerfile and compose.yam
 bench: .venv/.bench servers ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
-chaos: environment servers ## Run the long tests; then kill and freeze processes and servers, and check every tick
-	$(BIN)/python -m scripts.with_broker $(BIN)/python -m pytest -m long
+chaos: environment node-modules servers ## Run the long tests; then kill and freeze processes and servers, and check every tick
+	$(BIN)/python -m scripts.with_broker $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadgroup -m long
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 sweep: environment ## Check recurrences around the clock changes of every zone, and on ten times the random cases

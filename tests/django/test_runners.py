@@ -3,6 +3,7 @@
 import sys
 
 import django
+import pytest
 
 from tests.django.conftest import PROJECT
 
@@ -14,6 +15,7 @@ def test_djangos_own_runner_on_sqlite(library_on):
     assert [path for path in library.folder.glob("*.db") if path.stat().st_size] == []
 
 
+@pytest.mark.long
 def test_pytest_django_on_postgresql_with_no_migrations(library_on, postgresql_url):
     options = "-c", "/dev/null", "--rootdir", PROJECT, "--confcutdir", PROJECT, "-p", "no:cacheprovider"
     more = (

@@ -329,6 +329,7 @@ def book(event, db):
 """
 
 
+@pytest.mark.long
 async def test_each_effect_happens_once_and_in_order_through_kills_of_both(
     haspassed_exchange, spawn, tmp_path, postgresql_url
 ):

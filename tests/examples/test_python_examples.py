@@ -50,6 +50,7 @@ def count_passed(folder, tmp_path, *files, **environment):
     return int(re.search(r"(\d+) passed", result.stdout)[1])
 
 
+@pytest.mark.long
 def test_the_billing_example_passes_its_own_tests(tmp_path):
     assert count_passed("billing", tmp_path) == 8
 

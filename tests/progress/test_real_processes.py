@@ -115,6 +115,7 @@ async def meet(system, shop, bank, **env):
     await system.until_followed((shop, "bank"), (bank, "shop"))
 
 
+@pytest.mark.long
 async def test_services_that_publish_to_each_other_return_in_any_order_and_stay_in_step(system, services):
     shop, bank = services
     await meet(system, shop, bank)
@@ -138,6 +139,7 @@ async def _waiting(service):
     return (await Operator(service.view).overview())["waiting"]
 
 
+@pytest.mark.long
 async def test_one_that_stands_still_is_not_waited_for_until_it_has_caught_up(system, services):
     shop, bank = services
     await meet(system, shop, bank, PATIENCE=1.5)

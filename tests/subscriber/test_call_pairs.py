@@ -81,6 +81,7 @@ async def until_each_is_done_or_waits(application, calls):
         await until(is_so)
 
 
+@pytest.mark.long
 async def test_two_calls_at_once(subscriber_on, replica, postgresql_url, application):
     """The second begins while the first has not committed."""
     real, serial = (Service(subscriber_on(url, zone="UTC")) for url in (postgresql_url, "memory://"))

@@ -150,5 +150,6 @@ async def test_every_store_does_as_the_model(subscriber_on, replica, store_url):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.long
 async def test_so_do_long_sequences(subscriber_on, replica, seed):
     await run_trial(subscriber_on("memory://", zone=ZONE), replica, seed, 3000)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from mypy import api
 
 from tests.support.needs import need
@@ -86,6 +87,7 @@ def test_a_users_mypy_catches_a_wrong_event_or_payload():
     assert [int(number) for number in re.findall(r"<string>:(\d+): error", output)] == WRONG, output
 
 
+@pytest.mark.long
 def test_so_does_pyright(tmp_path):
     pyright = need(
         next(Path(__file__).parents[1].glob("node_modules/.bin/pyright"), None), "pyright, from npm"

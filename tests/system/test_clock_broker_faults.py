@@ -32,6 +32,7 @@ async def test_a_full_queue_does_not_stop_time_for_the_others(own, listener, now
     assert "a queue is full" in caplog.text
 
 
+@pytest.mark.long
 async def test_a_memory_alarm_is_reported_and_waited_out(private_node, own, listener, start_clock, caplog):
     async with running_clock(own, time.time, units=["second"]) as clock:
         await listener.hear_the_present()

@@ -66,6 +66,7 @@ async def test_no_tick_is_lost_when_the_leader_is_killed_and_then_every_replica(
     listener.assert_none_early()
 
 
+@pytest.mark.long
 async def test_a_frozen_leader_is_replaced_and_publishes_nothing_when_it_wakes(start_replicas, listener, own):
     frozen, standby = await start_replicas(2, url=f"{own.url}?heartbeat=2")
     await listener.hear_the_present()
@@ -84,6 +85,7 @@ async def test_a_frozen_leader_is_replaced_and_publishes_nothing_when_it_wakes(s
     assert (await scrape(frozen.port))["haspassed_leader"].value == 0
 
 
+@pytest.mark.long
 async def test_a_clock_outlives_a_killed_broker_and_waits_for_one_that_is_not_up(
     private_node, start_clock, listener
 ):

@@ -177,6 +177,7 @@ async def test_the_manuals_policy_lets_a_full_queue_drop_its_oldest_again(contro
             assert confirm.name == "Basic.Ack"
 
 
+@pytest.mark.long
 async def test_time_goes_on_while_the_copys_queue_is_down(control, own, listener, now, caplog):
     queue = f'rabbit_misc:r(<<"/">>, queue, <<"{own.exchange}:status">>)'
     member = f"amqqueue:get_pid(element(2, rabbit_amqqueue:lookup({queue})))"
@@ -212,6 +213,7 @@ async def test_time_goes_on_when_the_copys_queue_is_another_kind_with_junk_in_it
     listener.assert_tiled()
 
 
+@pytest.mark.long
 async def test_an_alarm_that_outlasts_the_consumer_timeout_is_waited_out(
     private_node, control, own, listener
 ):
@@ -248,6 +250,7 @@ async def test_a_deleted_replicas_queue_is_made_again(own, listener):
         assert sample(clock, "reconnects_total") == 1
 
 
+@pytest.mark.long
 async def test_a_connection_limit_is_waited_for(control, own, listener, now, caplog):
     await control("set_vhost_limits", '{"max-connections": 0}')
 

@@ -108,7 +108,13 @@ def uwsgi(address):
 
 
 @pytest.mark.parametrize(
-    ("web_server", "store"), [(gunicorn, "url"), (uwsgi, "url"), (uwsgi, "engine"), (uwsgi, "django")]
+    ("web_server", "store"),
+    [
+        (gunicorn, "url"),
+        (uwsgi, "url"),
+        pytest.param(uwsgi, "engine", marks=pytest.mark.long),
+        (uwsgi, "django"),
+    ],
 )
 async def test_a_web_server_that_loads_the_application_and_then_forks(
     spawn, folder, pgbouncer_url, web_server, store

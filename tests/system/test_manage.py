@@ -5,6 +5,8 @@ import json
 import runpy
 from pathlib import Path
 
+import pytest
+
 from tests.cli.test_manage_store import apply, engine_of
 from tests.support.processes import HASPASSED, until
 
@@ -43,6 +45,7 @@ PAST = "2020-01-01T00:00:00Z"
 SECOND = 1577836800
 
 
+@pytest.mark.long
 async def test_every_change_reaches_running_replicas_outlasts_a_kill_and_is_logged(
     command_line, postgresql_url, tmp_path, spawn
 ):

@@ -25,6 +25,7 @@ def system(spawn, haspassed_exchange, sql_url, tmp_path):
 
 
 @on_sqlite
+@pytest.mark.long
 async def test_a_key_that_kills_its_process_is_counted_shown_and_skipped_while_the_rest_runs(system):
     await system.make_due("deadly", "k")
     await system.make_due("confirmation", "7", at="2020-01-02T00:00Z")
@@ -70,6 +71,7 @@ async def test_a_stuck_thread_does_not_keep_a_stopped_process(system, name):
 
 @on_postgresql
 @pytest.mark.parametrize("loss", ["silence", "refusal"])
+@pytest.mark.long
 async def test_a_replica_that_loses_its_database_says_so_lets_another_work_and_comes_back(
     system, sql_url, loss
 ):

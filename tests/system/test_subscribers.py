@@ -26,6 +26,7 @@ def system(spawn, haspassed_exchange, sql_url, tmp_path):
 on_sqlite = pytest.mark.parametrize("sql_url", ["sqlite"], indirect=True)
 
 
+@pytest.mark.long
 async def test_each_day_is_written_once_and_in_order_through_a_kill_and_a_freeze(system, sql_url):
     first = await system.fall_behind(30)
     replicas = await asyncio.gather(*(system.replica() for _ in range(3)))
@@ -82,6 +83,7 @@ async def test_bad_simulated_and_future_messages_do_nothing_and_the_next_is_hand
     assert httpx.get(f"http://127.0.0.1:{port}/readyz").status_code == 200
 
 
+@pytest.mark.long
 async def test_it_survives_a_deleted_queue_and_a_database_crash(spawn, haspassed_exchange, tmp_path):
     with Postgres(need(find_postgres(), "PostgreSQL's initdb")) as postgres, postgres.database() as url:
         system = System(spawn, haspassed_exchange, url, tmp_path)

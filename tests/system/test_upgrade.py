@@ -68,7 +68,7 @@ def shop(spawn, own, sql_url, tmp_path, releases, version):
 
 @pytest.mark.parametrize(
     ("version", "sql_url"),
-    [("0.1", "postgresql"), ("0.2", "postgresql"), ("0.2", "sqlite")],
+    [("0.1", "postgresql"), ("0.2", "postgresql"), pytest.param("0.2", "sqlite", marks=pytest.mark.long)],
     indirect=["sql_url"],
 )
 async def test_an_upgrade_loses_nothing_and_doubles_nothing(shop, listener, tmp_path, version):
