@@ -14,6 +14,7 @@ def plant(owner, name, flawed):
 
 
 def drop_a_tick():
+    """The checker must report: missing tick."""
     from haspassed.rabbitmq import publishing
 
     publish = publishing.publish
@@ -27,6 +28,7 @@ def drop_a_tick():
 
 
 def checkpoint_first():
+    """The checker must report: missing tick."""
     from haspassed.rabbitmq.lease import Lease
 
     publish = Lease.publish
@@ -42,6 +44,7 @@ def checkpoint_first():
 
 
 def run_fast():
+    """The checker must report: early tick, early effect."""
     from haspassed import host
 
     if "run" in sys.argv:
@@ -50,12 +53,14 @@ def run_fast():
 
 
 def leaps_believed():
+    """The checker must report: early tick."""
     from haspassed.leaps import LeapGuard
 
     plant(LeapGuard, "observe", lambda guard, now, since_boot: 0)
 
 
 def early_ticks_trusted():
+    """The checker must report: early effect."""
     from haspassed.subscriber.time.time import RealTime, Time
 
     plant(RealTime, "see", Time.see)
@@ -63,6 +68,7 @@ def early_ticks_trusted():
 
 
 def progress_first():
+    """The checker must report: missing effect."""
     from haspassed.stores.sessions import SqlSession
 
     begin = SqlSession.begin
@@ -76,6 +82,7 @@ def progress_first():
 
 
 def effects_first():
+    """The checker must report: doubled effect."""
     import sqlalchemy as sa
 
     @sa.event.listens_for(sa.Engine, "before_cursor_execute", retval=True)
@@ -89,6 +96,7 @@ def effects_first():
 
 
 def subjects_ignored():
+    """The checker must report: out of order, two at once."""
     from haspassed.subscriber.keys import countdowns, firings
 
     for module in firings, countdowns:
@@ -96,12 +104,14 @@ def subjects_ignored():
 
 
 def failures_overtaken():
+    """The checker must report: out of order, event out of order."""
     from haspassed.stores.sql import steps
 
     plant(steps, "HOLDS_ITS_SUBJECT", "state IN ('waiting', 'delayed')")
 
 
 def tokens_ignored():
+    """The checker must report: lost race."""
     from haspassed.stores.sql import SqlTransaction
 
     replace = SqlTransaction.replace
@@ -120,6 +130,7 @@ def tokens_ignored():
 
 
 def done_when_claimed():
+    """The checker must report: missing call."""
     from haspassed.subscriber.worker.attempt import Attempt
 
     call, commit = Attempt._call, Attempt._commit
@@ -134,6 +145,7 @@ def done_when_claimed():
 
 
 def events_forgotten():
+    """The checker must report: doubled event."""
     from haspassed.events.domain import Envelope
     from haspassed.subscriber.events.inbox import EventInbox
 
@@ -143,6 +155,7 @@ def events_forgotten():
 
 
 def out_of_step():
+    """The checker must report: out of step."""
     from haspassed.subscriber.progress.limits import Limits
 
     plant(Limits, "allow", lambda limits, row: True)
