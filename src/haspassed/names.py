@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from typing import Any
 
 LONGEST_NAME = 100
 LONGEST_TEXT = 255
@@ -38,6 +39,11 @@ def check_text(what: str, text: str) -> str:
     if re.search("[\0\ud800-\udfff]", text):
         raise ValueError(f"{what} {text!r} holds a NUL or a lone surrogate, which a database cannot store")
     return text
+
+
+def as_list(given: Any) -> list[Any]:
+    """Return an argument that is one value or several as a list. A str is one value."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def is_local(broker: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
 
-from haspassed.names import suggest
+from haspassed.names import as_list, suggest
 
 from .dates import DAY
 
@@ -62,7 +62,7 @@ def format_time(seconds: int) -> str:
 
 def _items(texts: str | Iterable[str], rule: str) -> list[str]:
     items: list[str] = []
-    for text in texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]:
+    for text in as_list(texts):
         if not isinstance(text, str):
             raise TypeError(f"{text!r} is not a str: {rule}")
         items += (" ".join(item.split()) for item in _LIST.split(text.lower()))

@@ -15,7 +15,7 @@ from haspassed.deadlines import Calendar, During, Hours, Roll, check_count, find
 from haspassed.events.domain import Event
 from haspassed.events.series import unit_series
 from haspassed.events.ticks import Tick, unit_of_event
-from haspassed.names import check_name, check_text, register_subscriber
+from haspassed.names import as_list, check_name, check_text, register_subscriber
 from haspassed.recurrence import (
     Recurrence,
     ambiguity_of,
@@ -513,8 +513,7 @@ class Subscriber:
         return self.zone if zone is None else find_zone(zone).name
 
     def _named(self, after: "After") -> tuple[str, ...]:
-        listed = after if isinstance(after, Iterable) and not isinstance(after, str) else [after]
-        return tuple(map(self._awaited_name, listed))
+        return tuple(map(self._awaited_name, as_list(after)))
 
     def _awaited_name(self, awaited: "Countdown | Subscriber | str") -> str:
         handlers = self._declared.handlers.by_name

@@ -14,7 +14,7 @@ from haspassed.deadlines import check_count, months_later
 from haspassed.events.domain import Event
 from haspassed.events.series import choose_series, unit_series
 from haspassed.events.ticks import Tick, unit_of_event
-from haspassed.names import is_local, register_subscriber, suggest
+from haspassed.names import as_list, is_local, register_subscriber, suggest
 from haspassed.recurrence import (
     find_zone,
     format_instant,
@@ -97,7 +97,7 @@ class FakeClock:
             raise ValueError("two of the subscribers have one name, and would share their state")
         if broker and only is not None:
             raise TypeError("only= needs subscribers of this process, and not broker=")
-        self._only = None if only is None else _several(only)
+        self._only = None if only is None else as_list(only)
         self._subscribers = subscribers
         self._store = store
         self._broker = broker
@@ -198,7 +198,7 @@ class FakeClock:
         if not isinstance(link := self._stepper.link, LocalLink):
             raise TypeError("only= needs subscribers of this process: stop the others' processes yourself")
         names, known = (
-            [getattr(each, "name", each) for each in _several(only)],
+            [getattr(each, "name", each) for each in as_list(only)],
             [each.name for each in self._subscribers],
         )
         for name in names:
@@ -330,7 +330,3 @@ class FakeClock:
 
 def _listed(words: str | Iterable[str]) -> list[str]:
     return [word for word in words.split(",") if word.strip()] if isinstance(words, str) else list(words)
-
-
-def _several(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
