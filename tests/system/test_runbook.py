@@ -108,11 +108,13 @@ def test_deploy_a_change(runbook, app_on, sqlite_url):
 
 def test_repair_a_handler_that_misbehaves(runbook, app_on, sqlite_url):
     app = app_on(sqlite_url)
-    app.advance(start=START, days=3)
+    app.advance(("invoice-7", 30), start=START, days=3)
     assert len(re.findall(r"^close .* successful", runbook(), re.MULTILINE)) == 3
     assert app.advance(("invoice-8", 1), days=1) == ["reminding invoice-8"]
     runbook()
     assert sorted(app.advance()) == [f"closing 2027-03-0{day}" for day in (1, 2, 3, 4)]
+    assert "2027-03-31T00:00:00+01:00" in runbook()
+    assert app.advance() == ["reminding invoice-7"]
 
 
 def test_restore_a_backup(runbook, app_on, postgresql_url, monkeypatch):
